@@ -1,0 +1,33 @@
+"""`python -m custom_ops build`: compile the kernels ahead of their first use."""
+
+import argparse
+import sys
+
+from custom_ops._build import UnavailableError, build, parse_arch
+from custom_ops._native import visible_archs
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m custom_ops")
+    commands = parser.add_subparsers(dest="command", required=True)
+    command = commands.add_parser("build", help="compile the kernels into the cache, and print the library's path")
+    command.add_argument(
+        "--arch",
+        action="extend",
+        nargs="+",
+        help="a compute capability, such as 9.0; needs no GPU (default: those of the visible GPUs)",
+    )
+    options = parser.parse_args()
+    try:
+        archs = [parse_arch(text) for text in options.arch or ()] or visible_archs()
+        if not archs:
+            raise ValueError("no GPU is visible, so name an architecture, as in --arch 9.0")
+        print(build(archs))
+    except (UnavailableError, ValueError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

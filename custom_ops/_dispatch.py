@@ -1,0 +1,65 @@
+"""The way of a call that the compiled module declined: the first one, a bad one, or one that torch has to see."""
+
+import numbers
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from custom_ops import _library, _native  # noqa: F401  (importing _library defines the operators)
+
+BACKEND = "nvidia"
+
+
+def check_backend(backend: str) -> None:
+    if backend != BACKEND:
+        raise ValueError(f"unknown backend {backend!r}: the only one is {BACKEND!r}")
+
+
+def tensor(value: Any, name: str) -> Tensor:
+    if not isinstance(value, Tensor):
+        raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
+    return value
+
+
+def number(value: Any, name: str) -> Any:
+    """Makes a Python number of one of NumPy's, and refuses what is no real number."""
+    if isinstance(value, (int, float, torch.SymInt, torch.SymFloat)):
+        return value
+    if isinstance(value, numbers.Real):
+        return int(value) if isinstance(value, numbers.Integral) else float(value)
+    raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+
+
+def bounds(start: Any, end: Any, step: Any) -> tuple[Any, Any, Any]:
+    if number(step, "step") == 0:
+        raise ValueError("step must be nonzero")
+    return number(start, "start"), number(end, "end"), number(step, "step")
+
+
+def fill_call(value: Any) -> tuple[str, Any]:
+    """The operator that fills with this value, and the value as it takes it."""
+    return ("fill_from", value) if isinstance(value, Tensor) else ("fill", number(value, "value"))
+
+
+def allocate(name: str, backend: str, *arguments: Any) -> Tensor:
+    check_backend(backend)
+    return getattr(torch.ops.custom_ops, name)(*arguments)
+
+
+def write(name: str, backend: str, out: Tensor, *arguments: Any) -> Tensor:
+    check_backend(backend)
+    tensors = [each for each in (out, *arguments) if isinstance(each, Tensor)]
+    if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+        getattr(torch.ops.custom_ops, f"{name}_")(out, *arguments)
+        return out
+
+    # Autograd cannot follow an operator that writes, but it can follow a copy of the allocating one's result.
+    if not torch.compiler.is_compiling():
+        _native.call(f"{name}_", _native.Caller.CHECKER, out, *arguments)
+    if name == "arange":
+        return out.copy_(allocate(name, backend, *arguments, out.dtype).view(out.shape))
+    if name.startswith("fill"):
+        return out.copy_(allocate(name, backend, out, *arguments))
+    # A source is saved for the backward pass, and may be `out` itself.
+    return out.copy_(allocate(name, backend, *[each.clone() if isinstance(each, Tensor) else each for each in arguments]))

@@ -1,0 +1,4 @@
+#include "launch.cuh"
+
+FLOAT_KERNELS(Add);
+FLOAT_KERNELS(AddNumber);

@@ -1,0 +1,4 @@
+#include "launch.cuh"
+
+FLOAT_KERNELS(Celu);
+FLOAT_KERNELS(CeluInDouble);

@@ -1,0 +1,68 @@
+// All that the kernels ask of CUDA. The tests replace this file and gpu.h to run the same kernels on the host.
+//
+// A kernel is a struct with kThreads and run(block, thread). One that needs shared memory has a type Shared, and
+// stage(block, thread, shared), which the whole block finishes before run(block, thread, shared).
+#pragma once
+
+#include <cuda_runtime.h>
+
+#include <stdexcept>
+#include <string>
+
+#include "launch.h"
+
+#define DEVICE __device__ __forceinline__
+
+namespace custom_ops {
+
+template <class T>
+DEVICE T load(const T* address) {
+  return *address;
+}
+
+template <class T>
+DEVICE void store(T* address, const T& value) {
+  *address = value;
+}
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads) elementwise(const __grid_constant__ Kernel kernel) {
+#if __CUDA_ARCH__ >= 900
+  // This grid may have been placed while the one before it still runs. No memory is touched before that has ended.
+  cudaGridDependencySynchronize();
+  cudaTriggerProgrammaticLaunchCompletion();
+#endif
+  if constexpr (requires { typename Kernel::Shared; }) {
+    __shared__ typename Kernel::Shared shared;
+    kernel.stage(blockIdx.x, threadIdx.x, shared);
+    __syncthreads();
+    kernel.run(blockIdx.x, threadIdx.x, shared);
+  } else {
+    kernel.run(blockIdx.x, threadIdx.x);
+  }
+}
+
+inline void check_cuda(cudaError_t status) {
+  if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
+}
+
+template <class Kernel>
+void launch_blocks(const Kernel& kernel, uint32_t blocks, Stream stream) {
+  // The build holds no PTX, so the code that runs on such a device was compiled with the wait above.
+  int major = 0;
+  check_cuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream.device));
+  cudaLaunchAttribute overlap{};
+  overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  overlap.val.programmaticStreamSerializationAllowed = 1;
+
+  cudaLaunchConfig_t config{};
+  config.gridDim = blocks;
+  config.blockDim = Kernel::kThreads;
+  config.stream = static_cast<cudaStream_t>(stream.handle);
+  config.attrs = &overlap;
+  config.numAttrs = major >= 9 ? 1 : 0;
+  void* arguments[] = {const_cast<Kernel*>(&kernel)};
+  check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(elementwise<Kernel>), arguments));
+}
+
+}  // namespace custom_ops

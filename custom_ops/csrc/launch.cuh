@@ -1,0 +1,33 @@
+// Launches the kernel that a plan calls for. Included by each operation's .cu file, which names its functors.
+#pragma once
+
+#include "kernels.cuh"
+
+namespace custom_ops {
+
+template <class T, class Functor>
+void launch(const Plan& whole, const Functor& functor, Stream stream) {
+  const auto start = [&](const auto& kernel) { launch_blocks(kernel, kernel.blocks(), stream); };
+  for_each_part(whole, [&](const Plan& plan) {
+    const Path path = choose_path(plan);
+    if (path == Path::kFlat) return start(Flat<T, Functor>(plan, functor));
+    if constexpr (!kIsIndexed<Functor>) {
+      if (path == Path::kRows) return start(Rows<T, Functor>(plan, functor));
+    }
+    if constexpr (Functor::kInputs > 0) {
+      if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor));
+      if (path == Path::kElementTiles) return start(Tiles<T, Functor, T>(plan, functor));
+    }
+    start(Elements<T, Functor>(plan, functor));
+  });
+}
+
+}  // namespace custom_ops
+
+#define KERNELS(T, Functor) \
+  template void custom_ops::launch<T>(const custom_ops::Plan&, const custom_ops::Functor&, custom_ops::Stream)
+
+#define FLOAT_KERNELS(Functor)     \
+  KERNELS(__half, Functor);        \
+  KERNELS(__nv_bfloat16, Functor); \
+  KERNELS(float, Functor)

@@ -1,0 +1,4 @@
+#include "launch.cuh"
+
+FLOAT_KERNELS(Relu);
+FLOAT_KERNELS(LeakyRelu);

@@ -1,0 +1,122 @@
+// From tensors to a Plan, with the checks that every operation shares. All of them run before anything is written.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <initializer_list>
+
+#include "gpu.h"
+#include "overlap.h"
+
+namespace custom_ops {
+
+using at::Scalar;
+using at::ScalarType;
+using at::Tensor;
+
+enum class Action { kLaunch, kCheckOnly };
+
+// A dense tensor on the GPU whose memory holds its values: no subclass, wrapper or lazy negation.
+inline bool is_plain(const Tensor& tensor) {
+  static const c10::DispatchKeySet plain =
+      c10::DispatchKeySet(kDispatchKey) |
+      c10::getAutogradRelatedKeySetFromBackend(c10::toBackendComponent(kDispatchKey)) |
+      c10::getAutocastRelatedKeySetFromBackend(c10::toBackendComponent(kDispatchKey));
+  return plain.isSupersetOf(tensor.key_set());
+}
+
+inline void check_device(const Tensor& out, const Tensor& tensor) {
+  for (const Tensor* each : {&tensor, &out}) {
+    TORCH_CHECK_VALUE(is_gpu(each->device()), "custom_ops needs CUDA tensors, but got one on ", each->device());
+    TORCH_CHECK_VALUE(each->layout() == at::kStrided && !each->is_nested(), "custom_ops needs dense tensors");
+  }
+  TORCH_CHECK_VALUE(tensor.device() == out.device(), "custom_ops needs all tensors on the same GPU device, but got ",
+                    out.device(), " and ", tensor.device());
+}
+
+inline void check_dtype(const Tensor& out, const Tensor& input) {
+  TORCH_CHECK_TYPE(input.scalar_type() == out.scalar_type(), "custom_ops needs matching dtypes, but got ",
+                   out.scalar_type(), " and ", input.scalar_type());
+}
+
+inline void check_broadcast(const Tensor& out, const Tensor& input) {
+  bool fits = input.dim() <= out.dim();
+  for (int64_t d = -1; fits && d >= -input.dim(); --d) fits = input.size(d) == 1 || input.size(d) == out.size(d);
+  TORCH_CHECK_VALUE(fits, "a source of shape ", input.sizes(), " is not broadcastable to an output of shape ",
+                    out.sizes());
+}
+
+// `out` must not be empty, and the inputs must broadcast to it.
+inline Plan make_plan(const Tensor& out, std::initializer_list<const Tensor*> inputs, bool indexed) {
+  Plan plan;
+  plan.operands = 1;
+  plan.element_bytes = out.element_size();
+  plan.indexed = indexed;
+  plan.first_index = 0;
+  plan.rank = 0;
+  plan.data[0] = static_cast<char*>(out.mutable_data_ptr());
+  for (const Tensor* input : inputs) {
+    plan.data[plan.operands++] = static_cast<char*>(const_cast<void*>(input->const_data_ptr()));
+  }
+  for (int k = 0; k < plan.operands; ++k) TORCH_CHECK_VALUE(plan.data[k], "a tensor's storage has been freed");
+  for (int64_t d = -1; d >= -out.dim(); --d) {
+    if (out.size(d) == 1) continue;
+    Dim& dim = plan.dims[plan.rank++] = {out.size(d), {out.stride(d)}};
+    int k = 1;
+    for (const Tensor* input : inputs) dim.stride[k++] = d < -input->dim() || input->size(d) == 1 ? 0 : input->stride(d);
+  }
+  collapse(plan);
+  return plan;
+}
+
+inline void check_writable(const Tensor& out, const Plan& plan) {
+  TORCH_CHECK_VALUE(!output_overlaps_itself(plan), "custom_ops needs a writable output, but this one is expanded or ",
+                    "overlaps itself: shape ", out.sizes(), ", strides ", out.strides());
+}
+
+// out = functor(inputs...), element by element. The caller has checked devices and dtypes.
+template <class T, class Functor, class... Inputs>
+void apply_functor(Action action, const Functor& functor, const Tensor& out, const Inputs&... inputs) {
+  static_assert(sizeof...(inputs) == Functor::kInputs);
+  (check_broadcast(out, inputs), ...);
+  if (out.numel() == 0) return;
+  const Plan plan = make_plan(out, {&inputs...}, kIsIndexed<Functor>);
+  check_writable(out, plan);
+  for (int k = 1; k < plan.operands; ++k) {
+    TORCH_CHECK_VALUE(!partly_overlaps_output(plan, k), "the output partly overlaps a source. ",
+                      "It may be the very same view, or share no memory with it: clone() the source first");
+  }
+  if (action == Action::kCheckOnly) return;
+  const c10::DeviceGuard guard(out.device());
+  launch<T>(plan, functor, current_stream(out.device()));
+}
+
+inline bool is_float(ScalarType dtype) { return dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16; }
+
+template <class... Inputs>
+void check_floats(const Tensor& out, const Inputs&... inputs) {
+  (check_device(out, inputs), ...);
+  (check_dtype(out, inputs), ...);
+  TORCH_CHECK_TYPE(is_float(out.scalar_type()), "unsupported dtype ", out.scalar_type(),
+                   ": this operation takes float16, bfloat16 and float32");
+}
+
+template <class Functor, class... Inputs>
+void apply_to_floats(Action action, const Functor& functor, const Tensor& out, const Inputs&... inputs) {
+  check_floats(out, inputs...);
+  if (out.scalar_type() == at::kFloat) return apply_functor<float>(action, functor, out, inputs...);
+  if (out.scalar_type() == at::kHalf) return apply_functor<__half>(action, functor, out, inputs...);
+  apply_functor<__nv_bfloat16>(action, functor, out, inputs...);
+}
+
+// Calls `visit` with a zero of the unsigned integer type that is as wide as the tensor's elements.
+template <class Visit>
+void with_bits_of(const Tensor& tensor, const Visit& visit) {
+  if (tensor.element_size() == 1) return visit(uint8_t{});
+  if (tensor.element_size() == 2) return visit(uint16_t{});
+  if (tensor.element_size() == 4) return visit(uint32_t{});
+  visit(uint64_t{});
+}
+
+}  // namespace custom_ops

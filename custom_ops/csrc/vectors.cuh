@@ -1,0 +1,163 @@
+// Sixteen bytes at a time: reading them from any address, applying a functor to them, and writing them.
+#pragma once
+
+#include <type_traits>
+
+#include "gpu.cuh"
+
+namespace custom_ops {
+
+// Vectors travel as words: as 16-bit lanes they would be taken apart and put together again at every branch.
+using Vector = uint4;
+static_assert(sizeof(Vector) == kVectorBytes);
+
+template <class T>
+inline constexpr int kLanes = kVectorBytes / sizeof(T);
+
+template <class T, int kCount = kLanes<T>>
+struct Lanes {
+  T at[kCount];
+};
+
+// What one thread has loaded from each input. The size is never 0, which C++ forbids.
+template <class Unit, class Functor>
+using Arguments = Lanes<Unit, (Functor::kInputs > 0 ? Functor::kInputs : 1)>;
+
+template <class T, class Functor>
+DEVICE auto call(const Functor& functor, const Arguments<T, Functor>& in, int64_t first, int lane) {
+  if constexpr (Functor::kInputs == 0) {
+    return functor(first, lane);
+  } else if constexpr (Functor::kInputs == 1) {
+    return functor(in.at[0]);
+  } else {
+    return functor(in.at[0], in.at[1]);
+  }
+}
+
+template <class T, class Result>
+DEVICE T round_to(Result result) {
+  if constexpr (std::is_same_v<Result, double> && sizeof(T) == 2) {
+    return T(static_cast<float>(result));  // by way of float32, as torch goes
+  } else {
+    return static_cast<T>(result);
+  }
+}
+
+template <class T, class Functor>
+DEVICE T apply(const Functor& functor, const Arguments<T, Functor>& in, int64_t index) {
+  return round_to<T>(call<T>(functor, in, index, 0));
+}
+
+template <class T, class Functor>
+DEVICE Vector apply(const Functor& functor, const Arguments<Vector, Functor>& in, int64_t first) {
+  const auto result = [&](int lane) {
+    Arguments<T, Functor> elements;
+#pragma unroll
+    for (int k = 0; k < Functor::kInputs; ++k) elements.at[k] = bit_cast<Lanes<T>>(in.at[k]).at[lane];
+    return call<T>(functor, elements, first, lane);
+  };
+  if constexpr (sizeof(T) == 2 && std::is_floating_point_v<decltype(result(0))>) {
+    Lanes<uint32_t> pairs;  // one instruction rounds two lanes
+#pragma unroll
+    for (int i = 0; i < 4; ++i) {
+      if constexpr (std::is_same_v<T, __half>) {
+        pairs.at[i] = bit_cast<uint32_t>(__floats2half2_rn(result(2 * i), result(2 * i + 1)));
+      } else {
+        pairs.at[i] = bit_cast<uint32_t>(__floats2bfloat162_rn(result(2 * i), result(2 * i + 1)));
+      }
+    }
+    return bit_cast<Vector>(pairs);
+  } else {
+    Lanes<T> lanes;
+#pragma unroll
+    for (int lane = 0; lane < kLanes<T>; ++lane) lanes.at[lane] = round_to<T>(result(lane));
+    return bit_cast<Vector>(lanes);
+  }
+}
+
+template <class T>
+DEVICE Vector splat(T value) {
+  Lanes<T> lanes;
+#pragma unroll
+  for (int lane = 0; lane < kLanes<T>; ++lane) lanes.at[lane] = value;
+  return bit_cast<Vector>(lanes);
+}
+
+DEVICE uint32_t misalignment(const void* address) { return reinterpret_cast<uintptr_t>(address) % kVectorBytes; }
+
+template <class T>
+DEVICE Vector load_aligned(const T* address) {
+  return load(reinterpret_cast<const Vector*>(address));
+}
+
+// Cuts a vector out of the two aligned ones that it straddles. All 32 bytes must belong to the tensor.
+template <class T>
+DEVICE Vector load_straddling(const T* address) {
+  const uint32_t shift = misalignment(address);
+  const char* start = reinterpret_cast<const char*>(address) - shift;
+  const Vector low = load_aligned(start), high = load_aligned(start + kVectorBytes);
+  uint32_t word[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+  // Selects, because an index known only at run time would move the words to local memory.
+#pragma unroll
+  for (int i = 0; i < 6; ++i) word[i] = shift & 8 ? word[i + 2] : word[i];
+#pragma unroll
+  for (int i = 0; i < 5; ++i) word[i] = shift & 4 ? word[i + 1] : word[i];
+  if constexpr (sizeof(T) < 4) {
+#pragma unroll
+    for (int i = 0; i < 4; ++i) word[i] = (uint64_t{word[i + 1]} << 32 | word[i]) >> (shift % 4 * 8);
+  }
+  return {word[0], word[1], word[2], word[3]};
+}
+
+// The part of a row that one aligned vector of the output covers. It may hang over either end, or miss the row.
+template <class T>
+struct Span {
+  int first, length;  // the position of lane 0 in the row, and the row's length
+
+  DEVICE bool touches_row() const { return first < length && first + kLanes<T> > 0; }
+  DEVICE bool inside_row(int margin = 0) const { return first >= margin && first + kLanes<T> + margin <= length; }
+
+  // Lanes that hang over repeat the row's first or last element.
+  DEVICE Vector gather(const T* row, int step) const {
+    Lanes<T> lanes;
+#pragma unroll
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      const int position = first + lane < 0 ? 0 : first + lane >= length ? length - 1 : first + lane;
+      lanes.at[lane] = load(row + static_cast<uint32_t>(position * step));
+    }
+    return bit_cast<Vector>(lanes);
+  }
+
+  // From a row of any alignment, whose step is 0, 1 or 2.
+  DEVICE Vector read(const T* row, int step) const {
+    const T* address = row + first * step;
+    const bool aligned = misalignment(address) == 0;
+    if (step == 1 && aligned && inside_row()) return load_aligned(address);
+    if (step == 1 && inside_row(kLanes<T>)) return load_straddling(address);
+    if (step == 0) return splat(load(row));
+    if (step == 2 && inside_row(1)) {
+      // Reads the gaps too, which lie between elements of the row and so in its storage.
+      const T* start = address - misalignment(address) % (2 * sizeof(T)) / sizeof(T);
+      if (misalignment(start) == 0) {
+        const Lanes<Vector, 2> both{{load_aligned(start), load_aligned(start + kLanes<T>)}};
+        const auto wide = bit_cast<Lanes<T, 2 * kLanes<T>>>(both);
+        Lanes<T> lanes;
+#pragma unroll
+        for (int lane = 0; lane < kLanes<T>; ++lane) lanes.at[lane] = aligned ? wide.at[2 * lane] : wide.at[2 * lane + 1];
+        return bit_cast<Vector>(lanes);
+      }
+    }
+    return gather(row, step);
+  }
+
+  DEVICE void write(T* row, const Vector& vector) const {
+    if (inside_row()) return store(reinterpret_cast<Vector*>(row + first), vector);
+    const auto lanes = bit_cast<Lanes<T>>(vector);
+#pragma unroll
+    for (int lane = 0; lane < kLanes<T>; ++lane) {
+      if (first + lane >= 0 && first + lane < length) store(row + first + lane, lanes.at[lane]);
+    }
+  }
+};
+
+}  // namespace custom_ops

@@ -1,0 +1,62 @@
+// Replaces csrc/gpu.cuh: runs a kernel's threads one after the other on the host, and records what they touch.
+#pragma once
+
+#include <typeinfo>
+
+#include "launch.h"
+
+#define DEVICE inline
+
+// Mirrors Trace in conftest.py.
+struct Trace {
+  const char* kernel;
+  int64_t launches, misaligned, bytes_stored, vector_loads, element_loads;
+  uintptr_t lowest_load, end_of_loads;
+};
+
+extern "C" {
+__attribute__((weak, visibility("default"))) Trace trace;
+}
+
+namespace custom_ops {
+
+__attribute__((noinline)) inline void record_load(const void* address, size_t bytes) {
+  const auto at = reinterpret_cast<uintptr_t>(address);
+  trace.misaligned += at % bytes != 0;
+  ++(bytes == kVectorBytes ? trace.vector_loads : trace.element_loads);
+  trace.lowest_load = trace.lowest_load ? std::min(trace.lowest_load, at) : at;
+  trace.end_of_loads = std::max(trace.end_of_loads, at + bytes);
+}
+
+template <class T>
+T load(const T* address) {
+  record_load(address, sizeof(T));
+  T value;
+  memcpy(static_cast<void*>(&value), static_cast<const void*>(address), sizeof value);
+  return value;
+}
+
+template <class T>
+void store(T* address, const T& value) {
+  trace.misaligned += reinterpret_cast<uintptr_t>(address) % sizeof(T) != 0;
+  trace.bytes_stored += sizeof(T);
+  memcpy(static_cast<void*>(address), &value, sizeof value);
+}
+
+template <class Kernel>
+void launch_blocks(const Kernel& kernel, uint32_t blocks, Stream) {
+  trace.kernel = typeid(Kernel).name();
+  ++trace.launches;
+  for (uint32_t block = 0; block < blocks; ++block) {
+    if constexpr (requires { typename Kernel::Shared; }) {
+      typename Kernel::Shared shared;
+      memset(static_cast<void*>(&shared), 0xff, sizeof shared);  // NaN, so that reading what was not staged shows
+      for (uint32_t thread = 0; thread < Kernel::kThreads; ++thread) kernel.stage(block, thread, shared);
+      for (uint32_t thread = 0; thread < Kernel::kThreads; ++thread) kernel.run(block, thread, shared);
+    } else {
+      for (uint32_t thread = 0; thread < Kernel::kThreads; ++thread) kernel.run(block, thread);
+    }
+  }
+}
+
+}  // namespace custom_ops
