@@ -1,0 +1,21 @@
+"""Does a PyTorch module compute the same on OpenVINO, and on custom CUDA kernels, as it does eagerly?"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from layer_tests import locate
+    from layer_tests.pipeline import check
+    from layer_tests.result import CheckFailed, Pair, Report, Result, Stage, Status
+
+__all__ = ["CheckFailed", "Pair", "Report", "Result", "Stage", "Status", "check", "locate"]
+__version__ = "0.1.0"
+
+
+def __getattr__(name: str) -> Any:
+    # Every pytest run imports this package for its plugin, so nothing loads before it is used.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "locate":
+        return importlib.import_module("layer_tests.locate")
+    return getattr(importlib.import_module(f"layer_tests.{'pipeline' if name == 'check' else 'result'}"), name)

@@ -1,0 +1,19 @@
+"""Names as people type them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+def choose(name: object, known: Iterable[str], kind: str) -> str:
+    """The one of `known` that `name` means, in any letter case. A `ValueError` offers the nearest."""
+    choices = list(known)
+    if name in choices:
+        return str(name)
+    folded = {choice.casefold(): choice for choice in choices}
+    typed = str(name).strip().casefold()
+    if typed in folded:
+        return folded[typed]
+    nearest = difflib.get_close_matches(typed, folded, n=1)
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    listing = f" Choose from: {', '.join(choices)}." if len(choices) <= 12 else ""
+    raise ValueError(f"unknown {kind} {name!r}.{hint}{listing}")

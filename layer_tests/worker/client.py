@@ -1,0 +1,268 @@
+"""The caller's side: it sends a job, follows its stages, and says how the worker died."""
+
+import atexit
+import contextlib
+import fcntl
+import json
+import os
+import pickle
+import signal
+import socket
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import IO, TYPE_CHECKING, Any, TypeVar
+
+from layer_tests.result import Stage, Status
+from layer_tests.worker import channel, memory
+from layer_tests.worker.job import Context, Entered, Finished
+from layer_tests.worker.outcome import Outcome
+
+if TYPE_CHECKING:
+    from layer_tests.worker.parcel import Parcel
+
+T = TypeVar("T")
+
+_START_SECONDS = 600
+_DYING_SECONDS = 30
+_LOG_TAIL = 1500
+# Conversion sends telemetry by default, and spinning OpenMP threads would take the cores from OpenVINO's.
+_DEFAULT_ENVIRONMENT = {"OPENVINO_TELEMETRY_OPTOUT": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+# What memory that an earlier job corrupted leads to.
+_MAY_BE_INHERITED = ("SIGSEGV", "SIGABRT", "SIGBUS")
+_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from layer_tests.worker.supervisor import main; "
+_BOOT += "main(int(sys.argv[1]), int(sys.argv[2]))"
+
+
+class Worker:
+    """One worker at a time, replaced whenever it dies. Jobs from several threads take turns."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._owner = os.getpid()
+        self._supervisor: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket
+        self._log: IO[bytes]
+        self._connection: socket.socket | None = None
+        self._used = False
+        self._limit = 0
+        self._slow_imports: list[str] = []
+        self._imported: dict[str, object] = {}
+        atexit.register(self.close)
+
+    def start(self) -> None:
+        """Begins the slow imports, without waiting for them."""
+        with self._lock:
+            if self._owner != os.getpid():
+                self._owner, self._supervisor, self._connection = os.getpid(), None, None
+            if self._supervisor is not None and self._supervisor.poll() is None:
+                return
+            self.close()
+            self._control, theirs = socket.socketpair(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+            # In memory, so that it works on a full disk; appended to, so that it can be emptied between jobs.
+            self._log = open(os.memfd_create("worker-log"), "r+b", buffering=0)  # noqa: SIM115
+            fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+            with theirs:
+                self._supervisor = subprocess.Popen(
+                    [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *_import_path()],
+                    stdin=subprocess.DEVNULL,
+                    stdout=self._log,
+                    stderr=self._log,
+                    pass_fds=[theirs.fileno()],
+                    env=_DEFAULT_ENVIRONMENT | dict(os.environ),
+                    start_new_session=True,
+                )
+
+    def run(
+        self,
+        function: Callable[..., T],
+        *arguments: Any,
+        timeout: float,
+        stage: Stage = Stage.REFERENCE,
+        meanwhile: Callable[[], object] | None = None,
+        confirm_crash: bool = True,
+    ) -> Outcome[T]:
+        """Calls `function(*arguments)` in the worker, and `meanwhile()` here while that runs.
+
+        `stage` is the one that holds until the function enters another. A memory fault in a worker that has run
+        other jobs may be their doing, so with `confirm_crash` a new worker has the last word.
+        """
+        self.start()
+        from layer_tests.worker.parcel import Parcel
+
+        parcel = Parcel.of((function, arguments))
+        with self._lock:
+            try:
+                self._connect(parcel)
+                used = self._used
+                outcome: Outcome[T] = self._attempt(parcel, timeout, stage, meanwhile)
+                if confirm_crash and used and outcome.signal in _MAY_BE_INHERITED:
+                    first = f"A worker that had run other cases died of {outcome.signal} in {outcome.stage}"
+                    self._connect(parcel)
+                    outcome = self._attempt(parcel, timeout, stage, None)
+                    if outcome.failure is not Status.CRASH:
+                        outcome = replace(outcome, notes=(f"{first}; this result is from a new one.",))
+                return outcome
+            except BaseException:
+                self.restart()
+                raise
+
+    def restart(self) -> None:
+        """Kills the worker. The next job gets a new one."""
+        with self._lock:
+            if self._connection is not None:
+                with contextlib.suppress(OSError):
+                    self._control.send(b"kill")
+                self._bury()
+
+    def close(self) -> None:
+        if self._supervisor is None or self._owner != os.getpid():
+            return
+        self.restart()
+        supervisor, self._supervisor = self._supervisor, None
+        if supervisor is not None:
+            supervisor.kill()
+            supervisor.wait()
+            self._control.close()
+            self._log.close()
+
+    def _connect(self, parcel: "Parcel") -> None:
+        """Leaves a live worker that has no outdated copy of what the job imports."""
+        limit = memory.limit()
+        outdated = any(self._imported.get(name, spec) is not spec for name, spec in parcel.imports.items())
+        if self._connection is not None and (outdated or limit != self._limit or _hung_up(self._connection)):
+            self.restart()
+        if self._connection is None:
+            self._used, self._imported, self._limit = False, {}, limit
+            self._spawn()
+        self._imported |= parcel.imports
+
+    def _spawn(self) -> None:
+        self.start()
+        self._connection, theirs = socket.socketpair()
+        self._connection.settimeout(_START_SECONDS)
+        try:
+            with theirs:
+                request = json.dumps([self._limit, self._slow_imports]).encode()
+                socket.send_fds(self._control, [request], [theirs.fileno(), self._log.fileno()])
+            channel.receive(self._connection)
+        except (EOFError, OSError):
+            raise RuntimeError(f"the worker did not start:\n{self._log_tail()}") from None
+        except KeyboardInterrupt:
+            # The supervisor may still be importing, and would answer a request to kill only afterwards.
+            assert self._supervisor is not None
+            self._supervisor.kill()
+            raise
+
+    def _attempt(
+        self, parcel: "Parcel", timeout: float, stage: Stage, meanwhile: Callable[[], object] | None
+    ) -> Outcome[Any]:
+        from layer_tests.worker.parcel import Parcel
+
+        connection, self._used = self._connection, True
+        assert connection is not None
+        outcome: Outcome[Any] = Outcome(stage)
+        since, allowed = time.monotonic(), timeout
+
+        def close_stage(at: float) -> None:
+            outcome.times[outcome.stage] = outcome.times.get(outcome.stage, 0.0) + at - since
+
+        connection.settimeout(_START_SECONDS)
+        with contextlib.suppress(OSError):  # A worker that dies here is found by the first read.
+            channel.send(connection, [pickle.dumps(_context()), *parcel.buffers])
+        if meanwhile is not None:
+            meanwhile()
+        while True:
+            try:
+                connection.settimeout(min(max(since + allowed - time.monotonic(), 1e-3), threading.TIMEOUT_MAX))
+                connection.recv(1, socket.MSG_PEEK)
+                connection.settimeout(_START_SECONDS)
+                buffers = channel.receive(connection)
+            except TimeoutError:
+                close_stage(time.monotonic())
+                self.restart()
+                return replace(outcome, failure=Status.HANG, message=f"No answer within {allowed:g} s.")
+            except (EOFError, OSError):
+                close_stage(time.monotonic())
+                return self._crashed(outcome)
+            match Parcel(buffers).open():
+                case Entered() as entered:
+                    close_stage(entered.at)
+                    outcome.stage, since, allowed = entered.stage, entered.at, entered.timeout or timeout
+                case Finished() as finished:
+                    close_stage(finished.at)
+                    self._slow_imports = finished.slow_imports
+                    if finished.retiring:
+                        self.restart()
+                    if raised := finished.raised:
+                        return replace(outcome, failure=Status.ERROR, message=raised.summary, raised=raised)
+                    return replace(outcome, value=finished.value)
+                case facts:
+                    outcome.facts |= facts
+
+    def _crashed(self, outcome: Outcome[T]) -> Outcome[T]:
+        log = self._log_tail()
+        code, too_big = self._bury()
+        name = next((known.name for known in signal.Signals if known == -code), None)
+        if too_big:
+            cause = f"outgrew its {self._limit / memory.GIB:.3g} GiB of memory (set {memory.LIMIT_VARIABLE} for more)"
+        else:
+            cause = f"died of {name}" if name else f"exited with code {code}"
+        return replace(outcome, failure=Status.CRASH, signal=name, message=f"The worker {cause}.\n{log}".strip())
+
+    def _bury(self) -> tuple[int, bool]:
+        """Waits until the worker is gone: its exit code, and whether it ran out of memory."""
+        assert self._connection is not None
+        connection, self._connection = self._connection, None
+        try:
+            self._control.settimeout(_DYING_SECONDS)
+            code, too_big = json.loads(self._control.recv(4096))
+        except BaseException as error:
+            # The supervisor is dead, or out of step with us. A worker does not outlive it.
+            self.close()
+            if not isinstance(error, OSError | ValueError):
+                raise
+            return -signal.SIGKILL, False
+        finally:
+            connection.close()
+        return code, too_big
+
+    def _log_tail(self) -> str:
+        size = os.fstat(self._log.fileno()).st_size
+        text = os.pread(self._log.fileno(), 1 << 16, max(0, size - (1 << 16))).decode(errors="replace")
+        said, _, stack = text.partition("Fatal Python error")
+        innermost = [line for line in stack.splitlines() if line.startswith("  File")][:1]
+        return "\n".join([said[-_LOG_TAIL:].strip(), *innermost]).strip("\n")
+
+
+def _hung_up(connection: socket.socket) -> bool:
+    connection.setblocking(False)
+    try:
+        connection.recv(1, socket.MSG_PEEK)
+    except OSError as error:
+        return not isinstance(error, BlockingIOError)
+    return True
+
+
+def _import_path() -> list[str]:
+    return [*map(str, sys.path), str(Path(__file__).parents[2])]
+
+
+def _context() -> Context:
+    import torch
+
+    try:
+        directory = os.getcwd()
+    except FileNotFoundError:
+        directory = tempfile.gettempdir()
+    return Context(directory, _import_path(), _DEFAULT_ENVIRONMENT | dict(os.environ), torch.get_default_dtype())
+
+
+shared = Worker()
+"""The worker that every check in this process uses."""
+run = shared.run

@@ -1,0 +1,29 @@
+"""How much memory a worker has, and may have."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+LIMIT_VARIABLE = "LAYER_TESTS_MEMORY_GIB"
+GIB = 1 << 30
+_PAGE = os.sysconf("SC_PAGE_SIZE")
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def resident(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * _PAGE
+
+
+def limit() -> int:
+    """In bytes: what the user set, or three quarters of the machine's or the container's memory."""
+    if text := os.environ.get(LIMIT_VARIABLE):
+        with contextlib.suppress(ValueError):
+            if 0 < float(text) < math.inf:
+                return int(float(text) * GIB)
+        raise ValueError(f"{LIMIT_VARIABLE} must be a positive number of GiB, not {text!r}")
+    total = os.sysconf("SC_PHYS_PAGES") * _PAGE
+    for path in _CONTAINER_LIMITS:
+        with contextlib.suppress(OSError, ValueError):
+            total = min(total, int(Path(path).read_text()))
+    return total * 3 // 4

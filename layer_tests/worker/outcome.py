@@ -1,0 +1,55 @@
+"""How a job ended."""
+
+import pickle
+import traceback
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+
+from layer_tests.result import Stage, Status
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Raised:
+    """An exception on its way out of the worker."""
+
+    summary: str
+    traceback: str
+    pickled: bytes
+
+    @classmethod
+    def of(cls, error: BaseException) -> "Raised":
+        summary = f"{type(error).__name__}: {error}".strip()
+        try:
+            pickled = cloudpickle.dumps(error)
+            pickle.loads(pickled)
+        except Exception:
+            # Its class cannot be rebuilt; the nearest built-in one still suits `pytest.raises`.
+            base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            pickled = pickle.dumps((RuntimeError if issubclass(base, UnicodeError) else base)(summary))
+        return cls(summary, "".join(traceback.format_exception(error)), pickled)
+
+    def exception(self) -> BaseException:
+        error: BaseException = pickle.loads(self.pickled)
+        error.add_note(f"In the worker:\n{self.traceback}")
+        return error
+
+
+@dataclass
+class Outcome(Generic[T]):
+    stage: Stage
+    """The last one entered."""
+    failure: Status | None = None
+    """None, `ERROR`, `CRASH` or `HANG`."""
+    message: str = ""
+    value: T = None  # type: ignore[assignment]
+    """What the function returned, unless it failed."""
+    raised: Raised | None = None
+    signal: str | None = None
+    times: dict[str, float] = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    """What the function gave to `record`. It outlives a crash."""
+    notes: tuple[str, ...] = ()

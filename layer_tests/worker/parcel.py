@@ -1,0 +1,156 @@
+"""Objects packed for another process: local classes, lambdas, scripted modules and large tensors alike."""
+
+import contextlib
+import functools
+import io
+import linecache
+import pickle
+import site
+import sys
+import sysconfig
+import types
+import warnings
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import cloudpickle
+import numpy as np
+import torch
+
+from layer_tests.torch_private import is_operator, typed_storage, untyped_storage
+
+T = TypeVar("T")
+
+_INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
+_OURS = ("layer_tests", "custom_ops", "pytorch_layer_test_class")
+_device: ContextVar[str] = ContextVar("device", default="cpu")
+
+
+class Parcel(Generic[T]):
+    """A packed object. Its buffers are views of the tensors, not copies; each `open` makes a copy."""
+
+    def __init__(self, buffers: Sequence[Any], imports: dict[str, object] | None = None) -> None:
+        self.buffers = buffers
+        self.imports = imports or {}
+        """The user's packages that opening will import, each with a token that changes on a reload."""
+
+    @classmethod
+    def of(cls, value: T) -> "Parcel[T]":
+        try:
+            return cls._pack(value, by_value=True)
+        except Exception:
+            # A loose file's globals may hold what cannot be pickled. Importing that file still works.
+            return cls._pack(value, by_value=False)
+
+    @classmethod
+    def _pack(cls, value: T, by_value: bool) -> "Parcel[T]":
+        file = io.BytesIO()
+        buffers: list[pickle.PickleBuffer] = []
+        with contextlib.ExitStack() as cleanup:
+            pickler = _Pickler(file, buffers.append, cleanup if by_value else None)
+            pickler.dump(value)
+        # A second pickle follows the first: the source of code that no file holds, which TorchScript must read.
+        pickle.dump(pickler.sources, file)
+        return cls([file.getbuffer(), *(buffer.raw() for buffer in buffers)], pickler.imports)
+
+    def open(self, device: str = "cpu") -> T:
+        """A new copy, with every tensor on `device`."""
+        file = io.BytesIO(self.buffers[0])
+        token = _device.set(device)
+        try:
+            value: T = pickle.load(file, buffers=self.buffers[1:])
+        finally:
+            _device.reset(token)
+        if rest := file.read():
+            linecache.cache.update(pickle.loads(rest))
+        return value
+
+
+class _Pickler(cloudpickle.Pickler):
+    def __init__(
+        self, file: io.BytesIO, on_buffer: Callable[[pickle.PickleBuffer], None], by_value: contextlib.ExitStack | None
+    ) -> None:
+        super().__init__(file, protocol=5, buffer_callback=on_buffer)
+        self._by_value = by_value
+        self.imports: dict[str, object] = {}
+        self.sources: dict[str, Any] = {}
+
+    def reducer_override(self, value: Any) -> Any:
+        match value:
+            case Parcel():
+                self.imports |= value.imports
+                return Parcel, ([pickle.PickleBuffer(buffer) for buffer in value.buffers],)
+            case torch.TypedStorage():
+                return typed_storage, (untyped_storage(value), value.dtype)
+            case torch.UntypedStorage():
+                flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
+                return _storage, (pickle.PickleBuffer(flat.cpu().numpy()),)
+            case np.ndarray():
+                return value.__reduce_ex__(4)  # A copy, so that two openings share nothing.
+            case torch.jit.ScriptModule() | torch.jit.ScriptFunction():
+                return _load_scripted, (_saved(torch.jit.save, value),)
+            case torch.export.ExportedProgram():
+                return _load_exported, (_saved(torch.export.save, value),)
+            case types.ModuleType():
+                self._meet(value)
+            case types.FunctionType() | type():
+                self._meet(sys.modules.get(value.__module__))
+            case _ if is_operator(value):
+                return _operator, (str(value),)
+        if isinstance(value, types.FunctionType):
+            name = value.__code__.co_filename
+            if name in linecache.cache and not Path(name).exists():
+                self.sources[name] = (0, None, linecache.getlines(name), name)
+        return super().reducer_override(value)
+
+    def _meet(self, module: types.ModuleType | None) -> None:
+        """Loose files travel by value, with their globals as they are now. Packages are imported."""
+        file = getattr(module, "__file__", None)
+        if module is None or not file or file.startswith(_INSTALLED) or module.__name__.partition(".")[0] in _OURS:
+            return
+        if self._by_value is None or not _is_loose(module.__name__, file, tuple(sys.path)):
+            self.imports[module.__name__] = module.__spec__
+        elif module.__name__ in sys.modules and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
+            cloudpickle.register_pickle_by_value(module)
+            self._by_value.callback(cloudpickle.unregister_pickle_by_value, module)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_loose(name: str, file: str, search_path: tuple[str, ...]) -> bool:
+    path = Path(file)
+    if path.suffix != ".py":
+        return False
+    if path.name.startswith(("test_", "conftest")) or ("." not in name and path.name != "__init__.py"):
+        return True
+    top = name.partition(".")[0]
+    findable = any(path.is_relative_to(Path(entry, top).absolute()) for entry in search_path)
+    return not findable and not (path.parent / "__init__.py").exists()
+
+
+def _operator(name: str) -> Any:
+    return functools.reduce(getattr, name.split("."), torch.ops)
+
+
+def _storage(buffer: Any) -> torch.UntypedStorage:
+    flat = torch.empty(memoryview(buffer).nbytes, dtype=torch.uint8, device="cpu")
+    flat.numpy()[:] = np.frombuffer(buffer, dtype=np.uint8)
+    return flat.to(_device.get()).untyped_storage()
+
+
+def _saved(save: Callable[[Any, io.BytesIO], None], program: Any) -> pickle.PickleBuffer:
+    file = io.BytesIO()
+    with warnings.catch_warnings(action="ignore"):
+        save(program, file)
+    return pickle.PickleBuffer(file.getbuffer())
+
+
+def _load_scripted(saved: Any) -> torch.jit.ScriptModule:
+    return torch.jit.load(io.BytesIO(saved), map_location=_device.get())
+
+
+def _load_exported(saved: Any) -> torch.export.ExportedProgram:
+    from torch.export.passes import move_to_device_pass
+
+    return move_to_device_pass(torch.export.load(io.BytesIO(saved)), _device.get())
