@@ -8,9 +8,12 @@ from typing import Any
 
 import torch
 
-from layer_tests.outputs import Output, Outputs, Place, flatten
+from layer_tests import worker
+from layer_tests.outputs import Output, Outputs, Place, flatten, snapshot
+from layer_tests.result import Stage
 from layer_tests.subject import Call, Subject
 from layer_tests.torch_private import forget_scripted_classes, op_name, size_oblivious
+from layer_tests.worker.parcel import Parcel
 
 Layout = tuple[tuple[Place, bool], ...]
 """For each flat output, its place and whether it was a Python number."""
@@ -48,6 +51,19 @@ def capture(subject: Subject, mode: str, dynamic: bool) -> Captured:
     forget_scripted_classes()
     with torch.no_grad(), _buffers_restored(subject.module):
         return _MODES[mode](subject, dynamic)
+
+
+def replay(parcel: Parcel[Subject], mode: str, dynamic: bool) -> tuple[Outputs, ...]:
+    """In the worker: what the captured graph gives in PyTorch, for each call."""
+    subject = parcel.open().ready()
+    captured = capture(subject, mode, dynamic)
+    program = (
+        captured.program.module() if isinstance(captured.program, torch.export.ExportedProgram) else captured.program
+    )
+    worker.enter(Stage.INFER)
+    with torch.no_grad():
+        results = [snapshot(program(*call.tensors)) for call in subject.calls]
+    return tuple(arrange([output.tensor for output in outputs], captured.layout) for outputs in results)
 
 
 def layout_of(outputs: Outputs) -> Layout:

@@ -13,7 +13,12 @@ def choose(name: object, known: Iterable[str], kind: str) -> str:
     typed = str(name).strip().casefold()
     if typed in folded:
         return folded[typed]
-    nearest = difflib.get_close_matches(typed, folded, n=1)
-    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     listing = f" Choose from: {', '.join(choices)}." if len(choices) <= 12 else ""
-    raise ValueError(f"unknown {kind} {name!r}.{hint}{listing}")
+    raise ValueError(f"unknown {kind} {name!r}.{suggestion(typed, choices)}{listing}")
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest of `known`, or nothing."""
+    folded = {choice.casefold(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
+    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""

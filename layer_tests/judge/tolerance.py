@@ -1,0 +1,92 @@
+"""How far each floating-point element may be from eager's."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import torch
+
+from layer_tests.judge.expected import Expected, Rule
+
+CHUNK = 1 << 21
+STRICT_ULPS = 4
+
+# At float32: of the element's size, of the typical size, and times the rounding error that was measured.
+_FLOAT32_TERMS = (1e-5, 2e-4, 16.0)
+# Narrower types have no digits to spare. The first two are in units of the type's epsilon.
+_NARROW_TERMS = (2.0, 0.5, 4.0)
+# Above this an element may be a mask, such as -1e4 or -1e30, which must not set the scale for small ones.
+_ORDINARY = 1024.0
+_SAMPLE = 1 << 14
+
+
+def flat(tensor: torch.Tensor) -> torch.Tensor:
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
+
+
+def chunks(count: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK) for start in range(0, count, CHUNK))
+
+
+class Tolerance:
+    def __init__(self, expected: Expected, rule: Rule) -> None:
+        self._eager = flat(expected.output.tensor)
+        self._noises = [flat(noise) for noise in (expected.error, expected.spread) if noise is not None]
+        self._rule = rule
+        self.working = torch.finfo(rule.working_dtype(self._eager.dtype))
+        eps = self.working.eps
+        if eps > torch.finfo(torch.float32).eps:
+            self._of_size, self._of_typical, self._of_noise = (
+                _NARROW_TERMS[0] * eps,
+                _NARROW_TERMS[1] * eps,
+                _NARROW_TERMS[2],
+            )
+        else:
+            self._of_size, self._of_typical, self._of_noise = _FLOAT32_TERMS
+        # Devices flush float32's subnormals to zero. float16's lie far above those, and are evenly spaced.
+        self._floor = max(torch.finfo(torch.float32).smallest_normal, self.working.smallest_normal * eps)
+
+    def allowed(self, part: slice, size: torch.Tensor, difference: torch.Tensor) -> torch.Tensor:
+        """For one chunk, given |eager| and |got - eager| there."""
+        rule = self._rule
+        if rule.explicit:
+            return rule.slack * ((rule.atol or 0.0) + (rule.rtol or 0.0) * size)
+        allowed = self._of_size * size + self._floor
+        if bool((difference > allowed).any()):
+            overall, ordinary, pooled = self._scales
+            noise = self._noise(part).clamp(min=pooled)
+            allowed += self._of_typical * size.clamp(min=ordinary).clamp(max=overall) + self._of_noise * noise
+        if rule.strict:
+            own = torch.finfo(self._eager.dtype)
+            ulp = own.eps * torch.exp2(size.clamp(min=own.smallest_normal).log2().floor())
+            allowed = torch.minimum(allowed, STRICT_ULPS * ulp)
+        return rule.slack * allowed
+
+    def _noise(self, part: slice) -> torch.Tensor:
+        noise = torch.zeros_like(self._eager[part], dtype=torch.float64)
+        for measured in self._noises:
+            noise = torch.maximum(noise, measured[part].abs())
+        return noise
+
+    @cached_property
+    def _scales(self) -> tuple[float, float, float]:
+        """The median size, the same without masks, and the rounding error of an ordinary element."""
+        sizes, noises = [], []
+        for part in chunks(len(self._eager)):
+            size = self._eager[part].double().abs()
+            # Zeros have no size: after a ReLU they can be most of the output.
+            (counted,) = (size.isfinite() & (size > 0)).nonzero(as_tuple=True)
+            if len(counted) > _SAMPLE:
+                generator = torch.Generator().manual_seed(0)
+                counted = counted[torch.randint(len(counted), (_SAMPLE,), generator=generator, device="cpu")]
+            sizes.append(size[counted])
+            noises.append(self._noise(part)[counted])
+        size, noise = torch.cat(sizes), torch.cat(noises)
+        if not len(size):
+            return 0.0, 0.0, 0.0
+        overall, small = float(size.median()), size[size < _ORDINARY]
+        ordinary = float(small.median()) if len(small) else 1.0
+        # One element's error can be zero by luck, so it is raised to what its peers show. A quantile, so that
+        # a few ill-conditioned elements excuse no others.
+        peers = noise[size <= 4 * min(overall, ordinary)]
+        pooled = float(peers.kthvalue(1 + (len(peers) - 1) * 9 // 10).values) if len(peers) else 0.0
+        return overall, ordinary, pooled
