@@ -2,7 +2,7 @@
 
 import pytest
 
-pytest_plugins = ["pytester"]
+pytest_plugins = ["layer_tests.plugin", "pytester"]
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,8 @@ from layer_tests.subject import Call, Subject
 from layer_tests.torch_private import forget_scripted_classes, op_name, size_oblivious
 from layer_tests.worker.parcel import Parcel
 
+_NEED_FREEZING = {"prim::Uninitialized", "prim::unchecked_cast"}
+
 Layout = tuple[tuple[Place, bool], ...]
 """For each flat output, its place and whether it was a Python number."""
 
@@ -106,8 +108,10 @@ def _script(subject: Subject, dynamic: bool) -> Captured:
     ops = script_ops(holder.inlined_graph)
     with _buffers_restored(holder):
         layout = layout_of(flatten(holder(*call.tensors)))
-    # As openvino.convert_model does with a module that it scripts itself.
-    return Captured(torch.jit.freeze(holder, optimize_numerics=False), layout, ops)
+    # Freezing folds constant operations, which OpenVINO then never computes. Optional attributes need it, though.
+    if _NEED_FREEZING.intersection(ops):
+        holder = torch.jit.freeze(holder, optimize_numerics=False)
+    return Captured(holder, layout, ops)
 
 
 def _export(subject: Subject, dynamic: bool) -> Captured:

@@ -80,6 +80,8 @@ class Subject:
 
     def ready(self) -> "Subject":
         """For the worker's own copy: a callable module in evaluation mode, and inputs that share no memory."""
+        # Without gradients, torch's attention layers would take a fused path that users' own conversions never see.
+        torch.backends.mha.set_fastpath_enabled(False)
         module = self.module
         if isinstance(module, torch.export.ExportedProgram):
             module = module.module()

@@ -15,6 +15,20 @@ NAME = "CUDA"
 _BUILD_SECONDS = 1800
 
 
+def obstacle() -> str:
+    """Why the kernels cannot be tested on a machine that has a GPU, or nothing."""
+    outcome = worker.run(_load, timeout=_BUILD_SECONDS, stage=Stage.COMPILE)
+    # Kernels that do not compile are a failure, which the tests must show. A missing compiler is not.
+    is_missing = outcome.message.startswith("UnavailableError") and "could not build" not in outcome.message
+    return outcome.message.partition(": ")[2] if is_missing else ""
+
+
+def _load() -> None:
+    import custom_ops
+
+    custom_ops.load()
+
+
 class Cuda:
     title = NAME
     first_stage = Stage.COMPILE

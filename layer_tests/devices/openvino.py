@@ -185,7 +185,7 @@ def _to_openvino(tensor: torch.Tensor) -> Any:
         tensor = torch.view_as_real(tensor)
     result = openvino.Tensor(getattr(openvino.Type, _TYPES[tensor.dtype]), openvino.Shape(list(tensor.shape)))
     if tensor.numel():
-        torch.from_numpy(result.bytes_data).view(tensor.dtype).view(tensor.shape).copy_(tensor)
+        _bytes(result).view(tensor.dtype).view(tensor.shape).copy_(tensor)
     return result
 
 
@@ -193,9 +193,13 @@ def _from_openvino(tensor: Any) -> torch.Tensor:
     dtype = _DTYPES[tensor.element_type.to_string()]
     if not tensor.size:
         return torch.empty(list(tensor.shape), dtype=dtype)
-    # As bytes, because NumPy has no bfloat16 and would read other numbers.
-    raw = torch.from_numpy(np.array(tensor.bytes_data))
-    return (raw != 0 if dtype == torch.bool else raw.view(dtype)).reshape(list(tensor.shape))
+    raw = _bytes(tensor)
+    return (raw != 0 if dtype == torch.bool else raw.clone().view(dtype)).reshape(list(tensor.shape))
+
+
+def _bytes(tensor: Any) -> torch.Tensor:
+    """NumPy has no bfloat16, and would read other numbers."""
+    return torch.from_numpy(tensor.data.reshape(-1).view(np.uint8))
 
 
 def _physical(device: str) -> list[str]:

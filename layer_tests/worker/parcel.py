@@ -4,6 +4,7 @@ import contextlib
 import functools
 import io
 import linecache
+import marshal
 import pickle
 import site
 import sys
@@ -82,6 +83,8 @@ class _Pickler(cloudpickle.Pickler):
             case Parcel():
                 self.imports |= value.imports
                 return Parcel, ([pickle.PickleBuffer(buffer) for buffer in value.buffers],)
+            case torch.Tensor(requires_grad=True):
+                return _without_gradient, value.__reduce_ex__(5)[:2]
             case torch.TypedStorage():
                 return typed_storage, (untyped_storage(value), value.dtype)
             case torch.UntypedStorage():
@@ -93,16 +96,17 @@ class _Pickler(cloudpickle.Pickler):
                 return _load_scripted, (_saved(torch.jit.save, value),)
             case torch.export.ExportedProgram():
                 return _load_exported, (_saved(torch.export.save, value),)
+            case types.CodeType(co_filename=name):
+                if name in linecache.cache and not Path(name).exists():
+                    self.sources[name] = (0, None, linecache.getlines(name), name)
+                # cloudpickle would drop the file name, by which TorchScript finds the source.
+                return marshal.loads, (marshal.dumps(value),)
             case types.ModuleType():
                 self._meet(value)
             case types.FunctionType() | type():
                 self._meet(sys.modules.get(value.__module__))
             case _ if is_operator(value):
                 return _operator, (str(value),)
-        if isinstance(value, types.FunctionType):
-            name = value.__code__.co_filename
-            if name in linecache.cache and not Path(name).exists():
-                self.sources[name] = (0, None, linecache.getlines(name), name)
         return super().reducer_override(value)
 
     def _meet(self, module: types.ModuleType | None) -> None:
@@ -131,6 +135,13 @@ def _is_loose(name: str, file: str, search_path: tuple[str, ...]) -> bool:
 
 def _operator(name: str) -> Any:
     return functools.reduce(getattr, name.split("."), torch.ops)
+
+
+def _without_gradient(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any, ...]) -> torch.Tensor:
+    """Tracing refuses a function whose closure holds a tensor that wants a gradient."""
+    tensor = rebuild(*arguments)
+    tensor.requires_grad = False
+    return tensor
 
 
 def _storage(buffer: Any) -> torch.UntypedStorage:

@@ -1,0 +1,7 @@
+"""The commands compare, locate and devices."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

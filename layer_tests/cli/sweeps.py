@@ -1,0 +1,7 @@
+"""The commands sweep, report and diff."""
+
+from typing import Any
+
+
+def add_commands(commands: Any) -> None:
+    pass

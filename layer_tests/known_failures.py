@@ -1,0 +1,150 @@
+"""A TOML file of what is known to be broken. docs/formats.md describes it."""
+
+import re
+import tomllib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from pathlib import Path
+from typing import Any
+
+from packaging.version import Version
+
+from layer_tests.names import choose
+from layer_tests.options import MODES, PRECISIONS
+from layer_tests.result import Result, Status
+
+FORMAT = 1
+MAX_BYTES = 16 << 20
+_REQUIRED = ("cases", "status", "openvino", "reason")
+_OPTIONAL = ("devices", "modes", "precisions")
+
+
+class Standing(Enum):
+    """What a result means, given the entries."""
+
+    UNLISTED = auto()
+    KNOWN = auto()
+    CHANGED = auto()
+    STALE = auto()
+    FIXED = auto()
+
+
+@dataclass(frozen=True)
+class Entry:
+    where: str
+    cases: tuple[str, ...]
+    status: Status
+    openvino: tuple[Version, ...]
+    """The oldest and the newest of these bound the releases that have the defect."""
+    reason: str
+    devices: tuple[str, ...] = ()
+    modes: tuple[str, ...] = ()
+    precisions: tuple[str, ...] = ()
+
+    def covers(self, names: Sequence[str], result: Result) -> bool:
+        if self.devices:
+            on_device = result.device in self.devices or result.device.partition(".")[0] in self.devices
+        else:
+            # A defect of OpenVINO excuses nothing in our own kernels.
+            on_device = "openvino" in result.versions
+        version = _version_of(result)
+        return (
+            on_device
+            and result.mode in (self.modes or (result.mode,))
+            and result.precision in (self.precisions or (result.precision,))
+            and (version is None or version >= min(self.openvino))
+            and any(_matches(pattern, name) for pattern in self.cases for name in names)
+        )
+
+
+def standing(entries: Iterable[Entry], names: Sequence[str], result: Result) -> tuple[Standing, Entry | None]:
+    """`names` are the spellings of the case that an entry may use."""
+    covering = [entry for entry in entries if entry.covers(names, result)]
+    if not covering or result.status is Status.SKIPPED:
+        return Standing.UNLISTED, None
+    if result.status.failed:
+        same = [entry for entry in covering if entry.status is result.status]
+        return (Standing.KNOWN, same[0]) if same else (Standing.CHANGED, covering[0])
+    latest, version = max(covering, key=lambda entry: max(entry.openvino)), _version_of(result)
+    return (Standing.FIXED if version and version > max(latest.openvino) else Standing.STALE), latest
+
+
+def load(path: Path) -> tuple[Entry, ...]:
+    """A `ValueError` names the file, the entry and the cause."""
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
+        document = _known_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")), ("format", "failure"))
+        version, tables = document.get("format", FORMAT), document.get("failure", [])
+        if version != FORMAT:
+            raise ValueError(f"its format is {version!r}, and this release reads format {FORMAT}; upgrade layer-tests")
+        if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
+            raise ValueError("each entry must begin with [[failure]]")
+    except UnicodeDecodeError as error:
+        raise ValueError(f"known failures {path}: save it as UTF-8, as TOML requires ({error})") from None
+    except (OSError, ValueError, RecursionError) as error:
+        raise ValueError(f"known failures {path}: {error}") from None
+    return tuple(_entry(table, f"{path}, entry {number}") for number, table in enumerate(tables, 1))
+
+
+def _entry(table: dict[str, Any], where: str) -> Entry:
+    try:
+        table = _known_keys(table, _REQUIRED + _OPTIONAL)
+        if missing := [key for key in _REQUIRED if key not in table]:
+            raise ValueError(f"it has no {missing[0]!r}, which is required")
+        if not isinstance(table["reason"], str) or not table["reason"].strip():
+            raise ValueError("its 'reason' must say what is broken")
+        return Entry(
+            where,
+            _texts(table, "cases"),
+            Status(choose(table["status"], [status.value for status in Status if status.failed], "status")),
+            tuple(map(_release, _texts(table, "openvino"))),
+            " ".join(table["reason"].split()),
+            tuple(device.upper() for device in _texts(table, "devices")),
+            tuple(choose(mode, MODES, "mode") for mode in _texts(table, "modes")),
+            tuple(choose(precision, PRECISIONS, "precision") for precision in _texts(table, "precisions")),
+        )
+    except ValueError as error:
+        raise ValueError(f"known failures {where}: {error}") from None
+
+
+def _known_keys(table: dict[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    spelt = {choose(key, keys, "key"): value for key, value in table.items()}
+    if len(spelt) < len(table):
+        raise ValueError(f"one key is given twice, in different letter case: {', '.join(table)}")
+    return spelt
+
+
+def _texts(table: dict[str, Any], key: str) -> tuple[str, ...]:
+    if key not in table:
+        return ()
+    values = table[key] if isinstance(table[key], list) else [table[key]]
+    if not values or not all(isinstance(value, str) and value.strip() for value in values):
+        raise ValueError(f"{key!r} must be text in quotes, or a list of such, not {table[key]!r}")
+    return tuple(value.strip() for value in values)
+
+
+def _release(text: str) -> Version:
+    """Also takes what `openvino.__version__` prints, which goes on with a build number."""
+    if not (found := re.fullmatch(r"(\d+(\.\d+)+)(-.*)?", text)):
+        raise ValueError(f"'openvino' lists the releases where this was seen, such as \"2026.5.1\", not {text!r}")
+    return Version(found[1])
+
+
+def _version_of(result: Result) -> Version | None:
+    return Version(result.versions["openvino"]) if "openvino" in result.versions else None
+
+
+def _matches(pattern: str, name: str) -> bool:
+    """Only * is special. Test ids are full of the brackets that fnmatch would read as sets."""
+    first, *rest = pattern.casefold().split("*")
+    name = name.casefold()
+    if not rest:
+        return name == first
+    at, end = len(first), len(name) - len(rest[-1])
+    for piece in rest[:-1]:
+        if (at := name.find(piece, at, end)) < 0:
+            return False
+        at += len(piece)
+    return at <= end and name.startswith(first) and name.endswith(rest[-1])

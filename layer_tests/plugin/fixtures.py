@@ -1,0 +1,127 @@
+"""The fixtures of a layer test, and their parameters."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+from layer_tests.plugin import settings
+
+if TYPE_CHECKING:
+    from layer_tests.result import Report
+
+_CUDA = "CUDA"
+
+
+@pytest.fixture
+def ie_device(request: pytest.FixtureRequest) -> str:
+    """Each device of --layer-device."""
+    return str(getattr(request, "param", None) or settings.devices(request.config)[0])
+
+
+@pytest.fixture
+def precision(request: pytest.FixtureRequest) -> str:
+    """Each precision of --layer-precision."""
+    return str(getattr(request, "param", None) or settings.precisions(request.config)[0])
+
+
+@pytest.fixture
+def layer_mode(request: pytest.FixtureRequest) -> str:
+    """Each capture mode of the layer_modes marker and --layer-mode."""
+    return str(getattr(request, "param", "trace"))
+
+
+@pytest.fixture
+def ir_version() -> int:
+    """The version of OpenVINO's model format."""
+    return 11
+
+
+@pytest.fixture
+def assert_matches_eager(
+    request: pytest.FixtureRequest, ie_device: str, precision: str, layer_mode: str
+) -> "Callable[..., Report]":
+    """`assert_matches_eager(module, *inputs, op=None, kernel=None, **options_of_check)`.
+
+    `op`, such as "aten::celu", must be in the captured graph. `kernel`, such as "celu", must have run on CUDA.
+    """
+    from layer_tests.pipeline import check
+    from layer_tests.plugin.verdict import require, settle
+
+    def assert_matches_eager(
+        module: Any, *inputs: Any, op: str | list[str] | None = None, kernel: str | None = None, **options: Any
+    ) -> "Report":
+        __tracebackhide__ = True
+        # One tuple or dict is the inputs of `check`.
+        given = inputs[0] if len(inputs) == 1 and isinstance(inputs[0], tuple | Mapping) else inputs
+        defaults = {
+            "modes": [layer_mode],
+            "devices": [ie_device, *_riding_along(request)],
+            "precision": precision,
+            "timeout": request.config.option.layer_timeout,
+        }
+        report = require(check(module, given, **defaults | options), op, kernel)
+        settle(request.node, report)
+        return report
+
+    return assert_matches_eager
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
+    # pytest has no public way to ask whose fixture a name means, or whether a conftest has parametrised it.
+    taken = metafunc._calls[0].params if metafunc._calls else {}
+    ours = {name for name in metafunc.fixturenames if settings.is_ours(metafunc._arg2fixturedefs, name)}
+    for name, values in (("ie_device", _devices), ("precision", _precisions), ("layer_mode", _modes)):
+        if name in ours and name not in taken:
+            try:
+                metafunc.parametrize(name, values(metafunc), indirect=True)
+            except ValueError as error:
+                settings.refuse(metafunc.config, str(error))
+
+
+def _devices(metafunc: pytest.Metafunc) -> list[str]:
+    names = settings.devices(metafunc.config)
+    others = [name for name in names if name != _CUDA]
+    # CUDA joins the test of each OpenVINO device, so that the two are compared.
+    return others if others and "assert_matches_eager" in metafunc.fixturenames else names
+
+
+def _precisions(metafunc: pytest.Metafunc) -> list[str]:
+    return settings.precisions(metafunc.config)
+
+
+def _modes(metafunc: pytest.Metafunc) -> list[Any]:
+    from layer_tests.names import choose
+    from layer_tests.options import MODES
+
+    asked, marker = settings.modes(metafunc.config), metafunc.definition.get_closest_marker("layer_modes")
+    if marker is None:
+        return asked or ["trace"]
+    own = [choose(mode, MODES, "mode") for mode in marker.args]
+    reason = f"this test runs only in: {', '.join(own)}"
+    chosen = [mode for mode in own if mode in (asked or own)]
+    return chosen or [pytest.param(asked[0] if asked else "trace", marks=pytest.mark.skip(reason=reason))]
+
+
+def _riding_along(request: pytest.FixtureRequest) -> list[str]:
+    if _CUDA in settings.devices(request.config):
+        return [_CUDA]
+    if not request.node.get_closest_marker("layer_cuda") or request.config.option.layer_no_cuda:
+        return []
+    if obstacle := _cuda_obstacle():
+        request.node.user_properties.append(("layer_notice", f"CUDA was not tested: {obstacle}"))
+        return []
+    return [_CUDA]
+
+
+@functools.cache
+def _cuda_obstacle() -> str:
+    from layer_tests.devices import cuda, resolve
+
+    try:
+        resolve([_CUDA])
+    except ValueError:
+        return "no GPU was found."
+    return cuda.obstacle()

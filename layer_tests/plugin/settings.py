@@ -1,0 +1,159 @@
+"""The options and markers, and the usage errors that come of them."""
+
+import os
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from layer_tests.known_failures import Entry
+
+KNOWN_FAILURES_NAME = "known_failures.toml"
+_MARKERS = (
+    "precommit: a quick layer test, for every commit",
+    "nightly: a layer test of the nightly run",
+    "layer_modes(*modes): the capture modes that this layer test runs in",
+    "layer_cuda: also run this layer test on the kernels of custom_ops, where there is a GPU",
+)
+_ENTRIES = pytest.StashKey[dict[Path, "tuple[Entry, ...]"]]()
+_USAGE_ERROR = pytest.StashKey[str]()
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    group = parser.getgroup("layer-tests", "PyTorch modules against OpenVINO and CUDA kernels")
+    for name, value, text in (
+        ("device", "NAME", "an OpenVINO device, or CUDA (default: $TEST_DEVICE, or CPU)"),
+        ("precision", "NAME", "FP32, FP16 or BF16 (default: $TEST_PRECISION, or FP32)"),
+        ("mode", "NAME", "trace, script or export (default: those of each test's layer_modes marker, or trace)"),
+        ("known-failures", "FILE", f"what is known to be broken, beside any {KNOWN_FAILURES_NAME} next to a test"),
+    ):
+        group.addoption(f"--layer-{name}", action="append", default=[], metavar=value, help=f"{text}; repeatable")
+    group.addoption("--layer-timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
+    group.addoption("--layer-no-cuda", action="store_true", help="do not add CUDA to tests that are marked layer_cuda")
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    for marker in _MARKERS:
+        config.addinivalue_line("markers", marker)
+    if hasattr(config, "workerinput"):
+        return
+    try:
+        if not config.option.layer_timeout > 0:
+            raise ValueError(f"--layer-timeout must be positive, not {config.option.layer_timeout:g}")
+        if config.option.layer_precision:
+            precisions(config)
+        if config.option.layer_mode:
+            modes(config)
+        if config.option.layer_known_failures:
+            known_failures(config, None)
+        if config.option.layer_device:
+            _require_devices(config)
+    except ValueError as error:
+        raise pytest.UsageError(str(error)) from None
+
+
+def devices(config: pytest.Config) -> list[str]:
+    return list(dict.fromkeys(name.upper() for name in _listed(config.option.layer_device, "TEST_DEVICE") or ["CPU"]))
+
+
+def precisions(config: pytest.Config) -> list[str]:
+    from layer_tests.names import choose
+    from layer_tests.options import PRECISIONS
+
+    names = _listed(config.option.layer_precision, "TEST_PRECISION") or ["FP32"]
+    return list(dict.fromkeys(choose(name, PRECISIONS, "precision") for name in names))
+
+
+def modes(config: pytest.Config) -> list[str]:
+    """Those that were asked for, if any."""
+    from layer_tests.names import choose
+    from layer_tests.options import MODES
+
+    return list(dict.fromkeys(choose(name, MODES, "mode") for name in _listed(config.option.layer_mode, "")))
+
+
+def known_failures(config: pytest.Config, folder: Path | None) -> "list[Entry]":
+    """The entries of the command line's files, and of the one in a test's folder."""
+    from layer_tests.known_failures import load
+
+    loaded = config.stash.setdefault(_ENTRIES, {})
+    given = [config.invocation_params.dir / name for name in config.option.layer_known_failures]
+    beside = [folder / KNOWN_FAILURES_NAME] if folder else []
+    for path in given + beside:
+        if path not in loaded:
+            loaded[path] = load(path) if path in given or path.exists() else ()
+    return [entry for path in given + beside for entry in loaded[path]]
+
+
+def rerun_options(config: pytest.Config) -> list[str]:
+    """What a command needs in order to have the same test ids and verdicts."""
+    chosen = {
+        "device": devices(config) if devices(config) != ["CPU"] else [],
+        "precision": precisions(config) if precisions(config) != ["FP32"] else [],
+        "mode": modes(config),
+        "known-failures": config.option.layer_known_failures,
+    }
+    return [f"--layer-{name}={value}" for name, values in chosen.items() for value in values]
+
+
+def refuse(config: pytest.Config, message: str) -> None:
+    """A usage error that is found while collecting. It ends the run before any test, under xdist too."""
+    config.stash.setdefault(_USAGE_ERROR, message)
+
+
+def is_ours(fixtures: Any, name: str) -> bool:
+    """Whether `name` means this plugin's fixture. Other projects have a `precision` of their own."""
+    definitions = fixtures.get(name)
+    return bool(definitions) and definitions[-1].func.__module__.startswith("layer_tests.plugin")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    # TEST_DEVICE is a common name, so it is checked only once there are layer tests.
+    if folders := {item.path.parent for item in items if "ie_device" in getattr(item, "fixturenames", ())}:
+        try:
+            for folder in sorted(folders):
+                known_failures(config, folder)
+            if not config.option.layer_device and any(_takes_our_device(item) for item in items):
+                _require_devices(config)
+        except ValueError as error:
+            refuse(config, str(error))
+    if message := config.stash.get(_USAGE_ERROR, ""):
+        if not hasattr(config, "workeroutput"):
+            raise pytest.UsageError(message)
+        config.workeroutput["layer_usage_error"] = message
+        items.clear()
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_testnodedown(node: Any) -> None:
+    if message := getattr(node, "workeroutput", {}).get("layer_usage_error"):
+        refuse(node.config, message)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtestloop(session: pytest.Session) -> Any:
+    result = yield
+    if not hasattr(session.config, "workerinput") and (message := session.config.stash.get(_USAGE_ERROR, "")):
+        raise pytest.UsageError(message)
+    return result
+
+
+def _takes_our_device(item: pytest.Item) -> bool:
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    return str(parameters.get("ie_device", "CPU")).upper() in devices(item.config) and "ie_device" in parameters
+
+
+def _require_devices(config: pytest.Config) -> None:
+    if devices(config) != ["CPU"]:
+        from layer_tests.devices import resolve
+
+        resolve(devices(config))
+
+
+def _listed(given: list[str], variable: str) -> list[str]:
+    """Names are separated by semicolons, or by commas unless they are like HETERO:GPU,CPU."""
+    groups = [group for text in given or [os.environ.get(variable, "")] for group in text.split(";")]
+    return [name for group in groups for name in ([group.strip()] if ":" in group else re.findall(r"[^,\s]+", group))]

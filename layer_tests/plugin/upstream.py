@@ -1,0 +1,1 @@
+"""The options and markers of OpenVINO's own test files."""

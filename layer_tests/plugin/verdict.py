@@ -1,0 +1,84 @@
+"""From a report to the outcome of a test, by way of the known failures."""
+
+import os
+import shlex
+from dataclasses import asdict, replace
+from typing import Any
+
+import pytest
+
+from layer_tests.known_failures import Standing, standing
+from layer_tests.plugin import settings
+from layer_tests.result import CheckFailed, Report, Result, Stage, Status
+
+
+def record(item: pytest.Item, result: Result, **more: Any) -> None:
+    """Hands a result to the summary and the results file, as plain data that xdist can carry."""
+    plain = {"status": result.status.value, "stage": result.stage.value, "case": case_name(item)}
+    times = {str(stage): seconds for stage, seconds in result.times.items()}
+    item.user_properties.append(("layer_result", asdict(result) | plain | {"times": times} | more))
+
+
+def settle(item: pytest.Item, report: Report, **more: Any) -> None:
+    """Records each result, with `more`. Then the test fails, xfails, skips or goes on."""
+    __tracebackhide__ = True
+    entries = settings.known_failures(item.config, item.path.parent)
+    problems, known = [], []
+    for result in report.results:
+        kind, entry = standing(entries, _spellings(item), result)
+        record(item, result, known=entry.reason if entry and kind is Standing.KNOWN else None, **more)
+        if entry is None:
+            problems += [str(result)] if result.status.failed else []
+        elif kind is Standing.KNOWN:
+            known.append(f"{result.status} on {result.device}: {entry.reason}")
+        elif kind is Standing.FIXED:
+            notice = f"Fixed in OpenVINO {result.versions['openvino']} ({entry.where}): {entry.reason}"
+            item.user_properties.append(("layer_notice", notice))
+        elif kind is Standing.STALE:
+            problems.append(f"{result}\n  This passes, so the known failure is stale: {entry.where}")
+        else:
+            problems.append(f"{result}\n  The known failure is {entry.status}, not this: {entry.where}")
+    if problems:
+        agreeing = dict.fromkeys(result.device for result in report.results if result.status is Status.PASS)
+        failing = {result.device for result in report.results if result.status.failed}
+        lines = [f"  {device} agrees with eager." for device in agreeing if failing and device not in failing]
+        lines += [f"  {pair.message.splitlines()[-1]}" for pair in report.pairs if pair.further]
+        raise CheckFailed("\n".join([*problems, *dict.fromkeys(lines), f"  rerun: {rerun_command(item)}"]))
+    if known:
+        pytest.xfail("; ".join(known))
+    if not any(result.status is Status.PASS for result in report.results):
+        pytest.skip("; ".join(dict.fromkeys(result.message for result in report.results)))
+
+
+def require(report: Report, op: str | list[str] | None, kernel: str | None) -> Report:
+    """A test that never reached its operation, or its kernel, has failed."""
+
+    def checked(result: Result) -> Result:
+        if result.stage in (Stage.REFERENCE, Stage.CAPTURE):
+            return result
+        if "openvino" in result.versions:
+            if missing := [name for name in ([op] if isinstance(op, str) else op or []) if name not in result.ops]:
+                message = f"{', '.join(missing)} is not in the captured graph, which has: {', '.join(result.ops)}"
+                return replace(result, status=Status.ERROR, stage=Stage.CAPTURE, message=message)
+        elif kernel and not result.status.failed and not result.launches.get(kernel):
+            message = f"The kernel {kernel} did not run. Launches: {dict(result.launches)}"
+            return replace(result, status=Status.ERROR, stage=Stage.INFER, message=message)
+        return result
+
+    return replace(report, results=tuple(map(checked, report.results)))
+
+
+def case_name(item: pytest.Item) -> str:
+    """The test's id from its file's name on, which is the same from any folder."""
+    return f"{item.path.name}::{item.nodeid.partition('::')[2]}"
+
+
+def rerun_command(item: pytest.Item) -> str:
+    start = item.config.invocation_params.dir
+    path = os.path.relpath(item.path, start) if item.path.is_relative_to(start) else item.path
+    return shlex.join(["pytest", f"{path}::{item.nodeid.partition('::')[2]}", *settings.rerun_options(item.config)])
+
+
+def _spellings(item: pytest.Item) -> list[str]:
+    whole = [item.nodeid, case_name(item), item.nodeid.partition("::")[2], item.name]
+    return [*whole, *(name.partition("[")[0] for name in whole)]

@@ -1,0 +1,1 @@
+"""Layer tests of arange, fill, celu, relu, leaky_relu and add."""
