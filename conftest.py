@@ -5,6 +5,13 @@ import pytest
 pytest_plugins = ["layer_tests.plugin", "pytester"]
 
 
+def pytest_collection_modifyitems(config, items):
+    unasked = [name for name in ("browser", "pretrained", "slow") if name not in config.option.markexpr]
+    left_out = {item for item in items if any(map(item.get_closest_marker, unasked))}
+    config.hook.pytest_deselected(items=list(left_out))
+    items[:] = [item for item in items if item not in left_out]
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch
