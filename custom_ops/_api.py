@@ -47,7 +47,9 @@ def leaky_relu_(out: Tensor, src: Tensor, negative_slope: float = 0.01, backend:
         result = _native.kernels.leaky_relu_(_USER, out, src, negative_slope)
         if result is not None:
             return result
-    return write("leaky_relu", backend, tensor(out, "out"), tensor(src, "src"), number(negative_slope, "negative_slope"))
+    return write(
+        "leaky_relu", backend, tensor(out, "out"), tensor(src, "src"), number(negative_slope, "negative_slope")
+    )
 
 
 def celu(src: Tensor, alpha: float = 1.0, backend: str = BACKEND) -> Tensor:

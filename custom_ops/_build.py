@@ -85,6 +85,7 @@ def _compile(nvcc: str, archs: list[int], sources: Path, scratch: Path) -> Path:
     # No PTX: gpu.cuh relies on a device running the code that was compiled for it.
     targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
     common = ["-std=c++20", "-O2", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off", *targets]
+    common.append("-DAT_PER_OPERATOR_HEADERS")  # or torch's headers declare every operator there is
     includes = ["-isystem", str(torch_dir / "include"), "-isystem", sysconfig.get_path("include")]
     libraries = ["-L", str(torch_dir / "lib"), "-lc10", "-ltorch_cpu", "-ltorch_python"]
 

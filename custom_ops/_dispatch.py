@@ -62,4 +62,6 @@ def write(name: str, backend: str, out: Tensor, *arguments: Any) -> Tensor:
     if name.startswith("fill"):
         return out.copy_(allocate(name, backend, out, *arguments))
     # A source is saved for the backward pass, and may be `out` itself.
-    return out.copy_(allocate(name, backend, *[each.clone() if isinstance(each, Tensor) else each for each in arguments]))
+    return out.copy_(
+        allocate(name, backend, *[each.clone() if isinstance(each, Tensor) else each for each in arguments])
+    )

@@ -1,18 +1,20 @@
-// From a 32-bit position to each operand's 64-bit offset.
+// From a position to each operand's offset. Both fit in 32 bits: see for_each_part.
 #pragma once
+
+#include <bit>
 
 #include "gpu.cuh"
 
 namespace custom_ops {
 
 inline uint32_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+inline int ceil_log2(uint32_t value) { return std::bit_width(value - 1); }
 
 // Division of numbers below 2^31 by a multiplication (Granlund and Montgomery).
 class Divisor {
  public:
   Divisor() = default;
-  explicit Divisor(uint32_t value) : value_(value), shift_(0) {
-    while ((uint64_t{1} << shift_) < value) ++shift_;
+  explicit Divisor(uint32_t value) : value_(value), shift_(ceil_log2(value)) {
     magic_ = (((uint64_t{1} << shift_) - value) << 32) / value + 1;
   }
 
@@ -32,53 +34,69 @@ template <class T, int kOperands>
 struct Pointers {
   T* at[kOperands];
 
-  Pointers() = default;
   explicit Pointers(const Plan& plan) {
     for (int k = 0; k < kOperands; ++k) at[k] = reinterpret_cast<T*>(plan.data[k]);
   }
 };
 
+template <int kOperands>
+struct Offsets {
+  uint32_t at[kOperands];
+
+  DEVICE void advance(uint32_t count, const Offsets& stride) {
+#pragma unroll
+    for (int k = 0; k < kOperands; ++k) at[k] += count * stride.at[k];
+  }
+};
+
+template <int kOperands>
+Offsets<kOperands> strides_of(const Dim& dim) {
+  Offsets<kOperands> strides;
+  std::copy_n(dim.stride, kOperands, strides.at);
+  return strides;
+}
+
 // Walks the dimensions of a plan that the kernel does not walk itself.
-template <class T, int kOperands>
+template <int kOperands>
 class Indexer {
  public:
-  Indexer(const Plan& plan, int skipped = -1, int also_skipped = -1) : base_(plan) {
+  explicit Indexer(const Plan& plan, int skipped = -1, int also_skipped = -1) {
+    const Dim* outer = nullptr;
     for (int d = 0; d < plan.rank; ++d) {
       if (d == skipped || d == also_skipped) continue;
-      Axis& axis = rank_ == 0 ? first_ : others_[rank_ - 1];
-      axis.size = Divisor(plan.dims[d].size);
-      std::copy_n(plan.dims[d].stride, kOperands, axis.stride);
-      ++rank_;
+      if (outer) inner_[inner_rank_++] = {Divisor(outer->size), strides_of<kOperands>(*outer)};
+      outer = &plan.dims[d];
     }
+    if (outer) outermost_ = strides_of<kOperands>(*outer);
   }
 
-  DEVICE Pointers<T, kOperands> operator[](uint32_t position) const {
-    Pointers<T, kOperands> pointers = base_;
-    advance(pointers, first_, position);
+  // Several positions at once, so that each axis is fetched once. It uses them up.
+  template <int kCount>
+  DEVICE void locate(uint32_t (&position)[kCount], Offsets<kOperands> (&offsets)[kCount]) const {
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) offsets[i] = {};
 #pragma unroll 1
-    for (int d = 1; d < rank_; ++d) advance(pointers, others_[d - 1], position);
-    return pointers;
+    for (int d = 0; d < inner_rank_; ++d) {
+      const Axis axis = inner_[d];
+#pragma unroll
+      for (int i = 0; i < kCount; ++i) offsets[i].advance(axis.size.divide(position[i]), axis.stride);
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) offsets[i].advance(position[i], outermost_);
   }
 
  private:
   struct Axis {
     Divisor size;
-    int64_t stride[kOperands];
+    Offsets<kOperands> stride;
   };
-
-  static DEVICE void advance(Pointers<T, kOperands>& pointers, const Axis& axis, uint32_t& position) {
-    const uint32_t index = axis.size.divide(position);
-#pragma unroll
-    for (int k = 0; k < kOperands; ++k) pointers.at[k] += index * axis.stride[k];
-  }
 
   static constexpr int kMaxRank = 30;  // every dimension has two elements or more
   static_assert(tuning::kMaxElementsPerLaunch <= int64_t{1} << kMaxRank);
 
-  Pointers<T, kOperands> base_;
-  int rank_ = 0;
-  Axis first_{Divisor(1), {}};  // apart from the others, so that the usual case needs no loop
-  Axis others_[kMaxRank - 1];
+  int inner_rank_ = 0;
+  Offsets<kOperands> outermost_{};  // needs no division
+  Axis inner_[kMaxRank - 1];
 };
 
 }  // namespace custom_ops

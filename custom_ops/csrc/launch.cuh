@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels.cuh"
+#include "tiles.cuh"
 
 namespace custom_ops {
 
@@ -12,7 +13,8 @@ void launch(const Plan& whole, const Functor& functor, Stream stream) {
     const Path path = choose_path(plan);
     if (path == Path::kFlat) return start(Flat<T, Functor>(plan, functor));
     if constexpr (!kIsIndexed<Functor>) {
-      if (path == Path::kRows) return start(Rows<T, Functor>(plan, functor));
+      if (path == Path::kWholeRows) return start(WholeRows<T, Functor>(plan, functor));
+      if (path == Path::kRaggedRows) return start(RaggedRows<T, Functor>(plan, functor));
     }
     if constexpr (Functor::kInputs > 0) {
       if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor));

@@ -9,6 +9,7 @@
 namespace custom_ops {
 
 inline constexpr int kVectorBytes = 16;
+inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kMaxOperands = 3;  // the output, then the inputs
 
 struct Dim {
@@ -34,12 +35,11 @@ struct Plan {
   int lanes() const { return kVectorBytes / element_bytes; }
   int misalignment(int operand) const { return reinterpret_cast<uintptr_t>(data[operand]) % kVectorBytes; }
 
-  // Whether every line of an operand along one dimension starts on a vector's boundary.
-  bool lines_aligned(int operand, int along) const {
-    for (int d = 0; d < rank; ++d) {
-      if (d != along && dims[d].stride[operand] % lanes() != 0) return false;
-    }
-    return misalignment(operand) == 0;
+  // Whether every line of an operand along one dimension starts at a multiple of `bytes`, a power of two.
+  bool lines_aligned(int operand, int along, int bytes = kVectorBytes) const {
+    uintptr_t bits = reinterpret_cast<uintptr_t>(data[operand]);
+    for (int d = 0; d < rank; ++d) bits |= d == along ? 0 : dims[d].stride[operand] * element_bytes;
+    return (bits & (bytes - 1)) == 0;
   }
 };
 
@@ -63,24 +63,45 @@ inline void collapse(Plan& plan) {
   plan.rank = last + 1;
 }
 
-// Calls `visit` with parts of the plan that are small enough for 32-bit counts. Offsets stay 64-bit.
+// The dimension to halve so that counts and offsets come to fit in 32 bits, or -1 if they do.
+inline int dim_to_split(const Plan& plan) {
+  int widest = 0;
+  int64_t widest_reach = 0, largest_offset = 0;
+  for (int k = 0; k < plan.operands; ++k) {
+    int64_t offset = 0;
+    for (int d = 0; d < plan.rank; ++d) {
+      const int64_t reach = (plan.dims[d].size - 1) * plan.dims[d].stride[k];
+      offset += reach;
+      if (reach > widest_reach) widest = d, widest_reach = reach;
+    }
+    largest_offset = std::max(largest_offset, offset);
+  }
+  if (plan.count() <= tuning::kMaxElementsPerLaunch && largest_offset <= tuning::kMaxOffsetPerLaunch) return -1;
+  return plan.indexed ? plan.rank - 1 : widest;  // only the outermost leaves positions consecutive
+}
+
+// Calls `visit` with parts of the plan that one launch can take.
 template <class Visit>
 void for_each_part(const Plan& plan, const Visit& visit) {
-  const int64_t count = plan.count();
-  if (count <= tuning::kMaxElementsPerLaunch) return visit(plan);
-  const Dim& outer = plan.dims[plan.rank - 1];
-  const int64_t cuts[] = {0, outer.size / 2, outer.size};
+  const int d = dim_to_split(plan);
+  if (d < 0) return visit(plan);
+  const Dim& dim = plan.dims[d];
+  const int64_t middle = dim.size > 2 * kCacheLineBytes ? dim.size / 2 / kCacheLineBytes * kCacheLineBytes : dim.size / 2;
+  const int64_t cuts[] = {0, middle, dim.size};  // a round middle keeps the second half as aligned as the first
   for (int half = 0; half < 2; ++half) {
     Plan part = plan;
-    part.dims[plan.rank - 1].size = cuts[half + 1] - cuts[half];
-    if (part.dims[plan.rank - 1].size == 1) --part.rank;
-    part.first_index += cuts[half] * (count / outer.size);
-    for (int k = 0; k < plan.operands; ++k) part.data[k] += cuts[half] * outer.stride[k] * plan.element_bytes;
+    part.dims[d].size = cuts[half + 1] - cuts[half];
+    if (part.dims[d].size == 1) {
+      std::copy(plan.dims + d + 1, plan.dims + part.rank--, part.dims + d);
+      collapse(part);
+    }
+    part.first_index += cuts[half] * (plan.count() / dim.size);
+    for (int k = 0; k < plan.operands; ++k) part.data[k] += cuts[half] * dim.stride[k] * plan.element_bytes;
     for_each_part(part, visit);
   }
 }
 
-enum class Path { kFlat, kRows, kVectorTiles, kElementTiles, kElements };
+enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kElementTiles, kElements };
 
 // The dimension along which the inputs that cross the output's rows are contiguous, or 0 if they share none.
 inline int transposed_dim(const Plan& plan) {
@@ -104,8 +125,9 @@ inline bool tiles_hold_whole_vectors(const Plan& plan, int y) {
   return plan.dims[0].size % plan.lanes() == 0 && plan.dims[y].size % plan.lanes() == 0;
 }
 
-inline bool rows_hold_whole_vectors(const Plan& plan) {
-  return plan.dims[0].size % plan.lanes() == 0 && plan.lines_aligned(0, 0);
+inline bool rows_hold_whole_vectors(const Plan& plan, int operand) {
+  const int64_t step = plan.dims[0].stride[operand];
+  return plan.dims[0].size % plan.lanes() == 0 && (step == 0 || (step == 1 && plan.lines_aligned(operand, 0)));
 }
 
 inline Path choose_path(const Plan& plan) {
@@ -113,20 +135,22 @@ inline Path choose_path(const Plan& plan) {
   if (row.stride[0] != 1) return Path::kElements;
 
   bool flat = plan.rank == 1;
-  int64_t widest_step = 0;
-  for (int k = 1; k < plan.operands; ++k) {
-    flat &= row.stride[k] == 1 && plan.misalignment(k) == plan.misalignment(0);
-    widest_step = std::max(widest_step, row.stride[k]);
-  }
+  for (int k = 1; k < plan.operands; ++k) flat &= row.stride[k] == 1 && plan.misalignment(k) == plan.misalignment(0);
   if (flat) return Path::kFlat;
   if (plan.indexed) return Path::kElements;
 
-  const int y = transposed_dim(plan);
-  if (y != 0 && std::min(row.size, plan.dims[y].size) >= tuning::kMinTileSide) {
-    return tiles_hold_whole_vectors(plan, y) ? Path::kVectorTiles : Path::kElementTiles;
+  if (const int y = transposed_dim(plan); y != 0 && row.size * plan.dims[y].size >= tuning::kMinTileArea) {
+    if (tiles_hold_whole_vectors(plan, y)) return Path::kVectorTiles;
+    if (std::min(row.size, plan.dims[y].size) >= tuning::kMinTileSide) return Path::kElementTiles;
   }
-  const bool long_rows = row.size >= tuning::kMinVectorsInRaggedRow * plan.lanes() || rows_hold_whole_vectors(plan);
-  return long_rows && widest_step <= 2 ? Path::kRows : Path::kElements;
+
+  bool whole = true;
+  for (int k = 0; k < plan.operands; ++k) {
+    if (row.stride[k] > 2) return Path::kElements;
+    whole &= rows_hold_whole_vectors(plan, k);
+  }
+  if (whole) return Path::kWholeRows;
+  return row.size >= tuning::kMinVectorsInRaggedRow * plan.lanes() ? Path::kRaggedRows : Path::kElements;
 }
 
 }  // namespace custom_ops

@@ -12,24 +12,23 @@ struct Block {
 
 inline constexpr Block kFlat{256, 1};
 inline constexpr Block kFlatWriteOnly{256, 2};
-inline constexpr Block kRows{256, 1};
+inline constexpr Block kWholeRows{256, 2};
+inline constexpr Block kRaggedRows{256, 2};
 inline constexpr Block kRowsWriteOnly{256, 2};
-inline constexpr Block kElements{256, 4};
-
-struct Tile {
-  int threads;
-  int x;  // elements along the output's rows
-  int y;  // elements along the source's rows
-};
-
-inline constexpr Tile kTile16Bit{256, 64, 64};
-inline constexpr Tile kTile32Bit{256, 64, 64};
+inline constexpr Block kVectorTiles{256, 4};
+inline constexpr Block kElementTiles{256, 16};
+inline constexpr Block kElements{256, 8};
 
 // Below these, most of a tile is empty, or most vectors of a row are cut by its ends.
 inline constexpr int kMinTileSide = 16;
+inline constexpr int kMinTileArea = 512;
 inline constexpr int kMinVectorsInRaggedRow = 4;
 
-// Kernels count in 32 bits, so larger tensors are split over several launches.
+// From this length on, a row can spare the idle threads that it takes to start its warps on cache lines.
+inline constexpr int kMinVectorsToAlignRow = 128;
+
+// Kernels count and address in 32 bits, so larger tensors are split over several launches.
 inline constexpr int64_t kMaxElementsPerLaunch = int64_t{1} << 30;
+inline constexpr int64_t kMaxOffsetPerLaunch = (int64_t{1} << 32) - 1;
 
 }  // namespace custom_ops::tuning

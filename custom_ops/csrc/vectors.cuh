@@ -90,23 +90,44 @@ DEVICE Vector load_aligned(const T* address) {
   return load(reinterpret_cast<const Vector*>(address));
 }
 
-// Cuts a vector out of the two aligned ones that it straddles. All 32 bytes must belong to the tensor.
+// Memory that holds a vector's lanes. Loading it and picking them out are apart, so that several loads can be in flight.
 template <class T>
-DEVICE Vector load_straddling(const T* address) {
-  const uint32_t shift = misalignment(address);
-  const char* start = reinterpret_cast<const char*>(address) - shift;
-  const Vector low = load_aligned(start), high = load_aligned(start + kVectorBytes);
-  uint32_t word[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
-  // Selects, because an index known only at run time would move the words to local memory.
+struct Fetched {
+  enum Lie : uint32_t { kEvenLanes = kVectorBytes, kOddLanes, kFirstLaneOnly };
+
+  Vector low, high;
+  uint32_t lie;  // one of the above, or how many bytes into `low` the lanes begin
+
+  DEVICE Vector lanes() const {
+    if (lie == 0) return low;
+    if (lie < kVectorBytes) return shifted();
+    const auto wide = bit_cast<Lanes<T, 2 * kLanes<T>>>(Lanes<Vector, 2>{{low, high}});
+    if (lie == kFirstLaneOnly) return splat(wide.at[0]);
+    Lanes<T> picked;
 #pragma unroll
-  for (int i = 0; i < 6; ++i) word[i] = shift & 8 ? word[i + 2] : word[i];
-#pragma unroll
-  for (int i = 0; i < 5; ++i) word[i] = shift & 4 ? word[i + 1] : word[i];
-  if constexpr (sizeof(T) < 4) {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) word[i] = (uint64_t{word[i + 1]} << 32 | word[i]) >> (shift % 4 * 8);
+    for (int lane = 0; lane < kLanes<T>; ++lane) picked.at[lane] = lie == kEvenLanes ? wide.at[2 * lane] : wide.at[2 * lane + 1];
+    return bit_cast<Vector>(picked);
   }
-  return {word[0], word[1], word[2], word[3]};
+
+  DEVICE Vector shifted() const {
+    uint32_t word[8] = {low.x, low.y, low.z, low.w, high.x, high.y, high.z, high.w};
+    // Selects, because an index known only at run time would move the words to local memory.
+#pragma unroll
+    for (int i = 0; i < 6; ++i) word[i] = lie & 8 ? word[i + 2] : word[i];
+#pragma unroll
+    for (int i = 0; i < 5; ++i) word[i] = lie & 4 ? word[i + 1] : word[i];
+    if constexpr (sizeof(T) < 4) {
+#pragma unroll
+      for (int i = 0; i < 4; ++i) word[i] = (uint64_t{word[i + 1]} << 32 | word[i]) >> (lie % 4 * 8);
+    }
+    return {word[0], word[1], word[2], word[3]};
+  }
+};
+
+// One element of 16 or 32 bits, in the low end of a word.
+template <class T>
+DEVICE uint32_t load_word(const T* address) {
+  return load(reinterpret_cast<const std::conditional_t<sizeof(T) == 2, uint16_t, uint32_t>*>(address));
 }
 
 // The part of a row that one aligned vector of the output covers. It may hang over either end, or miss the row.
@@ -128,26 +149,24 @@ struct Span {
     return bit_cast<Vector>(lanes);
   }
 
-  // From a row of any alignment, whose step is 0, 1 or 2.
-  DEVICE Vector read(const T* row, int step) const {
+  // From a row of any alignment, whose step is 0, 1 or 2. What it loads beside the lanes lies between the row's ends.
+  DEVICE Fetched<T> fetch(const T* row, int step) const {
+    Fetched<T> fetched{};
     const T* address = row + first * step;
-    const bool aligned = misalignment(address) == 0;
-    if (step == 1 && aligned && inside_row()) return load_aligned(address);
-    if (step == 1 && inside_row(kLanes<T>)) return load_straddling(address);
-    if (step == 0) return splat(load(row));
-    if (step == 2 && inside_row(1)) {
-      // Reads the gaps too, which lie between elements of the row and so in its storage.
-      const T* start = address - misalignment(address) % (2 * sizeof(T)) / sizeof(T);
-      if (misalignment(start) == 0) {
-        const Lanes<Vector, 2> both{{load_aligned(start), load_aligned(start + kLanes<T>)}};
-        const auto wide = bit_cast<Lanes<T, 2 * kLanes<T>>>(both);
-        Lanes<T> lanes;
-#pragma unroll
-        for (int lane = 0; lane < kLanes<T>; ++lane) lanes.at[lane] = aligned ? wide.at[2 * lane] : wide.at[2 * lane + 1];
-        return bit_cast<Vector>(lanes);
-      }
+    const uint32_t shift = misalignment(address);
+    const T* start = address - shift / sizeof(T);
+    if (step == 0) {
+      fetched.low.x = load_word(row);
+      fetched.lie = Fetched<T>::kFirstLaneOnly;
+    } else if (step == 1 ? inside_row(shift ? kLanes<T> : 0) : inside_row(1) && shift <= sizeof(T)) {
+      fetched.lie = step == 1 ? shift : Fetched<T>::kEvenLanes + shift / sizeof(T);
+      fetched.low = load_aligned(start);
+      if (fetched.lie != 0) fetched.high = load_aligned(start + kLanes<T>);
+    } else {
+      fetched.low = gather(row, step);
+      fetched.lie = 0;
     }
-    return gather(row, step);
+    return fetched;
   }
 
   DEVICE void write(T* row, const Vector& vector) const {

@@ -11,7 +11,8 @@ import torch
 import custom_ops
 from custom_ops import _build, _native
 
-EMULATED_LAUNCH_LIMIT = 1 << 18
+# With low limits, small tensors are split over launches as those past 2^30 elements are.
+EMULATED_LIMITS = {"kMaxElementsPerLaunch": 1 << 18, "kMaxOffsetPerLaunch": 1 << 20}
 
 
 class Trace(ctypes.Structure):
@@ -28,12 +29,14 @@ class Trace(ctypes.Structure):
 
     @property
     def path(self):
-        name = re.search(r"Flat|Rows|Tiles|Elements", self.kernel.decode())[0]
+        name = re.search(r"Flat|WholeRows|RaggedRows|Tiles|Elements", self.kernel.decode())[0]
         return name if name != "Tiles" else "VectorTiles" if b"uint4" in self.kernel else "ElementTiles"
 
 
 @pytest.fixture(scope="session")
 def nvcc():
+    if shutil.which("g++") is None:
+        pytest.skip("nvcc needs a C++ compiler, and g++ is not on PATH")
     try:
         return _build._find_nvcc()
     except custom_ops.UnavailableError as error:
@@ -44,11 +47,11 @@ def nvcc():
 def emulator(nvcc, tmp_path_factory):
     sources = shutil.copytree(_build.SOURCES, tmp_path_factory.mktemp("emulator") / "csrc")
     shutil.copytree(Path(__file__).with_name("emulator"), sources, dirs_exist_ok=True)
-    # With a low limit, small tensors are split over launches as those past 2^30 elements are.
     tuning = sources / "tuning.h"
-    text, found = re.subn(r"(kMaxElementsPerLaunch =).*;", rf"\1 {EMULATED_LAUNCH_LIMIT};", tuning.read_text())
-    assert found == 1
-    tuning.write_text(text)
+    for name, limit in EMULATED_LIMITS.items():
+        text, found = re.subn(rf"({name} =).*;", rf"\1 {limit};", tuning.read_text())
+        assert found == 1
+        tuning.write_text(text)
     # As one unit of plain C++, which builds in half the time.
     units = sorted(sources.glob("*.cu"))
     (sources / "kernels.cpp").write_text("".join(unit.read_text() for unit in units))
@@ -68,11 +71,31 @@ def emulated(emulator, monkeypatch):
     assert trace.misaligned == 0
 
 
+@pytest.fixture
+def cuda(nvcc):
+    custom_ops.load()
+    return "cuda"
+
+
 @pytest.fixture(params=["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     torch.manual_seed(0)
     if request.param == "cuda":
-        custom_ops.load()
-        return "cuda"
+        return request.getfixturevalue("cuda")
     request.getfixturevalue("emulated")
     return "cpu"
+
+
+@pytest.fixture(scope="session")
+def assert_same_bits():
+    """Stricter than equality: it tells -0 from 0. Any NaN passes for any other."""
+
+    def check(got, expected):
+        assert (got.dtype, got.shape, got.device) == (expected.dtype, expected.shape, expected.device)
+        bits = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[got.element_size()]
+        differ = got.view(bits) != expected.view(bits)
+        if got.is_floating_point():
+            differ &= ~(got.isnan() & expected.isnan())
+        assert not differ.any(), f"{int(differ.sum())} differ: {got[differ][:5]} for {expected[differ][:5]}"
+
+    return check

@@ -1,0 +1,168 @@
+"""The build and its cache. Most of these use a stand-in for nvcc, which writes down its calls and can be held up."""
+
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+import custom_ops
+from custom_ops import _build, _native
+
+ROOT = Path(custom_ops.__file__).parents[1]
+
+STAND_IN = """#!/bin/sh
+for word; do [ "$previous" = -o ] && target=$word; previous=$word; done
+printf half > "$target"
+echo "$*" >> "$CUDA_HOME/calls"
+case "$*" in *-shared*) while [ -e "$CUDA_HOME/hold" ]; do sleep 0.05; done;; esac
+if [ -e "$CUDA_HOME/fail" ]; then echo "functors.h(1): error: expected a declaration" >&2; exit 1; fi
+printf whole > "$target"
+"""
+
+
+class Toolkit:
+    def __init__(self, home):
+        self.home = home
+        (home / "bin").mkdir(parents=True)
+        (home / "bin/nvcc").write_text(STAND_IN)
+        (home / "bin/nvcc").chmod(0o755)
+        (home / "calls").touch()
+
+    @property
+    def links(self):
+        return (self.home / "calls").read_text().count("-shared")
+
+
+@pytest.fixture
+def toolkit(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
+    monkeypatch.setenv("CUSTOM_OPS_CACHE_DIR", str(tmp_path / "ein Cache für uns"))
+    return Toolkit(tmp_path / "cuda")
+
+
+@pytest.fixture
+def start():
+    """Starts Python in a process group of its own, which ends with the test."""
+    started = []
+
+    def start(*arguments):
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        started.append(subprocess.Popen([sys.executable, *arguments], cwd=ROOT, start_new_session=True, **pipes))
+        return started[-1]
+
+    yield start
+    for process in started:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+        process.communicate()
+
+
+BUILD = ("-m", "custom_ops", "build", "--arch", "9.0")
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 120
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_compiles_for_ampere_and_hopper(nvcc, start):
+    output, errors = start(*BUILD, "8.0").communicate()
+    assert errors == ""
+    library = Path(output.strip())
+    assert b"sm_80" in library.read_bytes() and b"sm_90" in library.read_bytes()
+    assert callable(_native.import_library(library).celu)
+
+
+def test_the_cache_follows_the_content_of_the_sources(toolkit, tmp_path):
+    copy = shutil.copytree(_build.SOURCES, tmp_path / "csrc")
+    first = _build.build([90])
+    assert first.is_relative_to(os.environ["CUSTOM_OPS_CACHE_DIR"])
+    assert (_build.build([90], copy), toolkit.links) == (first, 1)
+    functors = copy / "functors.h"
+    functors.write_text(functors.read_text().replace("x * slope", "x + slope"))
+    assert len({first, _build.build([90], copy), _build.build([80, 90])}) == toolkit.links == 3
+
+
+def test_a_cached_build_needs_no_compiler(toolkit):
+    library = _build.build([90])
+    shutil.rmtree(toolkit.home)
+    assert _build.build([90]) == library
+
+
+def test_a_killed_build_does_not_stop_the_next(toolkit, start):
+    (toolkit.home / "hold").touch()
+    killed = start(*BUILD)
+    wait_until(lambda: toolkit.links == 1)
+    os.killpg(killed.pid, signal.SIGKILL)
+    killed.wait()
+    (toolkit.home / "hold").unlink()
+    library = _build.build([90])
+    assert (library.read_text(), toolkit.links) == ("whole", 2)
+    assert not [path for path in library.parent.iterdir() if path.is_dir()]
+
+
+def test_two_builds_at_once_compile_once(toolkit, start):
+    (toolkit.home / "hold").touch()
+    first = start(*BUILD)
+    announce_the_lock = """if True:
+        import filelock
+        from custom_ops._build import build
+        acquire = filelock.FileLock.acquire
+        filelock.FileLock.acquire = lambda *a, **k: print("waiting", flush=True) or acquire(*a, **k)
+        library = build([90])
+        print(library, library.read_text(), sep="\\n")
+    """
+    wait_until(lambda: toolkit.links == 1)
+    second = start("-c", announce_the_lock)
+    assert second.stdout.readline() == "waiting\n"
+    (toolkit.home / "hold").unlink()
+    assert second.stdout.read().splitlines() == [first.communicate()[0].strip(), "whole"]
+    assert toolkit.links == 1
+
+
+def test_a_failed_build_shows_the_compilers_words_and_is_not_cached(toolkit):
+    (toolkit.home / "fail").touch()
+    with pytest.raises(custom_ops.UnavailableError, match="expected a declaration"):
+        _build.build([90])
+    (toolkit.home / "fail").unlink()
+    assert _build.build([90]).read_text() == "whole"
+
+
+def test_a_damaged_library_says_what_to_delete(toolkit):
+    library = _build.build([90])
+    with pytest.raises(custom_ops.UnavailableError, match=f"Delete .*{library.parent.name}"):
+        _native.import_library(library)
+
+
+def test_a_cache_that_cannot_be_made_is_named(toolkit, monkeypatch):
+    monkeypatch.setenv("CUSTOM_OPS_CACHE_DIR", str(toolkit.home / "calls"))
+    with pytest.raises(custom_ops.UnavailableError, match="CUSTOM_OPS_CACHE_DIR"):
+        _build.build([90])
+
+
+@pytest.mark.parametrize(
+    ("arch", "words"), [("hopper", "not a compute capability"), ("7.5", "8.0 or newer"), ("9.0", "nvcc")]
+)
+def test_the_command_names_the_cause(toolkit, monkeypatch, capsys, arch, words):
+    from custom_ops.__main__ import main
+
+    shutil.rmtree(toolkit.home)
+    monkeypatch.setattr(sys, "argv", ["custom_ops", "build", "--arch", arch])
+    assert main() == 2
+    assert words in capsys.readouterr().err
+
+
+def test_without_a_gpu_a_call_says_what_is_missing(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(_native, "kernels", _native._NotLoaded())
+    for call in (custom_ops.load, lambda: custom_ops.arange(0, 4, 1), custom_ops.use_custom_ops().__enter__):
+        with pytest.raises(custom_ops.UnavailableError, match="needs an NVIDIA GPU"):
+            call()

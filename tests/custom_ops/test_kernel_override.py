@@ -1,0 +1,230 @@
+"""`use_custom_ops()`: which of torch's calls reach our kernels, and that nobody could tell."""
+
+import math
+import re
+import warnings
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from custom_ops import use_custom_ops
+
+aten = torch.ops.aten
+
+
+def assign(x, value):
+    x[:, 2:] = value
+    return x
+
+
+# Each takes two float32 tensors of shape (4, 6), and may write to them.
+SERVED = {
+    "relu": [
+        lambda x, y: torch.relu(x),
+        lambda x, y: torch.nn.ReLU(inplace=True)(x),
+        lambda x, y: x.t().relu(),
+    ],
+    "leaky_relu": [
+        lambda x, y: F.leaky_relu(x),
+        lambda x, y: F.leaky_relu_(x[:, ::2], 0.3),
+        lambda x, y: aten.leaky_relu.out(x, 2, out=y),
+        lambda x, y: F.leaky_relu(x.log() * math.inf, 0.0),
+    ],
+    "celu": [
+        lambda x, y: torch.celu(x, 2.0),
+        lambda x, y: torch.celu_(x),
+        lambda x, y: F.celu(x.half(), 0.5),
+        lambda x, y: F.celu_(x.bfloat16(), 5.4),
+    ],
+    "add": [
+        lambda x, y: x + y,
+        lambda x, y: x.add_(y, alpha=2),
+        lambda x, y: x + 1,
+        lambda x, y: 1.5 + x,
+        lambda x, y: x + y[0],
+        lambda x, y: x[:, :1] + y[:1],
+        lambda x, y: x.t() + y.view(6, 4),
+        lambda x, y: x[:, ::2] + y[:, 3:],
+        lambda x, y: torch.add(x, y, out=x.new_empty(0)),
+    ],
+    "fill": [
+        lambda x, y: torch.fill(x, 9),
+        lambda x, y: torch.fill(x, y[0, 0]),
+        lambda x, y: aten.fill.Scalar_out(x, 9, out=y),
+        lambda x, y: aten.fill.Tensor_out(x, x[0, 0], out=y),
+        lambda x, y: x.fill_(9),
+        lambda x, y: x.fill_(y[0, 0]),
+        lambda x, y: x.fill_(torch.tensor(3)),
+        lambda x, y: assign(x, -math.inf),
+        lambda x, y: assign(x, y[0, 0]),
+        lambda x, y: assign(x > 0, True),
+        lambda x, y: assign(x > 0, y[0, 0] > 0),
+        lambda x, y: torch.full_like(x, 2, dtype=torch.int64),
+    ],
+    "arange": [
+        lambda x, y: torch.arange(5, device=x.device),
+        lambda x, y: torch.arange(1, 5, dtype=torch.int8, device=x.device),
+        lambda x, y: torch.arange(1, -1, -0.25, dtype=torch.float64, device=x.device),
+        lambda x, y: torch.arange(24, out=x),
+        lambda x, y: torch.arange(0, 12, 2, out=x[1]),
+    ],
+}
+HANDED_BACK = {
+    "relu": [lambda x, y: x.double().relu(), lambda x, y: x.int().relu_()],
+    "leaky_relu": [lambda x, y: F.leaky_relu(x.double())],
+    "celu": [lambda x, y: F.celu(x.double())],
+    "add": [
+        lambda x, y: x.double() + 1,
+        lambda x, y: x.int() + 1,
+        lambda x, y: x + y.half(),
+        lambda x, y: x + 1j,
+        lambda x, y: torch.add(x, y, out=y.double()),
+    ],
+    "fill": [lambda x, y: x.cfloat().fill_(1j), lambda x, y: x[0].expand(3, 6).fill_(1)],
+}
+WRONG = [
+    lambda x, y: x + y.t(),
+    lambda x, y: x[0].add_(y),
+    lambda x, y: x[0].expand(4, 6).add_(y),
+    lambda x, y: x.view(-1)[1:].add_(x.view(-1)[:-1]),
+    lambda x, y: torch.add(x, y, alpha=True),
+    lambda x, y: torch.add(x, y, out=y.int()),
+    lambda x, y: x[0].expand(4, 6).relu_(),
+    lambda x, y: F.celu(x, 0),
+    lambda x, y: F.celu(x.int()),
+    lambda x, y: x.fill_(y[0]),
+    lambda x, y: x.char().fill_(300),
+    lambda x, y: x.fill_(1j),
+    lambda x, y: torch.arange(0, 5, 0, out=x),
+    lambda x, y: torch.arange(0, 5, -1, out=x),
+    lambda x, y: torch.arange(0, math.nan, out=x),
+    lambda x, y: torch.arange(2, dtype=torch.bool, device=x.device),
+]
+
+
+def numbered(table):
+    return [pytest.param(name, call, id=f"{name}-{i}") for name in table for i, call in enumerate(table[name])]
+
+
+def both_ways(call, device):
+    """Checks that the call has the same result and effects with our kernels as without, and returns their usage."""
+    theirs = list(torch.randn(2, 4, 6, device=device))
+    theirs, ours = ([tensor.clone() for tensor in theirs] for _ in range(2))
+    expected = call(*theirs)
+    with use_custom_ops() as used:
+        got = call(*ours)
+    torch.testing.assert_close([got, *ours], [expected, *theirs], equal_nan=True, check_stride=True)
+    assert [(got is each, each._version) for each in ours] == [(expected is each, each._version) for each in theirs]
+    return used
+
+
+@pytest.mark.parametrize(("name", "call"), numbered(SERVED))
+def test_served(device, name, call):
+    used = both_ways(call, device)
+    assert (used.launches, used.fallbacks) == ({name: 1}, {})
+
+
+@pytest.mark.parametrize(("name", "call"), numbered(HANDED_BACK))
+def test_handed_back(device, name, call):
+    used = both_ways(call, device)
+    assert (used.launches, used.fallbacks) == ({}, {name: 1})
+
+
+@pytest.mark.parametrize("call", WRONG, ids=range(len(WRONG)))
+def test_errors_are_torchs(device, call):
+    x, y = torch.randn(2, 4, 6, device=device)
+    with pytest.raises(RuntimeError) as expected:
+        call(x, y)
+    with use_custom_ops(), pytest.raises(expected.type, match=re.escape(str(expected.value))):
+        call(x, y)
+
+
+def test_resizing_an_output_warns_once(device):
+    x = torch.ones(6, device=device)
+    for call in (lambda out: torch.add(x, x, out=out), lambda out: torch.arange(6, out=out)):
+        out = torch.ones(1, device=device)
+        with use_custom_ops(), pytest.warns(UserWarning, match="resized") as caught:
+            call(out)
+        assert (len(caught), out.shape) == (1, (6,))
+
+
+def registrations():
+    names = ["relu", "leaky_relu.out", "celu_", "add.Tensor", "fill_.Scalar", "copy_", "arange.start_out"]
+    return [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
+
+
+def test_nests_survives_an_exception_and_leaves_nothing(device):
+    x, before = torch.randn(8, device=device), registrations()
+    with warnings.catch_warnings(action="error"), pytest.raises(KeyError), use_custom_ops() as outer:
+        x.relu()
+        with pytest.raises(KeyError), use_custom_ops() as inner:
+            F.celu(x)
+            assert inner.launches == {"celu": 1}
+            raise KeyError
+        x.relu()
+        assert registrations() != before
+        raise KeyError
+    assert registrations() == before
+    with use_custom_ops() as later:
+        x + x
+    assert (outer.launches, inner.launches, later.launches) == ({"relu": 2, "celu": 1}, {"celu": 1}, {"add": 1})
+
+
+def test_a_model_trains_the_same(device):
+    layers = [torch.nn.Linear(8, 8), torch.nn.CELU(0.5, True), torch.nn.LeakyReLU(), torch.nn.ReLU()]
+    model, x = torch.nn.Sequential(*layers).to(device), torch.randn(4, 8, device=device)
+
+    def gradients():
+        return torch.autograd.grad((model(x) + x).square().sum(), list(model.parameters()))
+
+    with use_custom_ops() as used:
+        got = gradients()
+    assert {"relu", "leaky_relu", "celu", "add"} <= set(used.launches)
+    torch.testing.assert_close(got, gradients())
+
+
+@pytest.mark.gpu
+def test_cpu_tensors_are_left_alone(cuda):
+    with use_custom_ops() as used:
+        assert (torch.arange(3.0).relu() + 1).tolist() == [1, 2, 3]
+    assert (used.launches, used.fallbacks) == ({}, {})
+
+
+@pytest.fixture(scope="module")
+def op_db():
+    pytest.importorskip("expecttest", reason="PyTorch's sample database needs expecttest")
+    from torch.testing._internal.common_methods_invocations import op_db
+
+    return {op.name: op for op in op_db if not op.variant_test_name}
+
+
+OPINFOS = ["nn.functional.relu", "nn.functional.leaky_relu", "nn.functional.celu", "add", "fill", "arange", "full"]
+
+
+@pytest.mark.parametrize("name", OPINFOS)
+def test_pytorchs_own_samples(device, op_db, name):
+    op = op_db[name]
+    dtypes = [torch.float16, torch.bfloat16, torch.float32, torch.float64, torch.int32, torch.bool]
+    for dtype in (dtype for dtype in dtypes if dtype in op.supported_dtypes(device)):
+        launches = 0
+        for sample in op.reference_inputs(device, dtype):
+            expected = op(sample.input, *sample.args, **sample.kwargs)
+            if (name, device) == ("add", "cpu") and dtype in dtypes[:2]:
+                # Our add is torch's CUDA one, which keeps alpha in float32. Its CPU one rounds alpha to 16 bits.
+                expected.copy_(op(sample.input.float(), sample.args[0].float(), **sample.kwargs))
+            with use_custom_ops() as used:
+                got = op(sample.input, *sample.args, **sample.kwargs)
+            launches += used.launches.total()
+            torch.testing.assert_close(got, expected, equal_nan=True, check_stride=True)
+        assert launches > 0 or dtype not in dtypes[:3]
+
+
+def test_pytorchs_own_error_inputs(device, op_db):
+    ops = [op_db[name] for name in OPINFOS if op_db[name].error_inputs_func]
+    errors = [(op, error) for op in ops for error in op.error_inputs(device)]
+    assert errors
+    for op, error in errors:
+        sample = error.sample_input
+        with use_custom_ops(), pytest.raises(error.error_type, match=error.error_regex):
+            op(sample.input, *sample.args, **sample.kwargs)
