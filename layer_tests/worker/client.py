@@ -104,9 +104,10 @@ class Worker:
                 if confirm_crash and used and outcome.signal in _MAY_BE_INHERITED:
                     first = f"A worker that had run other cases died of {outcome.signal} in {outcome.stage}"
                     self._connect(parcel)
-                    outcome = self._attempt(parcel, timeout, stage, None)
-                    if outcome.failure is not Status.CRASH:
-                        outcome = replace(outcome, notes=(f"{first}; this result is from a new one.",))
+                    again: Outcome[T] = self._attempt(parcel, timeout, stage, None)
+                    # Corrupted memory can as well hang a process, which then clears the job of nothing.
+                    if again.failure not in (Status.CRASH, Status.HANG):
+                        return replace(again, notes=(f"{first}; this result is from a new one.",))
                 return outcome
             except BaseException:
                 self.restart()
