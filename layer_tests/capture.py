@@ -115,11 +115,20 @@ def _script(subject: Subject, dynamic: bool) -> Captured:
 
 
 def _export(subject: Subject, dynamic: bool) -> Captured:
-    call = subject.calls[0].copy()
+    varying = {
+        (position, dim)
+        for position, tensors in enumerate(zip(*(call.tensors for call in subject.calls), strict=True))
+        for dim in range(tensors[0].dim())
+        if len({tensor.shape[dim] for tensor in tensors}) > 1
+    }
+    # Export divides by the example's sizes, so an empty dimension cannot be a free one.
+    call = min(subject.calls, key=lambda call: sum(call.tensors[i].shape[dim] == 0 for i, dim in varying)).copy()
     flat = Flat(subject.module, call)
-    free = tuple(dict.fromkeys(range(tensor.dim()), torch.export.Dim.AUTO) for tensor in call.tensors)
-    sizes = zip(*([size for tensor in each.tensors for size in tensor.shape] for each in subject.calls), strict=True)
-    with size_oblivious(any(min(seen) < 2 and len(set(seen)) > 1 for seen in sizes)):
+    free = tuple(
+        {dim: torch.export.Dim.AUTO for dim, size in enumerate(tensor.shape) if size > 1 or (position, dim) in varying}
+        for position, tensor in enumerate(call.tensors)
+    )
+    with size_oblivious(any(call.tensors[position].shape[dim] < 2 for position, dim in varying)):
         shapes = (free,) if dynamic and free else None
         program = torch.export.export(flat, tuple(call.tensors), dynamic_shapes=shapes, strict=False)
     graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
