@@ -23,7 +23,7 @@ def _kernel(name: str, defaults: list[Any], *arguments: Any) -> Tensor | None:
 
 def _define(name: str, parameters: str, fake: Callable[..., Tensor], parameters_after_out: str | None = None) -> None:
     """Defines an allocating operator, and its form that writes into `out`."""
-    schemas = {
+    schemas: dict[str, tuple[str, Callable[..., Tensor | None]]] = {
         name: (f"({parameters}) -> Tensor", fake),
         f"{name}_": (f"(Tensor(a!) out, {parameters_after_out or parameters}) -> ()", lambda *arguments: None),
     }
@@ -48,8 +48,11 @@ def _define_activation(name: str, parameter: str, derivative: Callable[[Tensor, 
         ctx.save_for_backward(inputs[0])
         ctx.parameter = inputs[1]
 
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        return derivative(grad, ctx.saved_tensors[0], ctx.parameter), None
+
     _define(name, f"Tensor src, float {parameter}", _like_first)
-    _derive(name, lambda ctx, grad: (derivative(grad, *ctx.saved_tensors, ctx.parameter), None), setup)
+    _derive(name, backward, setup)
 
 
 def _leaky_relu_backward(grad: Tensor, src: Tensor, slope: float) -> Tensor:

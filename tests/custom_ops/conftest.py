@@ -20,7 +20,10 @@ class Trace(ctypes.Structure):
 
     _fields_ = [
         ("kernel", ctypes.c_char_p),
-        *[(name, ctypes.c_int64) for name in "launches misaligned bytes_stored vector_loads element_loads".split()],
+        *[
+            (name, ctypes.c_int64)
+            for name in ["launches", "misaligned", "bytes_stored", "element_loads"]
+        ],
         *[(name, ctypes.c_size_t) for name in ("lowest_load", "end_of_loads")],
     ]
 

@@ -1,7 +1,5 @@
 """The choice of kernel, and its index arithmetic, on any strides."""
 
-import math
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -14,26 +12,31 @@ seeded = settings(
     max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 floats = st.sampled_from([torch.float16, torch.bfloat16, torch.float32])
-long_sides = st.sampled_from([64, 72, 16, 8, 24, 256, 2056, 17, 33, 130, 1031])
-shapes = st.one_of(
-    st.lists(st.integers(1, 9), max_size=5),
-    *[  # two long sides reach the kernels of rows and of tiles
-        st.tuples(long_sides, long_sides, *[st.integers(1, 3)] * short).flatmap(st.permutations) for short in range(3)
-    ],
-).filter(lambda shape: math.prod(shape) <= 600_000)
+tidy = st.shared(st.booleans(), key="tidy")  # all the tensors of an example hold whole, aligned vectors, or need not
+
+
+@st.composite
+def any_shape(draw):
+    if draw(st.integers(0, 4)) == 4:
+        return draw(st.lists(st.integers(1, 9), max_size=5))
+    first = draw(st.sampled_from([64, 8, 72, 264, 2056] if draw(tidy) else [33, 3, 64, 130, 1031]))
+    second = draw(st.sampled_from([72, 8, 16, 136] if draw(tidy) else [17, 2, 40, 67]))
+    return draw(st.permutations([first, second, *draw(st.lists(st.integers(1, 2), max_size=2))]))
+
+
+shapes = any_shape()
 
 
 @st.composite
 def views(draw, shape, dtype, device, broadcast=False):
     """A tensor of this shape that is permuted, sliced, stepped and offset, and the buffer that it lies in."""
-    order = draw(st.one_of(st.just(range(len(shape))[::-1]), st.permutations(range(len(shape)))))
-    aligned = draw(st.booleans())
-    strides, extent = [0] * len(shape), draw(st.sampled_from([1] * 8 + [2, 2, 3]))
+    order = sorted(draw(st.permutations(range(len(shape)))), key=lambda dim: draw(tidy) and shape[dim] < 8)
+    strides, extent = [0] * len(shape), 1 if draw(tidy) else draw(st.sampled_from([1, 1, 1, 1, 2, 3]))
     for dim in order:
-        if not (broadcast and draw(st.integers(0, 5)) == 5):
+        if not (broadcast and draw(st.integers(0, 7)) == 7):
             strides[dim] = extent
-            extent = extent * shape[dim] + draw(st.sampled_from([0, 8] if aligned else [0, 1, 3]))
-    offset = draw(st.sampled_from([0, 16]) if aligned else st.integers(0, 17))
+            extent = extent * shape[dim] + draw(st.sampled_from([0, 8] if draw(tidy) else [0, 1, 3]))
+    offset = draw(st.sampled_from([0, 8]) if draw(tidy) else st.integers(0, 17))
     buffer = (torch.randn(offset + extent + 32, device=device) * 9).to(dtype)
     return buffer.as_strided(shape, strides, offset), buffer
 

@@ -212,7 +212,8 @@ def test_pytorchs_own_samples(device, op_db, name):
             expected = op(sample.input, *sample.args, **sample.kwargs)
             if (name, device) == ("add", "cpu") and dtype in dtypes[:2]:
                 # Our add is torch's CUDA one, which keeps alpha in float32. Its CPU one rounds alpha to 16 bits.
-                expected.copy_(op(sample.input.float(), sample.args[0].float(), **sample.kwargs))
+                operands = [torch.as_tensor(each).float() for each in (sample.input, *sample.args)]
+                expected.copy_(op(*operands, **sample.kwargs))
             with use_custom_ops() as used:
                 got = op(sample.input, *sample.args, **sample.kwargs)
             launches += used.launches.total()

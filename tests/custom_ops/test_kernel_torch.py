@@ -216,7 +216,7 @@ def test_the_very_first_call_may_be_captured(cuda):
 @pytest.mark.gpu
 @pytest.mark.parametrize("side", [32, 1024, 4096])
 def test_each_kernel_sees_all_that_the_one_before_wrote(cuda, side):
-    # Our kernels may be placed on the GPU before the previous one has ended. A transposition reads its last writes first.
+    # Ours may be placed on the GPU before the previous kernel has ended, and must then wait for it.
     a, b = torch.zeros(2, side, side, device=cuda)
     one, graph = torch.ones_like(a), torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):

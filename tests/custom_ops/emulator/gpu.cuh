@@ -10,7 +10,7 @@
 // Mirrors Trace in conftest.py.
 struct Trace {
   const char* kernel;
-  int64_t launches, misaligned, bytes_stored, vector_loads, element_loads;
+  int64_t launches, misaligned, bytes_stored, element_loads;
   uintptr_t lowest_load, end_of_loads;
 };
 
@@ -23,7 +23,7 @@ namespace custom_ops {
 __attribute__((noinline)) inline void record_load(const void* address, size_t bytes) {
   const auto at = reinterpret_cast<uintptr_t>(address);
   trace.misaligned += at % bytes != 0;
-  ++(bytes == kVectorBytes ? trace.vector_loads : trace.element_loads);
+  trace.element_loads += bytes != kVectorBytes;
   trace.lowest_load = trace.lowest_load ? std::min(trace.lowest_load, at) : at;
   trace.end_of_loads = std::max(trace.end_of_loads, at + bytes);
 }
