@@ -1,0 +1,93 @@
+"""Smaller inputs that fail in the same way."""
+
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+
+from layer_tests import pipeline
+from layer_tests.options import Options
+from layer_tests.reports.cause import cause
+from layer_tests.reproducer.literals import stand_in, wants_stand_in
+from layer_tests.result import Result
+from layer_tests.subject import Subject
+
+MAX_CHECKS, MAX_SECONDS = 48, 20.0
+_PATIENCE = 4
+
+Step = Callable[[torch.Tensor], torch.Tensor]
+
+
+def alike(first: Result, second: Result) -> bool:
+    return len({(each.status, each.stage, cause(each.status, each.message)) for each in (first, second)}) == 1
+
+
+def shrunk(subject: Subject, options: Options, result: Result) -> tuple[Subject, Result]:
+    """Greedy, within a budget. A step that failed once is not tried again."""
+    deadline, refused, checks = time.monotonic() + MAX_SECONDS, set(), 0
+    # Other inputs can hang where these did not.
+    options = replace(options, timeout=min(options.timeout, _PATIENCE * (1 + sum(result.times.values()))))
+    while checks < MAX_CHECKS and time.monotonic() < deadline:
+        name, candidate = next(((n, make()) for n, make in _steps(subject, result) if n not in refused), ("", None))
+        if candidate is None:
+            break
+        checks += 1
+        (found,) = pipeline.run(candidate, options).results
+        if alike(found, result):
+            subject, result = candidate, found
+        else:
+            refused.add(name)
+    return subject, result
+
+
+def _steps(subject: Subject, result: Result) -> Iterator[tuple[str, Callable[[], Subject]]]:
+    calls = subject.calls
+    tensors = [t for call in calls for t in call.tensors if t.layout == torch.strided]
+
+    def stepped(step: Step) -> Callable[[], Subject]:
+        def apply(tensor: torch.Tensor) -> torch.Tensor:
+            return step(tensor) if tensor.layout == torch.strided else tensor
+
+        return lambda: replace(subject, calls=tuple(c.with_tensors(map(apply, c.tensors)) for c in calls))
+
+    def without(index: int) -> Callable[[], Subject]:
+        return lambda: replace(subject, calls=calls[:index] + calls[index + 1 :])
+
+    for index in range(len(calls) - 1, -1, -1) if len(calls) > 1 else ():
+        yield f"drop {index} of {len(calls)}", without(index)
+    if not all(tensor.is_contiguous() for tensor in tensors):
+        yield "dense", stepped(lambda tensor: tensor.contiguous())
+    if any(tensor.numel() > 1 for tensor in tensors):
+        yield "one element", stepped(_cutting(lambda *_: True, "one"))
+    # Only a wrong value can hide in a part of the input.
+    parts = ("one", "front", "back") if result.status == "wrong_value" else ("one", "front")
+    # Equal sizes usually have to stay equal.
+    for size in sorted({size for tensor in tensors for size in tensor.shape if size > 1}, reverse=True):
+        for part in parts[size == 2 :]:
+            yield f"size {size} {part}", stepped(_cutting(_of_size(size), part))
+    places = {(dim, size) for tensor in tensors for dim, size in enumerate(tensor.shape) if size > 1}
+    for dim, size in sorted(places):
+        for part in parts[size == 2 :]:
+            yield f"dim {dim} {size} {part}", stepped(_cutting(_at(dim, size), part))
+    if any(wants_stand_in(tensor) and not torch.equal(tensor, stand_in(tensor)) for tensor in tensors):
+        yield "random", stepped(lambda tensor: stand_in(tensor) if wants_stand_in(tensor) else tensor)
+
+
+def _of_size(wanted: int) -> Callable[[int, int], bool]:
+    return lambda dim, size: size == wanted
+
+
+def _at(*wanted: int) -> Callable[[int, int], bool]:
+    return lambda *place: place == wanted
+
+
+def _cutting(chosen: Callable[[int, int], bool], part: str) -> Step:
+    def cut(tensor: torch.Tensor) -> torch.Tensor:
+        for dim, size in enumerate(tensor.shape):
+            if size > 1 and chosen(dim, size):
+                length = 1 if part == "one" else (size + 1) // 2
+                tensor = tensor.narrow(dim, size - length if part == "back" else 0, length)
+        return tensor.clone(memory_format=torch.contiguous_format)
+
+    return cut

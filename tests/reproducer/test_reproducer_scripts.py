@@ -1,0 +1,131 @@
+"""The scripts are run as a user would run them, where layer_tests cannot be imported."""
+
+import ast
+import math
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+from layer_tests import pipeline
+from layer_tests.options import Options
+from layer_tests.reproducer import models, reproducer, script_for
+from layer_tests.reproducer.literals import stand_in, tensor_source, value_source
+from layer_tests.subject import Subject
+
+UNCONFIRMED = "did not fail in that way"
+
+
+@pytest.fixture
+def run(tmp_path):
+    def run(script):
+        imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import | ast.ImportFrom)]
+        packages = {(getattr(node, "module", None) or node.names[0].name).partition(".")[0] for node in imports}
+        assert packages <= {"torch", "numpy", "openvino", *sys.stdlib_module_names}
+        (tmp_path / "script.py").write_text(script, encoding="utf-8")
+        return subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+
+    return run
+
+
+def test_wrong_value_is_shrunk_and_passes_once_it_is_mended(run):
+    script = reproducer(torch.nn.Softplus(beta=3), (torch.linspace(-1, 1, 6000).view(20, 300),), Options())
+    assert "torch.tensor([[-1.0]])" in script
+    assert len(script.splitlines()) < 50
+    assert "Tensor-likes are not close" in run(script).stderr
+    assert run(script.replace("softplus(x, 3,", "softplus(x, 1,")).returncode == 0
+
+
+def test_crash_kills_the_script(run):
+    script = reproducer(lambda x: x.expand(()), (torch.tensor(1.0),), Options())
+    assert "# crash" in script
+    assert run(script).returncode < 0
+
+
+def test_aten_call_under_export(run):
+    script = reproducer(torch.ops.aten.softplus.default, (torch.ones(3), 3), Options(("export",), shapes="static"))
+    assert "torch.ops.aten.softplus.default(x, 3)" in script
+    assert "AssertionError" in run(script).stderr
+
+
+def test_unsupported_operation_in_a_script(run):
+    script = reproducer(
+        torch.nn.MultiLabelMarginLoss(), (torch.ones(4), torch.tensor([1, 0, 0, 0])), Options(("script",))
+    )
+    assert "No conversion rule" in run(script).stderr
+
+
+def test_shrinking_keeps_the_element_that_matters():
+    x = torch.ones(500)
+    x[377] = math.nan
+    assert "torch.tensor([float('nan')])" in reproducer(F.celu, (x,), Options())
+
+
+def test_large_weights_become_one_line():
+    model = torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.Softplus(beta=3))
+    script = reproducer(model, (torch.ones(8, 300),), Options())
+    assert len(script) < 3000
+    assert UNCONFIRMED not in script
+
+
+class Branching(torch.nn.Module):
+    def forward(self, x):
+        return torch.sin(x) if x.sum() > 0 else torch.cos(x)
+
+
+def test_a_branch_keeps_its_source_and_the_second_input():
+    script = reproducer(Branching(), (torch.ones(2),), Options(), more_inputs=[(-torch.ones(2),)])
+    assert "if x.sum() > 0 else" in script
+    assert script.count("yield") == 2
+    assert UNCONFIRMED not in script
+
+
+def test_a_scripted_module_is_saved():
+    script = reproducer(torch.jit.script(torch.nn.Softplus(beta=3)), (torch.ones(2),), Options())
+    assert "torch.jit.load" in script
+    assert UNCONFIRMED not in script
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int64, torch.bool, torch.complex64])
+def test_the_script_of_a_right_result_passes(dtype):
+    script = reproducer(lambda x: x.permute(1, 0), (torch.arange(6.0).view(2, 3).to(dtype),), Options())
+    assert "# pass" in script
+    assert models.execute(script)["got"][0].dtype == dtype
+
+
+def test_a_message_stays_a_comment():
+    subject = Subject.of(torch.sin, (torch.ones(1),))
+    result = replace(pipeline.run(subject, Options()).results[0], message='coding: x\rboom()\x00"""\u2028boom()')
+    assert "boom" not in ast.dump(ast.parse(script_for(subject, Options(), result).encode()))
+
+
+def test_a_script_that_does_not_fail_says_so():
+    subject = Subject.of(torch.sin, (torch.ones(1),))
+    wrong = pipeline.run(Subject.of(torch.nn.Softplus(3), (torch.ones(1),)), Options()).results[0]
+    assert UNCONFIRMED in script_for(subject, Options(), wrong, shrink=False)
+
+
+@pytest.mark.parametrize(
+    "tensor",
+    [
+        torch.tensor([0.1, -0.0, math.nan, -math.inf, 1e-45]),
+        torch.tensor(0.1, dtype=torch.float64),
+        torch.tensor([2**62 + 1]),
+        torch.zeros(0, 3, dtype=torch.int32),
+        torch.linspace(0, 1, 900).view(30, 30).bfloat16().t(),
+        torch.arange(3.0).expand(2, 3),
+        stand_in(torch.empty(9, 9, dtype=torch.float16)),
+        torch.tensor([1 + 0.1j]),
+    ],
+)
+def test_tensors_come_back_exactly(tensor):
+    back = models.execute(f"value = {tensor_source(tensor)}")["value"]
+    torch.testing.assert_close(back, tensor, rtol=0, atol=0, equal_nan=True, check_stride=bool(tensor.numel()))
+
+
+def test_text_stays_text():
+    value = ("'); boom() #\n", [slice(1, None), ..., -math.inf], {"k": torch.float16})
+    assert models.execute(f"value = {value_source(value, tensor_source)}")["value"] == value
