@@ -108,8 +108,8 @@ def _script(subject: Subject, dynamic: bool) -> Captured:
     ops = script_ops(holder.inlined_graph)
     with _buffers_restored(holder):
         layout = layout_of(flatten(holder(*call.tensors)))
-    # Freezing folds constant operations, which OpenVINO then never computes. Optional attributes need it, though.
-    if _NEED_FREEZING.intersection(ops):
+    # Freezing folds constant operations, which OpenVINO then never computes. Optional values and dicts need it.
+    if _NEED_FREEZING.intersection(ops) or {"prim::DictConstruct", "aten::__getitem__"}.issubset(ops):
         holder = torch.jit.freeze(holder, optimize_numerics=False)
     return Captured(holder, layout, ops)
 

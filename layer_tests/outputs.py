@@ -1,6 +1,7 @@
 """What a module returned, as a flat list of tensors that remember their place."""
 
 import dataclasses
+import functools
 import types
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -61,7 +62,9 @@ def _walk(value: Any, place: Place, ancestors: frozenset[int], numbers: bool) ->
         yield Output(place, torch.from_numpy(value.copy()))
     elif dtypes := [dtype for kinds, dtype in _NUMBERS.items() if isinstance(value, kinds)]:
         if numbers:
-            yield Output(place, torch.full((), value, dtype=dtypes[0]), number=True)
+            # Tracing cannot record torch.full of a bool, nor export torch.tensor of a symbolic size.
+            made = torch.tensor if isinstance(value, bool | np.bool_) else functools.partial(torch.full, ())
+            yield Output(place, made(value, dtype=dtypes[0]), number=True)
     elif id(value) not in ancestors:
         children, is_container = _children(value)
         for step, child in children:

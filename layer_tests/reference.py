@@ -17,6 +17,8 @@ from layer_tests.subject import Subject
 from layer_tests.worker.parcel import Parcel
 
 _ORDER = (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE, Status.WRONG_SHAPE, Status.WRONG_VALUE, Status.PASS)
+# From here on, a plain float32 loop over like terms can be wrong in the third digit.
+_LONG_SUM = 100_000
 
 
 class Reference:
@@ -26,6 +28,7 @@ class Reference:
         self._subject, self._parcel, self._timeout = subject, parcel, timeout
         self._spreads: dict[torch.dtype, list[list[torch.Tensor | None]]] = {}
         self._doubted = False
+        self._longest_sum = 0
         self.outcome = worker.run(eager.evaluate, parcel, "if small", timeout=timeout)
         """If this is a failure, there is nothing to judge against."""
         if self.outcome.failure and self.outcome.facts.get("eager_ran"):
@@ -49,15 +52,21 @@ class Reference:
             judged = "structure, dtype and shape" if all(self._unstable.values()) else "structure and dtype"
             cause = "Eager disagrees with itself (random or uninitialised values)"
             notes = (*notes, f"{cause} in {names}, so only {judged} were judged there.")
+        elif swamped := ", ".join(dict.fromkeys(self.outcome.value.swamped)):
+            notes = (*notes, f"Eager is itself far from float64 in {swamped}, so only large differences show there.")
         return notes
 
     def judge(self, got: tuple[Outputs, ...], rule: Rule, title: str) -> Verdict:
         """`got` holds a device's outputs for each call."""
-        self._doubted |= self.outcome.value.draws_random
+        known = self.outcome.value
+        self._doubted |= known.draws_random or known.uninitialised or bool(known.swamped)
         verdict = self.compare(self.expected(rule), got, rule, ("eager", title))
         for learn in (self._doubt, self._measure, self._shake):
             if verdict.status in (Status.WRONG_SHAPE, Status.WRONG_VALUE) and learn(rule, verdict):
                 verdict = self.compare(self.expected(rule), got, rule, ("eager", title))
+        if verdict.roundable and self._longest_sum >= _LONG_SUM:
+            hint = f"But the module sums {self._longest_sum:,} terms, and adding those one by one can lose this much."
+            return replace(verdict, message=f"{verdict.message}\n{hint}")
         return verdict
 
     def expected(self, rule: Rule) -> eager.Calls:
@@ -140,7 +149,8 @@ class Reference:
         dtype = self._coarsest(rule)
         if not verdict.roundable or dtype in self._spreads:
             return False
-        self._spreads[dtype] = worker.run(eager.find_spread, self._parcel, dtype, timeout=self._timeout).value or []
+        outcome = worker.run(eager.find_spread, self._parcel, dtype, timeout=self._timeout)
+        self._spreads[dtype], self._longest_sum = outcome.value or [], outcome.facts.get("longest_sum", 0)
         return True
 
     def _coarsest(self, rule: Rule) -> torch.dtype:

@@ -22,6 +22,7 @@ from layer_tests.worker.parcel import Parcel
 # Past this many elements the float64 run waits until a device disagrees: it can only widen what is allowed.
 _LARGE = 1 << 25
 _ROUNDING_RUNS = 4
+_SWAMPED = 0.05
 # A coin lands the same way this often once in 65,536 times. Slow modules stop at the time limit.
 _RANDOM_RUNS, _RANDOM_SECONDS = 16, 2.0
 
@@ -33,8 +34,11 @@ Calls = tuple[tuple[Expected, ...], ...]
 class Reference:
     calls: Calls
     draws_random: bool = False
+    uninitialised: bool = False
     postponed: bool = False
     """The float64 run is still to be made."""
+    swamped: tuple[str, ...] = ()
+    """The outputs that are mostly eager's own error."""
     notes: tuple[str, ...] = ()
     printed: str = ""
 
@@ -54,14 +58,24 @@ def evaluate(parcel: Parcel[Subject], with_float64: bool | Literal["if small"]) 
         return replace(reference, postponed=True)
     worker.record(eager_ran=True)
     try:
-        exact = _in_float64(parcel, InFloat64())
+        exact = _in_float64(parcel, mode := InFloat64())
+        reference = replace(reference, uninitialised=mode.saw_uninitialised)
         measured = tuple(
             tuple(replace(e, error=_minus(x.tensor, e.output.tensor)) for e, x in zip(call, wide, strict=True))
             for call, wide in zip(calls, exact, strict=True)
         )
     except Exception as error:
         return without_float64(reference, f"{type(error).__name__}: {error}")
-    return replace(reference, calls=measured)
+    return replace(reference, calls=measured, swamped=tuple(e.output.name for c in measured for e in c if _swamped(e)))
+
+
+def _swamped(expected: Expected) -> bool:
+    """Whether eager's error is so large that it hides most defects, or is no rounding at all."""
+    if expected.error is None or not expected.error.numel() or not expected.values_known:
+        return False
+    eager, errors = flat(expected.output.tensor), expected.error
+    count = sum(int((errors[at].abs() > _SWAMPED * eager[at].double().abs()).sum()) for at in chunks(len(eager)))
+    return 2 * count > len(eager)
 
 
 def without_float64(reference: Reference, cause: str) -> Reference:
@@ -97,7 +111,8 @@ def find_spread(parcel: Parcel[Subject], dtype: torch.dtype) -> list[list[torch.
     exact = _in_float64(parcel, InFloat64())
     spreads: list[list[torch.Tensor | None]] = [[None] * len(outputs) for outputs in exact]
     for seed in range(_ROUNDING_RUNS):
-        shaken = _in_float64(parcel, RoundingAtRandom(dtype, seed))
+        shaken = _in_float64(parcel, mode := RoundingAtRandom(dtype, seed))
+        worker.record(longest_sum=mode.longest_sum)
         for spread, wanted, got in zip(spreads, exact, shaken, strict=True):
             for index, (one, other) in enumerate(zip(wanted, got, strict=True)):
                 if (moved := _minus(other.tensor, one.tensor)) is not None:

@@ -39,7 +39,9 @@ _TYPES = {
 }
 _DTYPES = {name: dtype for dtype, name in _TYPES.items()}
 _LACKS_OPERATION = re.compile(
-    r"No conversion rule found|unsupported operation|(operation|operator|op|node)\b[^\n]*\b(is not|isn't) supported",
+    r"No conversion rule found|unsupported operation|(operation|operator|op|node)\b[^\n]*\b(is not|isn't) supported"
+    # How it says that a model cannot return, or take, a complex tensor.
+    r"|Consumer: opset1::Result[^\n]*ComplexTypeMark|unknown object: <[\w.]*Complex",
     re.IGNORECASE,
 )
 
@@ -122,8 +124,10 @@ def convert(captured: Captured, tensors: Sequence[torch.Tensor], dynamic: bool) 
         names = list(captured.program.graph_signature.user_inputs)
         positions = [next(names.index(name) for name in port.names if name in names) for port in model.inputs]
     else:
-        types = [getattr(openvino.Type, _TYPES.get(tensor.dtype, "dynamic")) for tensor in tensors]
-        inputs = {"example_input": tuple(tensors), "input": list(zip(shapes, types, strict=True))} if tensors else {}
+        inputs: dict[str, Any] = {"example_input": tuple(tensors)} if tensors else {}
+        if tensors and all(tensor.dtype in _TYPES for tensor in tensors):
+            types = [getattr(openvino.Type, _TYPES[tensor.dtype]) for tensor in tensors]
+            inputs["input"] = list(zip(shapes, types, strict=True))
         model = openvino.convert_model(captured.program, **inputs)
         positions = list(range(len(model.inputs)))
     wanted = {index: shapes[position] for index, position in enumerate(positions) if not tensors[position].is_complex()}

@@ -16,11 +16,16 @@ _WIDER = {
     torch.complex64: torch.complex128,
 }
 # These add up many terms, in an order that each implementation chooses.
+_REDUCTIONS = (
+    *("sum", "nansum", "mean", "prod", "var", "std", "var_mean", "std_mean", "norm", "linalg_vector_norm", "trace"),
+    *("avg_pool2d", "avg_pool3d", "_adaptive_avg_pool2d", "_adaptive_avg_pool3d"),
+)
+_PRODUCTS = ("dot", "vdot", "mv", "mm", "bmm", "addmm", "addmv", "addbmm", "baddbmm")
 _ACCUMULATING = (
-    *("sum", "nansum", "mean", "cumsum", "dot", "vdot", "mv", "mm", "bmm", "addmm", "addmv", "addbmm", "baddbmm"),
-    *("convolution", "trace", "var", "std", "var_mean", "std_mean", "avg_pool2d", "avg_pool3d"),
+    *_REDUCTIONS,
+    *_PRODUCTS,
+    *("cumsum", "cumprod", "convolution", "_embedding_bag", "_embedding_bag_forward_only"),
     *("native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"),
-    *("_adaptive_avg_pool2d", "_adaptive_avg_pool3d", "_embedding_bag", "_embedding_bag_forward_only"),
 )
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
@@ -34,12 +39,15 @@ def widen(value: Any) -> Any:
 class InFloat64(DispatchMode):
     """Every operation computes in float64, whatever dtypes the module names."""
 
+    saw_uninitialised = False
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if op is torch.ops.aten.view.dtype:
             raise NotImplementedError("the module reads the bits of a tensor")
         if op_name(op) is None or op.is_view:
             return op(*args, **kwargs)
+        self.saw_uninitialised |= str(op_name(op)).removeprefix("aten::") in _UNINITIALISED
         written = {id(tensor) for tensor in written_arguments(op, args, kwargs)}
         args, kwargs = tree_map(lambda value: value if id(value) in written else widen(value), (args, kwargs))
         return self.compute(op, args, kwargs, written)
@@ -54,23 +62,28 @@ class RoundingAtRandom(InFloat64):
     def __init__(self, dtype: torch.dtype, seed: int) -> None:
         super().__init__()
         self._dtype = dtype
-        self._generator = torch.Generator().manual_seed(seed)
+        self.longest_sum = 0
+        # Far from the seeds that people choose: noise drawn from the inputs' own stream would follow their signs.
+        self._generator = torch.Generator().manual_seed(0x9E3779B9 + seed)
 
     def compute(self, op: Any, args: Any, kwargs: Any, written: set[int]) -> Any:
         accumulates = str(op_name(op)).removeprefix("aten::") in _ACCUMULATING
 
         def operand(value: Any) -> Any:
-            if not (isinstance(value, torch.Tensor) and value.dtype == torch.float64 and value.layout == torch.strided):
+            if not _is_double(value):
                 return value
             return value.copy_(self._rounded(value)) if id(value) in written else self._rounded(value)
 
         args, kwargs = tree_map(operand, (args, kwargs))
-        if accumulates and not written:
-            # Exact terms still give an inexact sum. Its error grows with the square root of their number.
-            first = next(leaf for leaf in tree_leaves(args) if isinstance(leaf, torch.Tensor))
-            size = torch.finfo(torch.float32).eps * max(1.0, math.sqrt(_terms(op, first, args, kwargs)) / 8)
-            args = [self._shaken(value, size) if _is_double(value) else value for value in args]
-        return op(*args, **kwargs)
+        if not accumulates or written:
+            return op(*args, **kwargs)
+        # Exact terms still give an inexact sum, whose error grows with the square root of their number. It is
+        # relative to the terms where they cancel, and to the result where they do not.
+        terms = _terms(op, args, kwargs)
+        self.longest_sum = max(self.longest_sum, terms)
+        eps, growth = torch.finfo(torch.float32).eps, math.sqrt(terms)
+        args = [self._shaken(value, eps * max(1.0, growth / 8)) if _is_double(value) else value for value in args]
+        return tree_map(lambda x: self._shaken(x, eps * growth / 2) if _is_double(x) else x, op(*args, **kwargs))
 
     def _rounded(self, tensor: torch.Tensor) -> torch.Tensor:
         inexact = tensor.to(self._dtype).double() != tensor
@@ -113,15 +126,14 @@ def default_float64() -> Iterator[None]:
 
 
 def _is_double(value: Any) -> bool:
-    return isinstance(value, torch.Tensor) and value.dtype == torch.float64
+    return isinstance(value, torch.Tensor) and value.dtype == torch.float64 and value.layout == torch.strided
 
 
-def _terms(op: Any, first: torch.Tensor, args: Any, kwargs: Any) -> int:
+def _terms(op: Any, args: Any, kwargs: Any) -> int:
     """About how many terms go into one element of the result."""
-    if op_name(op) in ("aten::sum", "aten::nansum", "aten::mean"):
-        return first.numel() // max(1, op(*args, **kwargs).numel())
-    if op_name(op) == "aten::cumsum" and first.dim():
-        return first.shape[args[1]]
-    last = [value for value in args if isinstance(value, torch.Tensor)][-1]
-    is_product = str(op_name(op)).endswith(("mm", "mv", "dot")) and last.dim() > 0
-    return last.shape[-min(2, last.dim())] if is_product else 1
+    name, tensors = str(op_name(op)).removeprefix("aten::"), [x for x in args if isinstance(x, torch.Tensor)]
+    if name in _REDUCTIONS:
+        return tensors[0].numel() // max(1, tree_leaves(op(*args, **kwargs))[0].numel())
+    if name in _PRODUCTS:
+        return tensors[-2].shape[-1]
+    return tensors[0].shape[args[1]] if name in ("cumsum", "cumprod") and tensors[0].dim() else 1

@@ -70,23 +70,28 @@ class Tolerance:
     @cached_property
     def _scales(self) -> tuple[float, float, float]:
         """The median size, the same without masks, and the rounding error of an ordinary element."""
-        sizes, noises = [], []
+        sizes, noises, at_zeros = [], [], []
         for part in chunks(len(self._eager)):
-            size = self._eager[part].double().abs()
+            size, noise = self._eager[part].double().abs(), self._noise(part)
             # Zeros have no size: after a ReLU they can be most of the output.
-            (counted,) = (size.isfinite() & (size > 0)).nonzero(as_tuple=True)
-            if len(counted) > _SAMPLE:
-                generator = torch.Generator().manual_seed(0)
-                counted = counted[torch.randint(len(counted), (_SAMPLE,), generator=generator, device="cpu")]
+            counted = _sample(size.isfinite() & (size > 0))
             sizes.append(size[counted])
-            noises.append(self._noise(part)[counted])
+            noises.append(noise[counted])
+            at_zeros.append(noise[_sample(size == 0)])
         size, noise = torch.cat(sizes), torch.cat(noises)
-        if not len(size):
-            return 0.0, 0.0, 0.0
-        overall, small = float(size.median()), size[size < _ORDINARY]
+        overall, small = float(size.median()) if len(size) else 0.0, size[size < _ORDINARY]
         ordinary = float(small.median()) if len(small) else 1.0
-        # One element's error can be zero by luck, so it is raised to what its peers show. A quantile, so that
-        # a few ill-conditioned elements excuse no others.
-        peers = noise[size <= 4 * min(overall, ordinary)]
-        pooled = float(peers.kthvalue(1 + (len(peers) - 1) * 9 // 10).values) if len(peers) else 0.0
-        return overall, ordinary, pooled
+        # One element's error can be zero by luck, so it is raised to what its peers show.
+        return overall, ordinary, max(_usual(noise[size <= 4 * min(overall, ordinary)]), _usual(torch.cat(at_zeros)))
+
+
+def _sample(chosen: torch.Tensor) -> torch.Tensor:
+    (indices,) = chosen.nonzero(as_tuple=True)
+    if len(indices) <= _SAMPLE:
+        return indices
+    return indices[torch.randint(len(indices), (_SAMPLE,), generator=torch.Generator().manual_seed(0), device="cpu")]
+
+
+def _usual(noise: torch.Tensor) -> float:
+    """The 90th percentile, so that a few ill-conditioned elements excuse no others."""
+    return float(noise.kthvalue(1 + (len(noise) - 1) * 9 // 10).values) if len(noise) else 0.0
