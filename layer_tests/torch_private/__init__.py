@@ -1,5 +1,6 @@
 """The one place that reaches into torch's private APIs. A new torch release can only break this package."""
 
+import types
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -13,6 +14,9 @@ __all__ = [
     "is_operator",
     "keystr",
     "op_name",
+    "registered_operators",
+    "script_function",
+    "script_source",
     "size_oblivious",
     "tree_flatten",
     "tree_flatten_with_path",
@@ -58,6 +62,26 @@ def forget_scripted_classes() -> None:
     torch._C._jit_clear_class_registry()
     torch.jit._recursive.concrete_type_store = torch.jit._recursive.ConcreteTypeStore()
     torch.jit._state._clear_class_state()
+
+
+def registered_operators() -> set[str]:
+    """Names such as aten::add, those that this process's imports and decorators have defined included."""
+    return {name.partition(".")[0] for name in torch._C._dispatch_get_all_op_names()}
+
+
+def script_source(function: Any) -> Any:
+    """The Python function that `torch.jit.script` compiled into this one, or None."""
+    source = getattr(function, "_torchdynamo_inline", None)
+    # A traced function remembers its source too.
+    scripted = torch.jit._state._try_get_jit_cached_function(source) if isinstance(source, types.FunctionType) else None
+    return source if scripted is not None and scripted.qualified_name == function.qualified_name else None
+
+
+def script_function(name: str, loaded: torch.jit.ScriptModule) -> Any:
+    """A saved function is loaded as a module, which scripted code may not call. This makes it a function again."""
+    graph = loaded.inlined_graph.copy()
+    graph.eraseInput(0)
+    return torch._C._create_function_from_graph(name, graph)
 
 
 def size_oblivious(enabled: bool) -> AbstractContextManager[Any]:

@@ -20,7 +20,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from layer_tests.torch_private import is_operator, typed_storage, untyped_storage
+from layer_tests.torch_private import is_operator, script_function, script_source, typed_storage, untyped_storage
 
 T = TypeVar("T")
 
@@ -92,7 +92,11 @@ class _Pickler(cloudpickle.Pickler):
                 return _storage, (pickle.PickleBuffer(flat.cpu().numpy()),)
             case np.ndarray():
                 return value.__reduce_ex__(4)  # A copy, so that two openings share nothing.
-            case torch.jit.ScriptModule() | torch.jit.ScriptFunction():
+            case torch.jit.ScriptFunction() if (source := script_source(value)) is not None:
+                return torch.jit.script, (source,)
+            case torch.jit.ScriptFunction():
+                return _load_function, (value.name, _saved(torch.jit.save, value))
+            case torch.jit.ScriptModule():
                 return _load_scripted, (_saved(torch.jit.save, value),)
             case torch.export.ExportedProgram():
                 return _load_exported, (_saved(torch.export.save, value),)
@@ -159,6 +163,10 @@ def _saved(save: Callable[[Any, io.BytesIO], None], program: Any) -> pickle.Pick
 
 def _load_scripted(saved: Any) -> torch.jit.ScriptModule:
     return torch.jit.load(io.BytesIO(saved), map_location=_device.get())
+
+
+def _load_function(name: str, saved: Any) -> Any:
+    return script_function(name, _load_scripted(saved))
 
 
 def _load_exported(saved: Any) -> torch.export.ExportedProgram:

@@ -1,0 +1,46 @@
+"""A TorchScript function must reach the worker as a function, which a module may call."""
+
+import pytest
+import torch
+
+from layer_tests import check
+
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+
+
+def scaled(x, factor: float = 2.0):
+    return x * factor
+
+
+def by_length(x):
+    return x * int(x.shape[0])
+
+
+class Calling(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x) + 1
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: torch.jit.script(scaled),
+        lambda: torch.jit.trace(scaled, torch.ones(3)),
+        lambda: torch.jit.CompilationUnit("def f(x: Tensor) -> Tensor:\n    return torch.relu(x)\n").f,
+    ],
+    ids=["scripted", "traced", "compiled_from_text"],
+)
+def test_a_module_may_call_a_torchscript_function(make):
+    check(Calling(make()), (torch.randn(3),), modes=["trace", "script"]).raise_for_status()
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
+def test_a_traced_function_is_not_scripted_again():
+    from layer_tests.worker.parcel import Parcel
+
+    traced = torch.jit.trace(by_length, torch.ones(3))
+    assert Parcel.of(traced).open()(torch.ones(2)).tolist() == [3, 3]
