@@ -137,6 +137,10 @@ def convert(captured: Captured, tensors: Sequence[torch.Tensor], dynamic: bool) 
 
 
 def compile_model(model: Any, device: str, precision: str, config: Mapping[str, Any] | None = None) -> Any:
+    return core().compile_model(model, device, settings(device, precision) | dict(config or {}))
+
+
+def settings(device: str, precision: str) -> dict[str, Any]:
     """`precision` is pinned, because a CPU with bfloat16 would otherwise use it."""
     wanted = {
         "INFERENCE_PRECISION_HINT": _HINTS[precision],
@@ -146,14 +150,12 @@ def compile_model(model: Any, device: str, precision: str, config: Mapping[str, 
         "ENABLE_CPU_PINNING": False,
     }
 
-    def settings(name: str) -> dict[str, Any]:
+    def supported(name: str) -> dict[str, Any]:
         return {key: value for key, value in wanted.items() if key in _property(name, "SUPPORTED_PROPERTIES")}
 
     if device.partition(":")[0] in _VIRTUAL:
-        own = {"DEVICE_PROPERTIES": {name: settings(name) for name in _physical(device) or core().available_devices}}
-    else:
-        own = settings(device)
-    return core().compile_model(model, device, own | dict(config or {}))
+        return {"DEVICE_PROPERTIES": {name: supported(name) for name in _physical(device) or core().available_devices}}
+    return supported(device)
 
 
 def infer(request: Any, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
