@@ -17,7 +17,7 @@ from layer_tests.reproducer.shrinking import alike, shrunk
 from layer_tests.result import Result, Stage, Status
 from layer_tests.subject import Call, Subject
 
-__all__ = ["reproducer", "script_for"]
+__all__ = ["recorded_module", "reproducer", "script_for"]
 
 _UNCONFIRMED = "This script did not fail in that way when it was written, so it may lack something that matters."
 
@@ -55,6 +55,12 @@ def script_for(subject: Subject, options: Options, result: Result, *, shrink: bo
     return frame.around(first, _UNCONFIRMED)
 
 
+def recorded_module(subject: Subject, options: Options) -> Any:
+    """A module with source, which makes the torch calls of `subject` on its flat tensors; or None."""
+    source = _write(models.recorded, subject, options)
+    return models.execute(source)["model"] if source else None
+
+
 def _models(subject: Subject, options: Options, result: Result, shrink: bool) -> Iterator[str]:
     """The shortest first."""
     calls = _write(models.recorded, subject, options)
@@ -76,7 +82,8 @@ def _write(writer: models.Writer, subject: Subject, options: Options) -> str:
 def _fails_alike(script: str, result: Result, options: Options) -> bool:
     outcome = worker.run(_run, script, timeout=4 * options.timeout, confirm_crash=False)
     if result.status.wrong:
-        return outcome.message.startswith("AssertionError")
+        invalid = outcome.raised and "in invariants" in outcome.raised.traceback
+        return bool(invalid) or outcome.message.startswith("AssertionError")
     if result.status is Status.CRASH:
         return outcome.failure is Status.CRASH
     return bool(outcome.raised) and cause(Status.ERROR, outcome.message) == cause(Status.ERROR, result.message)

@@ -15,7 +15,7 @@ from layer_tests.judge.tolerance import Tolerance, flat
 from layer_tests.options import Options
 from layer_tests.reference import Reference
 from layer_tests.reproducer.literals import tensor_source
-from layer_tests.result import Result, Status
+from layer_tests.result import Result
 from layer_tests.subject import Subject
 
 _COMMENT_LINES, _COMMENT_WIDTH = 10, 200
@@ -55,7 +55,7 @@ class Frame:
         }
 
     def around(self, model: str, caveat: str = "") -> str:
-        values = self._values | {"model": model, "exported": model.startswith("import io\n\nprogram =")}
+        values: dict[str, Any] = self._values | {"model": model, "exported": model.startswith("import io\n\nprogram =")}
         values["comment"] = [*values["comment"], *_comment(caveat)]
         return _template().render(values, packs="unpack(" in f"{model}{values['calls']}{values['invariants']}")
 

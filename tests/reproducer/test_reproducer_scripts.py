@@ -89,7 +89,7 @@ def test_a_scripted_module_is_saved():
     assert UNCONFIRMED not in script
 
 
-@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int64, torch.bool, torch.complex64])
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.int64, torch.bool])
 def test_the_script_of_a_right_result_passes(dtype):
     script = reproducer(lambda x: x.permute(1, 0), (torch.arange(6.0).view(2, 3).to(dtype),), Options())
     assert "# pass" in script

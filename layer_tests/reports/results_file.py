@@ -1,0 +1,239 @@
+"""The results file: JSON Lines, one record a result. docs/results-format.md describes it."""
+
+import codecs
+import errno
+import fcntl
+import json
+import os
+import re
+import stat
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from layer_tests.names import choose
+from layer_tests.result import Status
+
+FORMAT = 1
+MAX_LINE = 64 << 20
+# Within a string a quote is escaped, so this can only be where a record begins.
+_BEGINNING = re.compile(rb'(?=\{"format")')
+_PADDING = b" \t\r\n\0"
+_STATUSES = {status.value: status for status in Status}
+_NAMES = ("op", "case", "variant", "dtype", "inputs", "mode", "shapes", "device", "precision", "stage")
+_PROSE = ("message", "call", "reproducer", "known")
+_SPELLING = dict.fromkeys(("dtype", "inputs", "mode", "shapes", "stage"), str.lower)
+_SPELLING |= dict.fromkeys(("device", "precision"), str.upper)
+
+
+@dataclass(frozen=True, slots=True)
+class Record:
+    """What the reports read of a line."""
+
+    status: Status
+    op: str = ""
+    case: str = ""
+    variant: str = ""
+    dtype: str = ""
+    inputs: str = ""
+    mode: str = ""
+    shapes: str = ""
+    device: str = ""
+    precision: str = ""
+    stage: str = ""
+    message: str = ""
+    call: str = ""
+    reproducer: str = ""
+    known: str = ""
+    notes: str = ""
+    versions: str = ""
+    remaining: int = 0
+    """How many more results its test had."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.op}.{self.variant}" if self.variant else self.op
+
+    @property
+    def setting(self) -> str:
+        apart = self.inputs if self.inputs != "samples" else ""
+        return " ".join(filter(None, [self.mode, self.shapes, self.device, self.precision, self.dtype, apart]))
+
+
+Key = tuple[str, str, str, str, int]
+
+
+@dataclass
+class Results:
+    records: dict[Key, Record] = field(default_factory=dict)
+    """Of a case that is there twice, the later."""
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def finished(self) -> set[str]:
+        """The cases whose last result is there."""
+        return {record.case for record in self.records.values() if not record.remaining}
+
+
+def read(paths: Sequence[Path]) -> Results:
+    """A `ValueError` names the file, the line and the cause."""
+    results, repeated = Results(), 0
+    unnamed: Counter[str] = Counter()
+    for path in paths:
+        for number, fields in _objects(path, results.warnings):
+            try:
+                record, index = _record(fields)
+            except ValueError as error:
+                raise ValueError(f"{path}, line {number}: {error}") from None
+            if not record.case:
+                index = unnamed[record.op] = unnamed[record.op] + 1
+            key = (record.op, record.case, record.mode, record.device, index)
+            repeated += key in results.records
+            results.records[key] = record
+    if repeated:
+        results.warnings.append(f"{repeated:,} results repeat an earlier case. The later one counts.")
+    return results
+
+
+def read_some(paths: Sequence[Path]) -> Results:
+    results = read(paths)
+    if not results.records:
+        raise ValueError(" ".join([f"there are no results in {', '.join(map(str, paths))}.", *results.warnings]))
+    return results
+
+
+def _objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, Any]]:
+    with path.open("rb") as file:
+        for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
+            if len(line) > MAX_LINE:
+                raise ValueError(f"{path}, line {number}: it is longer than {MAX_LINE >> 20} MiB")
+            if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                raise ValueError(f"{path}: save it as UTF-8, as JSON Lines requires")
+            try:
+                yield number, json.loads(line.decode("utf-8-sig"))
+                continue
+            except (ValueError, RecursionError):
+                pass
+            # A file that was cut, or lacks its last newline, runs into the one that was appended to it.
+            for part in _BEGINNING.split(line):
+                if not (text := part.removesuffix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8).strip(_PADDING)):
+                    continue
+                try:
+                    yield number, json.loads(text.decode())
+                except (ValueError, RecursionError) as error:
+                    if not _is_cut(text, error, at_end=not (part.endswith(b"\n") and file.peek(1))):
+                        raise ValueError(f"{path}, line {number}: this is no JSON Lines record ({error})") from None
+                    warnings.append(f"{path}, line {number}: a record was cut off, and is left out.")
+
+
+def _is_cut(text: bytes, error: Exception, at_end: bool) -> bool:
+    """Whether `text` is only the beginning of a record."""
+    if not (text.startswith(b'{"') or (text == b"{" and at_end)):
+        return False
+    if isinstance(error, UnicodeDecodeError):
+        return error.end == len(text)
+    # The parser stops at the start of an unfinished number, word or escape.
+    return isinstance(error, json.JSONDecodeError) and (
+        error.msg.startswith("Unterminated string") or not re.search(r'[",:}]', error.doc[error.pos :])
+    )
+
+
+def _record(fields: Any) -> tuple[Record, int]:
+    if not isinstance(fields, dict):
+        raise ValueError("a record must be a JSON object, on one line")
+    if "op" not in fields:
+        fields = {key.lower(): value for key, value in fields.items()}
+    if (version := fields.get("format", FORMAT)) != FORMAT:
+        advice = "; upgrade layer-tests to read a newer one" if isinstance(version, int) and version > FORMAT else ""
+        raise ValueError(f"its format is {version!r}, and this release reads format version {FORMAT}{advice}")
+    for name in ("op", "status"):
+        if not isinstance(fields.get(name), str) or not fields[name]:
+            raise ValueError(f"the record has no {name!r}, so this is no results file")
+    texts: dict[str, Any] = {}
+    for name in _NAMES + _PROSE:
+        if text := _typed(fields, name, str):
+            texts[name] = sys.intern(_SPELLING[name](text) if name in _SPELLING else text)
+    versions = _typed(fields, "versions", dict)
+    record = Record(
+        _STATUSES.get(fields["status"]) or Status(choose(fields["status"], _STATUSES, "status")),
+        notes=sys.intern("\n".join(map(str, _typed(fields, "notes", list)))),
+        versions=sys.intern(_versions(versions)),
+        remaining=_typed(fields, "remaining", int),
+        **texts,
+    )
+    return record, _typed(fields, "index", int)
+
+
+def _typed(fields: Mapping[str, Any], name: str, kind: type) -> Any:
+    value = fields.get(name)
+    if value is not None and not isinstance(value, kind):
+        raise ValueError(f"{name!r} must be of type {kind.__name__}, not {type(value).__name__}")
+    return value or kind()
+
+
+def _versions(versions: Mapping[str, Any]) -> str:
+    titles = {"openvino": "OpenVINO ", "torch": "torch ", "device": ""}
+    found = [f"{title}{versions[name]}" for name, title in titles.items() if name in versions]
+    return ", ".join(found) if len(found) > 1 else ""
+
+
+class Writer:
+    """The one writer of a file. What the file held stays until there is something to put in its place."""
+
+    def __init__(self, path: Path, keep: bool) -> None:
+        self.path, self._keep, self._begun = path, keep, False
+        self._created = not os.path.lexists(path)
+        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
+        self._regular = stat.S_ISREG(os.fstat(self._file).st_mode)
+        try:
+            if self._regular:
+                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            os.close(self._file)
+            raise OSError(errno.EBUSY, "Another run is writing to it", str(path)) from None
+
+    def append(self, results: Iterable[Mapping[str, Any]]) -> None:
+        """The results of one test, at once and unbuffered, so that a kill loses none that was finished."""
+        listed, seen = list(results), Counter[tuple[str, str]]()
+        lines = []
+        for position, result in enumerate(listed, 1):
+            where = (result["mode"], result["device"])
+            place = {"index": seen[where], "remaining": len(listed) - position}
+            seen[where] += 1
+            fields = {"format": FORMAT, "op": result["op"], **result, **place}
+            lines.append(json.dumps(fields, allow_nan=False, default=str) + "\n")
+        data = "".join(lines).encode()
+        try:
+            self._begin()
+            while data:
+                data = data[os.write(self._file, data) :]
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+
+    def close(self, ran: bool) -> None:
+        """A run that was refused leaves the file as it found it."""
+        try:
+            if ran:
+                self._begin()
+            elif self._created and not self._begun:
+                self.path.unlink(missing_ok=True)
+        finally:
+            os.close(self._file)
+
+    def _begin(self) -> None:
+        if self._begun or not self._regular:
+            return
+        self._begun = True
+        size = os.fstat(self._file).st_size if self._keep else 0
+        end = os.pread(self._file, min(size, MAX_LINE), max(0, size - MAX_LINE))
+        unfinished = _BEGINNING.split(end[end.rfind(b"\n") + 1 :])[-1]
+        try:
+            json.loads(unfinished.decode("utf-8-sig"))
+        except ValueError:
+            size -= len(unfinished)
+        os.ftruncate(self._file, size)
+        if size and os.pread(self._file, 1, size - 1) != b"\n":
+            os.write(self._file, b"\n")

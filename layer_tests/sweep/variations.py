@@ -1,0 +1,47 @@
+"""Inputs that PyTorch's samples lack: special values, and a second shape."""
+
+import math
+
+import torch
+
+from layer_tests import pipeline, worker
+from layer_tests.subject import Call, Subject
+from layer_tests.worker.parcel import Parcel
+
+_SPECIAL = {
+    torch.int64: (2**31, -(2**31) - 1, 2**40 + 1),
+    torch.int32: (2**31 - 1, -(2**31) + 1, 2**24 + 1),
+    **dict.fromkeys((torch.float32, torch.float16, torch.bfloat16), (math.nan, math.inf, -math.inf)),
+}
+
+
+def with_special_values(call: Call, dtype: torch.dtype) -> Call | None:
+    """They go into the first tensor, spread out, since later ones are often indices or sizes."""
+    first, *rest = call.tensors or [torch.empty(0)]
+    if first.dtype != dtype or dtype not in _SPECIAL or first.layout != torch.strided or not first.numel():
+        return None
+    values = _SPECIAL[dtype][: first.numel()]
+    changed = first.detach().clone(memory_format=torch.contiguous_format)
+    for index, value in enumerate(values):
+        changed.view(-1)[index * first.numel() // len(values)] = value
+    return call.with_tensors([changed, *rest])
+
+
+def second_shape(subject: Subject, timeout: float) -> Call | None:
+    """The sample with one of its sizes smaller by one, wherever that size occurs, if eager accepts any such."""
+    call = subject.calls[0]
+    if any(tensor.layout != torch.strided for tensor in call.tensors):
+        return None
+    # Growing would repeat values, which makes ties and singular matrices. A size of 1 would broadcast.
+    for size in dict.fromkeys(size for tensor in call.tensors for size in tensor.shape if size > 2):
+        cut = (tensor[tuple(slice(n - (n == size)) for n in tensor.shape)].clone() for tensor in call.tensors)
+        smaller = call.with_tensors(cut)
+        if not worker.run(_run, pipeline.pack(Subject(subject.module, (smaller,))), timeout=timeout).failure:
+            return smaller
+    return None
+
+
+def _run(parcel: Parcel[Subject]) -> None:
+    subject = parcel.open().ready()
+    with torch.no_grad():
+        subject.calls[0](subject.module)
