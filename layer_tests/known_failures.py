@@ -3,7 +3,7 @@
 import re
 import tomllib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
 from typing import Any
@@ -32,7 +32,7 @@ class Standing(Enum):
 
 @dataclass(frozen=True)
 class Entry:
-    where: str
+    where: str = field(compare=False)
     cases: tuple[str, ...]
     status: Status
     openvino: tuple[Version, ...]
@@ -75,10 +75,11 @@ def load(path: Path) -> tuple[Entry, ...]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        document = _known_keys(tomllib.loads(path.read_text(encoding="utf-8-sig")), ("format", "failure"))
-        version, tables = document.get("format", FORMAT), document.get("failure", [])
-        if version != FORMAT:
+        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        version = next((value for key, value in document.items() if key.casefold() == "format"), FORMAT)
+        if str(version) != str(FORMAT):
             raise ValueError(f"its format is {version!r}, and this release reads format {FORMAT}; upgrade layer-tests")
+        tables = _known_keys(document, ("format", "failure")).get("failure", [])
         if not (isinstance(tables, list) and all(isinstance(table, dict) for table in tables)):
             raise ValueError("each entry must begin with [[failure]]")
     except UnicodeDecodeError as error:

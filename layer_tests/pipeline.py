@@ -76,6 +76,10 @@ def run(subject: Subject, options: Options) -> Report:
     devices = backends.resolve(options.devices)
     parcel = pack(subject)
     reference = Reference(subject, parcel, options.timeout)
+    if "_OpNamespace" in reference.outcome.message:
+        # The module calls an operator that its file registers, which takes importing that file.
+        parcel = Parcel.of(subject, by_value=False)
+        reference = Reference(subject, parcel, options.timeout)
     judged = []
     for device in devices:
         for mode in backends.backend_of(device).modes(subject, options):

@@ -1,5 +1,6 @@
 """What a back end gives the pipeline."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -18,7 +19,7 @@ class Run:
     """Why these outputs would prove nothing."""
 
 
-class Backend(Protocol):
+class Backend(Hashable, Protocol):
     title: str
     """Its name in messages."""
     first_stage: Stage

@@ -96,7 +96,7 @@ def _run_next(connection: socket.socket, settled_size: int) -> None:
     value = raised = None
     try:
         _adopt(pickle.loads(context))
-        function, arguments = Parcel(buffers).open()
+        function, arguments = Parcel[Any](buffers).open()
         value = function(*arguments)
         del function, arguments
     except BaseException as error:

@@ -28,7 +28,7 @@ class Raised:
             pickle.loads(pickled)
         except Exception:
             # Its class cannot be rebuilt; the nearest built-in one still suits `pytest.raises`.
-            base = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
+            base: Any = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
             pickled = pickle.dumps((RuntimeError if issubclass(base, UnicodeError) else base)(summary))
         return cls(summary, "".join(traceback.format_exception(error)), pickled)
 

@@ -1,7 +1,9 @@
 """Objects packed for another process: local classes, lambdas, scripted modules and large tensors alike."""
 
+import ast
 import contextlib
 import functools
+import inspect
 import io
 import linecache
 import marshal
@@ -9,6 +11,7 @@ import pickle
 import site
 import sys
 import sysconfig
+import textwrap
 import types
 import warnings
 from collections.abc import Callable, Sequence
@@ -38,9 +41,10 @@ class Parcel(Generic[T]):
         """The user's packages that opening will import, each with a token that changes on a reload."""
 
     @classmethod
-    def of(cls, value: T) -> "Parcel[T]":
+    def of(cls, value: T, by_value: bool = True) -> "Parcel[T]":
+        """Without `by_value`, the user's loose files are imported too, and so run again."""
         try:
-            return cls._pack(value, by_value=True)
+            return cls._pack(value, by_value)
         except Exception:
             # A loose file's globals may hold what cannot be pickled. Importing that file still works.
             return cls._pack(value, by_value=False)
@@ -52,8 +56,10 @@ class Parcel(Generic[T]):
         with contextlib.ExitStack() as cleanup:
             pickler = _Pickler(file, buffers.append, cleanup if by_value else None)
             pickler.dump(value)
-        # A second pickle follows the first: the source of code that no file holds, which TorchScript must read.
-        pickle.dump(pickler.sources, file)
+            # More pickles follow, with what TorchScript needs to compile a function that was sent by value.
+            while pickler.sources or pickler.annotations:
+                more, pickler.sources, pickler.annotations = (pickler.sources, pickler.annotations), {}, []
+                pickler.dump(more)
         return cls([file.getbuffer(), *(buffer.raw() for buffer in buffers)], pickler.imports)
 
     def open(self, device: str = "cpu") -> T:
@@ -61,11 +67,15 @@ class Parcel(Generic[T]):
         file = io.BytesIO(self.buffers[0])
         token = _device.set(device)
         try:
-            value: T = pickle.load(file, buffers=self.buffers[1:])
+            unpickler = pickle.Unpickler(file, buffers=self.buffers[1:])
+            value: T = unpickler.load()
+            while file.tell() < len(self.buffers[0]):
+                sources, annotations = unpickler.load()
+                linecache.cache.update(sources)
+                for function, names in annotations:
+                    function.__globals__.update(names)
         finally:
             _device.reset(token)
-        if rest := file.read():
-            linecache.cache.update(pickle.loads(rest))
         return value
 
 
@@ -77,6 +87,7 @@ class _Pickler(cloudpickle.Pickler):
         self._by_value = by_value
         self.imports: dict[str, object] = {}
         self.sources: dict[str, Any] = {}
+        self.annotations: list[tuple[types.FunctionType, dict[str, Any]]] = []
 
     def reducer_override(self, value: Any) -> Any:
         match value:
@@ -89,7 +100,7 @@ class _Pickler(cloudpickle.Pickler):
                 return typed_storage, (untyped_storage(value), value.dtype)
             case torch.UntypedStorage():
                 flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
-                return _storage, (pickle.PickleBuffer(flat.cpu().numpy()),)
+                return _storage, (pickle.PickleBuffer(flat.cpu().numpy().data),)
             case np.ndarray():
                 return value.__reduce_ex__(4)  # A copy, so that two openings share nothing.
             case torch.jit.ScriptFunction() if (source := script_source(value)) is not None:
@@ -111,7 +122,11 @@ class _Pickler(cloudpickle.Pickler):
                 self._meet(sys.modules.get(value.__module__))
             case _ if is_operator(value):
                 return _operator, (str(value),)
-        return super().reducer_override(value)
+        reduced = super().reducer_override(value)
+        if isinstance(value, types.FunctionType) and reduced is not NotImplemented and value.__name__ != "<lambda>":
+            names = _annotation_names(value.__code__) & value.__globals__.keys()
+            self.annotations += [(value, {name: value.__globals__[name] for name in names})] if names else []
+        return reduced
 
     def _meet(self, module: types.ModuleType | None) -> None:
         """Loose files travel by value, with their globals as they are now. Packages are imported."""
@@ -135,6 +150,17 @@ def _is_loose(name: str, file: str, search_path: tuple[str, ...]) -> bool:
     top = name.partition(".")[0]
     findable = any(path.is_relative_to(Path(entry, top).absolute()) for entry in search_path)
     return not findable and not (path.parent / "__init__.py").exists()
+
+
+@functools.lru_cache(maxsize=1024)
+def _annotation_names(code: types.CodeType) -> set[str]:
+    """Bytecode does not mention them, so cloudpickle leaves them behind."""
+    try:
+        tree = ast.parse(textwrap.dedent(inspect.getsource(code)))
+    except (OSError, SyntaxError):
+        return set()
+    found = [getattr(node, field, None) for node in ast.walk(tree) for field in ("annotation", "returns")]
+    return {node.id for each in filter(None, found) for node in ast.walk(each) if isinstance(node, ast.Name)}
 
 
 def _operator(name: str) -> Any:

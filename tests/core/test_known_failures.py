@@ -1,0 +1,106 @@
+import pytest
+
+from layer_tests import Result, Stage, Status
+from layer_tests.known_failures import Standing, load, standing
+
+# Format 1, as users have stored it. Every later release must read this text.
+STORED = """format = 1
+
+[[failure]]
+cases = ["test_a.py::test_nan[*-float32]", "test_other"]
+devices = ["CPU"]
+modes = ["trace", "export"]
+precisions = ["FP32"]
+status = "wrong_value"
+openvino = ["2026.1.0", "2026.5.1"]
+reason = "NaN becomes 0. Überlauf."
+"""
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text):
+        path = tmp_path / "известные failures.toml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load(path)
+
+    return read
+
+
+def kind(entries, name="test_other", status="wrong_value", version="2026.5.1", device="CPU", mode="trace"):
+    versions = {"openvino": version} if version else {}
+    return standing(entries, [name], Result(Status(status), Stage.COMPARE, mode, device, "FP32", versions=versions))[0]
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ({}, Standing.KNOWN),
+        ({"name": "test_a.py::test_nan[CPU-float32]"}, Standing.KNOWN),
+        ({"name": "test_a.py::test_nan[CPU-float16]"}, Standing.UNLISTED),
+        ({"name": "test_other_too"}, Standing.UNLISTED),
+        ({"mode": "script"}, Standing.UNLISTED),
+        ({"device": "GPU"}, Standing.UNLISTED),
+        ({"status": "crash"}, Standing.CHANGED),
+        ({"status": "pass"}, Standing.STALE),
+        ({"status": "pass", "version": "2026.2"}, Standing.STALE),
+        ({"status": "pass", "version": "2026.10.0"}, Standing.FIXED),
+        ({"version": "2026.10.0"}, Standing.KNOWN),
+        ({"status": "crash", "version": "2027.0"}, Standing.CHANGED),
+        ({"version": "2025.4.1"}, Standing.UNLISTED),
+    ],
+)
+def test_standing(change, expected, read):
+    assert kind(read(STORED), **change) is expected
+
+
+def test_an_entry_excuses_our_kernels_only_by_name(read):
+    cuda = {"device": "CUDA", "version": None}
+    unnamed = STORED.replace('devices = ["CPU"]\n', "")
+    assert kind(read(unnamed), device="GPU") is Standing.KNOWN
+    assert kind(read(unnamed), **cuda) is Standing.UNLISTED
+    assert kind(read(STORED.replace("CPU", "CUDA")), **cuda) is Standing.KNOWN
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        STORED.replace("\n", "\r\n"),
+        STORED.replace("\n", "  \n\n"),
+        "\ufeff" + STORED,
+        STORED.replace("CPU", "cpu").replace("trace", "Trace").replace("wrong_value", "WRONG_VALUE"),
+        STORED.replace("reason", "Reason").replace("[[failure]]", "[[Failure]]"),
+        STORED.replace('["CPU"]', '"CPU"').replace("2026.5.1", "2026.5.1-23908-abc-releases/2026/5"),
+        STORED.removeprefix("format = 1").rstrip(),
+    ],
+)
+def test_a_file_as_people_save_it(text, read):
+    assert read(text) == read(STORED)
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        (STORED.replace('reason = "NaN becomes 0. Überlauf."', ""), "entry 1: it has no 'reason'"),
+        (STORED.replace("NaN becomes 0. Überlauf.", " "), "must say what is broken"),
+        (STORED.replace("wrong_value", "wrong_valeu"), "Did you mean 'wrong_value'"),
+        (STORED.replace("wrong_value", "pass"), "unknown status 'pass'"),
+        (STORED.replace("modes", "mode"), "Did you mean 'modes'"),
+        (STORED.replace('"trace"', '"traced"'), "Did you mean 'trace'"),
+        (STORED.replace('"2026.1.0"', "2026.10"), "in quotes"),
+        (STORED.replace("2026.1.0", ">=2026"), "releases where this was seen"),
+        (STORED.replace('["CPU"]', "[]"), "'devices' must be"),
+        (STORED.replace("[[failure]]", "[failure]"), r"begin with \[\[failure\]\]"),
+        (STORED.replace("format = 1", "format = 2"), "upgrade"),
+        (STORED.replace("format = 1", "format = 2\nnovelty = 1"), "upgrade"),
+        (STORED.replace('= "wrong_value"', "= wrong_value"), "line 8"),
+        (STORED.encode("utf-16"), "UTF-8"),
+        (STORED.encode("latin-1"), "UTF-8"),
+        ("a = " + "[" * 5000, "failures.toml"),
+        ("#" * (17 << 20), "larger than 16 MiB"),
+    ],
+    ids=range(17),
+)
+def test_a_wrong_file_names_its_cause(text, words, read):
+    with pytest.raises(ValueError, match=words):
+        read(text)
