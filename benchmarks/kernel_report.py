@@ -16,7 +16,7 @@ class Row:
     dtype: str
     elements: int
     times: dict[str, float]  # microseconds, by contender
-    wrong: list[str]  # peers whose output was wrong, and which were not timed
+    faults: dict[str, str]  # why a peer was not timed: "wrong", or what it raised
 
     def speed_beside(self, *others: str) -> float:
         """Our speed, as a multiple of the fastest of these."""
@@ -38,9 +38,7 @@ def markdown(header: list[str], lines: Iterable[list[str]]) -> str:
 def cells(row: Row) -> list[str]:
     size = "" if row.group == "layout" else f", {row.elements // 1024} Ki"
     times = [
-        f"{row.times[name]:.{2 if row.times[name] < 10 else 1}f}"
-        if name in row.times
-        else ("wrong" if name in row.wrong else "")
+        f"{row.times[name]:.{2 if row.times[name] < 10 else 1}f}" if name in row.times else row.faults.get(name, "")
         for name in (OURS, *PEERS)
     ]
     lead = round(row.speed_beside(*PEERS), 2)

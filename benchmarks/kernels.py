@@ -54,27 +54,33 @@ def medians(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str,
     return {name: statistics.median(each[name] for each in times) for name in timers}
 
 
-def is_right(call: Call, case: Case) -> bool:
+def fault_of(call: Call, case: Case) -> str | None:
     # Each gets tensors of its own, so that none can pass on what another wrote.
     torch.manual_seed(0)
     expected = case.eager(*case.make())
     torch.manual_seed(0)
-    got = call(*case.make())
-    return got.shape == expected.shape and torch.allclose(got, expected, rtol=2e-3, atol=1e-5)
+    try:
+        got = call(*case.make())
+    except Exception as error:
+        return type(error).__name__
+    return None if got.shape == expected.shape and torch.allclose(got, expected, rtol=2e-3, atol=1e-5) else "wrong"
 
 
 def measure(case: Case, contenders: Mapping[str, Call]) -> Row:
-    wrong = [name for name, call in contenders.items() if not is_right(call, case)]
-    if "custom_ops" in wrong:
-        sys.exit(f"custom_ops is wrong in {case.name}, {case.dtype}")
+    faults = {name: fault for name, call in contenders.items() if (fault := fault_of(call, case))}
+    if "custom_ops" in faults:
+        sys.exit(f"custom_ops: {faults['custom_ops']} in {case.name}, {case.dtype}")
     count = max(2, math.ceil(ROTATED_BYTES / case.moved_bytes))
     sets = [case.make() for _ in range(count)]
-    replays = {name: Replay(call, sets, case.moved_bytes) for name, call in contenders.items() if name not in wrong}
+    replays = {name: Replay(call, sets, case.moved_bytes) for name, call in contenders.items() if name not in faults}
     halves = [torch.randn(2, case.moved_bytes // 1024 * 128, device="cuda").unbind() for _ in range(count)]
+    # In a graph, the driver's own copy is a third slower at some sizes, so a kernel that copies stands beside it.
     replays["copy"] = Replay(Tensor.copy_, halves, case.moved_bytes)
+    replays["kernel"] = Replay(lambda out, src: torch.mul(src, 1, out=out), halves, case.moved_bytes)
     torch.cuda.synchronize()
     times = medians({name: replay.microseconds for name, replay in replays.items()}, ROUNDS)
-    return Row(case.group, case.name, str(case.dtype).removeprefix("torch."), case.elements, times, wrong)
+    times["copy"] = min(times["copy"], times.pop("kernel"))
+    return Row(case.group, case.name, str(case.dtype).removeprefix("torch."), case.elements, times, faults)
 
 
 def contenders_of(case: Case, peers: list[str]) -> dict[str, Call]:

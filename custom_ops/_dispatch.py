@@ -50,18 +50,22 @@ def allocate(name: str, backend: str, *arguments: Any) -> Tensor:
 def write(name: str, backend: str, out: Tensor, *arguments: Any) -> Tensor:
     check_backend(backend)
     tensors = [each for each in (out, *arguments) if isinstance(each, Tensor)]
-    if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+    compiling = torch.compiler.is_compiling()
+    differentiated = torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+    if not (differentiated or (compiling and _native.is_view(out))):
         getattr(torch.ops.custom_ops, f"{name}_")(out, *arguments)
         return out
 
-    # Autograd cannot follow an operator that writes, but it can follow a copy of the allocating one's result.
-    if not torch.compiler.is_compiling():
+    # Autograd cannot follow an operator that writes, and Inductor (2.11, 2.13) loses the symbolic offset of a view that
+    # one writes to. Both can follow a copy of the allocating operator's result.
+    if not compiling:
         _native.call(f"{name}_", _native.Caller.CHECKER, out, *arguments)
     if name == "arange":
         return out.copy_(allocate(name, backend, *arguments, out.dtype).view(out.shape))
     if name.startswith("fill"):
         return out.copy_(allocate(name, backend, out, *arguments))
-    # A source is saved for the backward pass, and may be `out` itself.
-    return out.copy_(
-        allocate(name, backend, *[each.clone() if isinstance(each, Tensor) else each for each in arguments])
-    )
+    if tensors[1].dtype != out.dtype:
+        raise TypeError(f"custom_ops needs matching dtypes, but got {out.dtype} and {tensors[1].dtype}")
+    if differentiated:  # a source is saved for the backward pass, and may be `out` itself
+        arguments = tuple(each.clone() if isinstance(each, Tensor) else each for each in arguments)
+    return out.copy_(allocate(name, backend, *arguments))

@@ -63,6 +63,10 @@ def schema_defaults(schema: str) -> list[Any]:
     return [argument.default_value for argument in torch._C.parse_schema(schema).arguments]
 
 
+def is_view(tensor: torch.Tensor) -> bool:
+    return tensor._base is not None
+
+
 def call(name: str, caller: Caller, *arguments: Any) -> Any:
     """Calls a compiled operation, loading the module first. A tensor on the CPU is refused without a build."""
     tensors = [argument for argument in arguments if isinstance(argument, torch.Tensor)]

@@ -2,7 +2,8 @@
 //
 // A functor with inputs takes one argument for each. One without takes the element's position as `first + lane`, in
 // two parts so that the costly one is converted once a vector, and declares kIndexed if it uses that.
-// The kernel rounds the result to the tensor's type.
+// The kernel rounds the result to the tensor's type. A functor that declares kComputeBound gets no kernels for rows
+// and tiles, which would only lengthen the build.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -95,6 +96,7 @@ class Celu {
 // Any other alpha. A negative one makes the exponential grow, which magnifies every float32 rounding before it.
 struct CeluInDouble {
   static constexpr int kInputs = 1;
+  static constexpr bool kComputeBound = true;
   double alpha;
   HOST_DEVICE float operator()(float x) const { return x > 0 ? x : negative(x, alpha); }
   static __host__ __device__ __attribute__((noinline)) float negative(double x, double alpha) {

@@ -1,7 +1,9 @@
 // All that the kernels ask of CUDA. The tests replace this file and gpu.h to run the same kernels on the host.
 //
-// A kernel is a struct with kThreads and run(block, thread). One that needs shared memory has a type Shared, and
-// stage(block, thread, shared), which the whole block finishes before run(block, thread, shared).
+// A kernel is a struct with kThreads, blocks() and run(block, thread). It may have:
+// - `threads`, to start fewer than kThreads;
+// - prefetch(block), which one thread calls while the previous kernel may still be running;
+// - a type Shared and stage(block, thread, shared), which the whole block finishes before run(block, thread, shared).
 #pragma once
 
 #include <cuda_runtime.h>
@@ -25,10 +27,20 @@ DEVICE void store(T* address, const T& value) {
   *address = value;
 }
 
+// Safe at any time: every write goes through L2, so what lies there cannot go stale.
+DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(__cvta_generic_to_global(address)), "r"(bytes));
+#endif
+}
+
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads) elementwise(const __grid_constant__ Kernel kernel) {
 #if __CUDA_ARCH__ >= 900
-  // This grid may have been placed while the one before it still runs. No memory is touched before that has ended.
+  // This grid may have been placed while the one before it still runs. Nothing is loaded or stored until that has ended.
+  if constexpr (requires { kernel.prefetch(0); }) {
+    if (threadIdx.x == 0 && blockIdx.x < tuning::kBlocksThatPrefetch) kernel.prefetch(blockIdx.x);
+  }
   cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
@@ -47,7 +59,7 @@ inline void check_cuda(cudaError_t status) {
 }
 
 template <class Kernel>
-void launch_blocks(const Kernel& kernel, uint32_t blocks, Stream stream) {
+void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream stream) {
   // The build holds no PTX, so the code that runs on such a device was compiled with the wait above.
   int major = 0;
   check_cuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream.device));
@@ -57,7 +69,7 @@ void launch_blocks(const Kernel& kernel, uint32_t blocks, Stream stream) {
 
   cudaLaunchConfig_t config{};
   config.gridDim = blocks;
-  config.blockDim = Kernel::kThreads;
+  config.blockDim = threads;
   config.stream = static_cast<cudaStream_t>(stream.handle);
   config.attrs = &overlap;
   config.numAttrs = major >= 9 ? 1 : 0;

@@ -29,6 +29,13 @@ struct Flat {
 
   uint32_t blocks() const { return ceil_div(skew + length, kElementsPerBlock); }
 
+  DEVICE void prefetch(uint32_t block) const {
+    const int start = block * kElementsPerBlock - skew;
+    if (start < 0 || start + kElementsPerBlock > length) return;
+#pragma unroll
+    for (int k = 0; k < kInputs; ++k) prefetch_to_l2(data.at[k + 1] + start, kElementsPerBlock * sizeof(T));
+  }
+
   DEVICE void run(uint32_t block, uint32_t thread) const {
     const int start = block * kElementsPerBlock - skew;
     const auto first = [&](int item) -> int { return start + (item * kThreads + thread) * kLanes<T>; };
@@ -61,14 +68,19 @@ struct Flat {
   }
 };
 
+inline uint32_t threads_for_rows(const Plan& plan) {
+  return streams_an_input(plan) ? tuning::kRows.threads : tuning::kThreadsForRowsMostlyWritten;
+}
+
 // Contiguous rows of whole, aligned vectors, or of one repeated element. An item is one vector.
 template <class T, class Functor>
 struct WholeRows {
   static constexpr int kInputs = Functor::kInputs;
-  static constexpr int kThreads = (kInputs ? tuning::kWholeRows : tuning::kRowsWriteOnly).threads;
-  static constexpr int kItems = (kInputs ? tuning::kWholeRows : tuning::kRowsWriteOnly).items;
+  static constexpr int kThreads = tuning::kThreadsForRowsMostlyWritten;
+  static constexpr int kItems = tuning::kRows.items;
 
   Functor functor;
+  uint32_t threads;
   Pointers<T, kInputs + 1> data;
   uint32_t vectors;
   Divisor vectors_per_row;
@@ -77,16 +89,17 @@ struct WholeRows {
 
   WholeRows(const Plan& plan, const Functor& functor)
       : functor(functor),
+        threads(threads_for_rows(plan)),
         data(plan),
         vectors(plan.count() / kLanes<T>),
         vectors_per_row(plan.dims[0].size / kLanes<T>),
         step(strides_of<kInputs + 1>(plan.dims[0])),
         rows(plan, 0) {}
 
-  uint32_t blocks() const { return ceil_div(vectors, kThreads * kItems); }
+  uint32_t blocks() const { return ceil_div(vectors, threads * kItems); }
 
   DEVICE void run(uint32_t block, uint32_t thread) const {
-    const auto position = [&](int item) -> uint32_t { return (block * kItems + item) * kThreads + thread; };
+    const auto position = [&](int item) -> uint32_t { return (block * kItems + item) * threads + thread; };
     uint32_t row[kItems], column[kItems];
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {
@@ -125,10 +138,11 @@ struct WholeRows {
 template <class T, class Functor>
 struct RaggedRows {
   static constexpr int kInputs = Functor::kInputs;
-  static constexpr int kThreads = (kInputs ? tuning::kRaggedRows : tuning::kRowsWriteOnly).threads;
-  static constexpr int kItems = (kInputs ? tuning::kRaggedRows : tuning::kRowsWriteOnly).items;
+  static constexpr int kThreads = tuning::kThreadsForRowsMostlyWritten;
+  static constexpr int kItems = tuning::kRows.items;
 
   Functor functor;
+  uint32_t threads;
   Pointers<T, kInputs + 1> data;
   int length;
   uint32_t boundary;  // a row's first item starts at a multiple of this many bytes, at or before the row
@@ -139,6 +153,7 @@ struct RaggedRows {
 
   RaggedRows(const Plan& plan, const Functor& functor)
       : functor(functor),
+        threads(threads_for_rows(plan)),
         data(plan),
         length(plan.dims[0].size),
         boundary(length >= tuning::kMinVectorsToAlignRow * kLanes<T> ? kCacheLineBytes : kVectorBytes),
@@ -150,10 +165,10 @@ struct RaggedRows {
     vectors_per_row = Divisor(per_row);
   }
 
-  uint32_t blocks() const { return ceil_div(vectors, kThreads * kItems); }
+  uint32_t blocks() const { return ceil_div(vectors, threads * kItems); }
 
   DEVICE void run(uint32_t block, uint32_t thread) const {
-    const auto position = [&](int item) -> uint32_t { return (block * kItems + item) * kThreads + thread; };
+    const auto position = [&](int item) -> uint32_t { return (block * kItems + item) * threads + thread; };
     uint32_t row[kItems], column[kItems];
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {

@@ -8,19 +8,25 @@ namespace custom_ops {
 
 template <class T, class Functor>
 void launch(const Plan& whole, const Functor& functor, Stream stream) {
-  const auto start = [&](const auto& kernel) { launch_blocks(kernel, kernel.blocks(), stream); };
+  const auto start = [&]<class Kernel>(const Kernel& kernel) {
+    uint32_t threads = Kernel::kThreads;
+    if constexpr (requires { kernel.threads; }) threads = kernel.threads;
+    launch_blocks(kernel, kernel.blocks(), threads, stream);
+  };
+  constexpr bool kHasRows = !kIsIndexed<Functor> && !requires { Functor::kComputeBound; };
   for_each_part(whole, [&](const Plan& plan) {
     const Path path = choose_path(plan);
     if (path == Path::kFlat) return start(Flat<T, Functor>(plan, functor));
-    if constexpr (!kIsIndexed<Functor>) {
+    if constexpr (kHasRows) {
       if (path == Path::kWholeRows) return start(WholeRows<T, Functor>(plan, functor));
       if (path == Path::kRaggedRows) return start(RaggedRows<T, Functor>(plan, functor));
     }
-    if constexpr (Functor::kInputs > 0) {
+    if constexpr (kHasRows && Functor::kInputs > 0) {
       if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor));
+      if (path == Path::kRaggedTiles) return start(RaggedTiles<T, Functor>(plan, functor));
       if (path == Path::kElementTiles) return start(Tiles<T, Functor, T>(plan, functor));
     }
-    start(Elements<T, Functor>(plan, functor));
+    start(Elements<T, Functor>(with_channels_together(plan), functor));
   });
 }
 

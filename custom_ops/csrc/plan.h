@@ -9,6 +9,7 @@
 namespace custom_ops {
 
 inline constexpr int kVectorBytes = 16;
+inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kMaxOperands = 3;  // the output, then the inputs
 
@@ -101,7 +102,7 @@ void for_each_part(const Plan& plan, const Visit& visit) {
   }
 }
 
-enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kElementTiles, kElements };
+enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kRaggedTiles, kElementTiles, kElements };
 
 // The dimension along which the inputs that cross the output's rows are contiguous, or 0 if they share none.
 inline int transposed_dim(const Plan& plan) {
@@ -130,6 +131,30 @@ inline bool rows_hold_whole_vectors(const Plan& plan, int operand) {
   return plan.dims[0].size % plan.lanes() == 0 && (step == 0 || (step == 1 && plan.lines_aligned(operand, 0)));
 }
 
+// Whether some input has as many elements to read as the output has to write.
+inline bool streams_an_input(const Plan& plan) {
+  for (int k = 1; k < plan.operands; ++k) {
+    if (std::all_of(plan.dims, plan.dims + plan.rank, [&](const Dim& dim) { return dim.stride[k] != 0; })) return true;
+  }
+  return false;
+}
+
+// Where a source has too few channels for a tile, as RGB has, visits them all for a few pixels before the next few.
+// Each of its cache lines is then fetched by one block, and not by one for each channel.
+inline Plan with_channels_together(Plan plan) {
+  const int y = transposed_dim(plan);
+  const Dim row = plan.dims[0];
+  const int64_t pixels = std::min<int64_t>(row.size & -row.size, tuning::kElements.threads);
+  if (y == 0 || plan.dims[y].size >= tuning::kMinTileSide || pixels < 32 || pixels == row.size) return plan;
+  std::rotate(plan.dims + 1, plan.dims + y, plan.dims + y + 1);
+  std::copy_backward(plan.dims + 2, plan.dims + plan.rank, plan.dims + plan.rank + 1);
+  ++plan.rank;
+  plan.dims[0].size = pixels;
+  plan.dims[2].size = row.size / pixels;
+  for (int k = 0; k < plan.operands; ++k) plan.dims[2].stride[k] = row.stride[k] * pixels;
+  return plan;
+}
+
 inline Path choose_path(const Plan& plan) {
   const Dim& row = plan.dims[0];
   if (row.stride[0] != 1) return Path::kElements;
@@ -141,7 +166,9 @@ inline Path choose_path(const Plan& plan) {
 
   if (const int y = transposed_dim(plan); y != 0 && row.size * plan.dims[y].size >= tuning::kMinTileArea) {
     if (tiles_hold_whole_vectors(plan, y)) return Path::kVectorTiles;
-    if (std::min(row.size, plan.dims[y].size) >= tuning::kMinTileSide) return Path::kElementTiles;
+    const int64_t side = std::min(row.size, plan.dims[y].size);
+    if (side >= tuning::kMinRaggedTileSide) return Path::kRaggedTiles;
+    if (side >= tuning::kMinTileSide) return Path::kElementTiles;
   }
 
   bool whole = true;

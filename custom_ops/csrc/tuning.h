@@ -10,18 +10,23 @@ struct Block {
   int items;  // vectors or elements that a thread loads before it stores any
 };
 
+// A GPU starts about 1.6 blocks a nanosecond, so a block has to move 4 KiB or more. Past that, smaller is faster.
 inline constexpr Block kFlat{256, 1};
 inline constexpr Block kFlatWriteOnly{256, 2};
-inline constexpr Block kWholeRows{256, 2};
-inline constexpr Block kRaggedRows{256, 2};
-inline constexpr Block kRowsWriteOnly{256, 2};
-inline constexpr Block kVectorTiles{256, 4};
-inline constexpr Block kElementTiles{256, 16};
-inline constexpr Block kElements{256, 8};
+inline constexpr Block kRows{128, 2};
+inline constexpr int kThreadsForRowsMostlyWritten = 256;
+inline constexpr Block kVectorTiles{512, 2};
+inline constexpr Block kRaggedTiles{512, 2};
+inline constexpr Block kElementTiles{512, 16};
+inline constexpr Block kElements{128, 8};
+
+// About as many blocks as run at once. Only these can start before the previous kernel has ended.
+inline constexpr int kBlocksThatPrefetch = 1056;
 
 // Below these, most of a tile is empty, or most vectors of a row are cut by its ends.
-inline constexpr int kMinTileSide = 16;
-inline constexpr int kMinTileArea = 512;
+inline constexpr int kMinTileSide = 12;
+inline constexpr int kMinTileArea = 1024;
+inline constexpr int kMinRaggedTileSide = 96;
 inline constexpr int kMinVectorsInRaggedRow = 4;
 
 // From this length on, a row can spare the idle threads that it takes to start its warps on cache lines.

@@ -90,7 +90,7 @@ DEVICE Vector load_aligned(const T* address) {
   return load(reinterpret_cast<const Vector*>(address));
 }
 
-// Memory that holds a vector's lanes. Loading it and picking them out are apart, so that several loads can be in flight.
+// Memory that holds a vector's lanes. They are picked out later, so that several loads can be in flight.
 template <class T>
 struct Fetched {
   enum Lie : uint32_t { kEvenLanes = kVectorBytes, kOddLanes, kFirstLaneOnly };
@@ -105,7 +105,7 @@ struct Fetched {
     if (lie == kFirstLaneOnly) return splat(wide.at[0]);
     Lanes<T> picked;
 #pragma unroll
-    for (int lane = 0; lane < kLanes<T>; ++lane) picked.at[lane] = lie == kEvenLanes ? wide.at[2 * lane] : wide.at[2 * lane + 1];
+    for (int i = 0; i < kLanes<T>; ++i) picked.at[i] = lie == kEvenLanes ? wide.at[2 * i] : wide.at[2 * i + 1];
     return bit_cast<Vector>(picked);
   }
 
@@ -136,7 +136,9 @@ struct Span {
   int first, length;  // the position of lane 0 in the row, and the row's length
 
   DEVICE bool touches_row() const { return first < length && first + kLanes<T> > 0; }
-  DEVICE bool inside_row(int margin = 0) const { return first >= margin && first + kLanes<T> + margin <= length; }
+  DEVICE bool inside_row(int room_before = 0, int room_after = 0) const {
+    return first >= room_before && first + kLanes<T> + room_after <= length;
+  }
 
   // Lanes that hang over repeat the row's first or last element.
   DEVICE Vector gather(const T* row, int step) const {
@@ -154,14 +156,14 @@ struct Span {
     Fetched<T> fetched{};
     const T* address = row + first * step;
     const uint32_t shift = misalignment(address);
-    const T* start = address - shift / sizeof(T);
+    const int before = shift / sizeof(T);
     if (step == 0) {
       fetched.low.x = load_word(row);
       fetched.lie = Fetched<T>::kFirstLaneOnly;
-    } else if (step == 1 ? inside_row(shift ? kLanes<T> : 0) : inside_row(1) && shift <= sizeof(T)) {
-      fetched.lie = step == 1 ? shift : Fetched<T>::kEvenLanes + shift / sizeof(T);
-      fetched.low = load_aligned(start);
-      if (fetched.lie != 0) fetched.high = load_aligned(start + kLanes<T>);
+    } else if (step == 1 ? inside_row(before, shift ? kLanes<T> - before : 0) : before <= 1 && inside_row(1, 1)) {
+      fetched.lie = step == 1 ? shift : Fetched<T>::kEvenLanes + before;
+      fetched.low = load_aligned(address - before);
+      if (fetched.lie != 0) fetched.high = load_aligned(address - before + kLanes<T>);
     } else {
       fetched.low = gather(row, step);
       fetched.lie = 0;

@@ -20,10 +20,7 @@ class Trace(ctypes.Structure):
 
     _fields_ = [
         ("kernel", ctypes.c_char_p),
-        *[
-            (name, ctypes.c_int64)
-            for name in ["launches", "misaligned", "bytes_stored", "element_loads"]
-        ],
+        *[(name, ctypes.c_int64) for name in ["launches", "misaligned", "bytes_stored", "element_loads"]],
         *[(name, ctypes.c_size_t) for name in ("lowest_load", "end_of_loads")],
     ]
 
@@ -32,7 +29,7 @@ class Trace(ctypes.Structure):
 
     @property
     def path(self):
-        name = re.search(r"Flat|WholeRows|RaggedRows|Tiles|Elements", self.kernel.decode())[0]
+        name = re.search(r"Flat|WholeRows|RaggedRows|RaggedTiles|Tiles|Elements", self.kernel.decode())[0]
         return name if name != "Tiles" else "VectorTiles" if b"uint4" in self.kernel else "ElementTiles"
 
 

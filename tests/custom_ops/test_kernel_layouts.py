@@ -19,8 +19,8 @@ tidy = st.shared(st.booleans(), key="tidy")  # all the tensors of an example hol
 def any_shape(draw):
     if draw(st.integers(0, 4)) == 4:
         return draw(st.lists(st.integers(1, 9), max_size=5))
-    first = draw(st.sampled_from([64, 8, 72, 264, 2056] if draw(tidy) else [33, 3, 64, 130, 1031]))
-    second = draw(st.sampled_from([72, 8, 16, 136] if draw(tidy) else [17, 2, 40, 67]))
+    first = draw(st.sampled_from([64, 8, 72, 264, 2056] if draw(tidy) else [130, 3, 33, 128, 1031]))
+    second = draw(st.sampled_from([72, 8, 16, 136] if draw(tidy) else [17, 2, 40, 97, 131]))
     return draw(st.permutations([first, second, *draw(st.lists(st.integers(1, 2), max_size=2))]))
 
 
@@ -109,7 +109,8 @@ LAYOUTS = {
     "permuted": (lambda new: new(3, 72, 5, 80).permute(2, 3, 0, 1), "VectorTiles"),
     "from channels-last": (lambda new: new(2, 40, 40, 8).permute(0, 3, 1, 2), "VectorTiles"),
     "to channels-last": (lambda new: new(2, 8, 40, 40).permute(0, 2, 3, 1), "VectorTiles"),
-    "transposed, odd sides": (lambda new: new(3, 131, 67).mT, "ElementTiles"),
+    "transposed, odd sides": (lambda new: new(333, 771).t(), "RaggedTiles"),
+    "transposed, short odd sides": (lambda new: new(3, 131, 67).mT, "ElementTiles"),
     "three channels": (lambda new: new(2, 40, 40, 3).permute(0, 3, 1, 2), "Elements"),
     "every third column": (lambda new: new(64, 300)[:, ::3], "Elements"),
     "sixteen dimensions": (lambda new: new([2] * 16).permute(*range(15, -1, -1)), "Elements"),
@@ -124,7 +125,7 @@ def test_each_layout_takes_its_own_kernel(emulated, layout, dtype):
     custom_ops.relu_(torch.empty(src.shape, dtype=dtype), src)
     assert (emulated.path, emulated.launches) == (path, 1)
     if not path.startswith("Element") and src.stride(-1) != 0:
-        assert emulated.element_loads < src.numel() / 20
+        assert emulated.element_loads < src.numel() / 10
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)

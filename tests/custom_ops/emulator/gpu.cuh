@@ -36,6 +36,11 @@ T load(const T* address) {
   return value;
 }
 
+inline void prefetch_to_l2(const void* address, uint32_t bytes) {
+  record_load(address, kVectorBytes);
+  record_load(static_cast<const char*>(address) + bytes - kVectorBytes, kVectorBytes);
+}
+
 template <class T>
 void store(T* address, const T& value) {
   trace.misaligned += reinterpret_cast<uintptr_t>(address) % sizeof(T) != 0;
@@ -44,17 +49,18 @@ void store(T* address, const T& value) {
 }
 
 template <class Kernel>
-void launch_blocks(const Kernel& kernel, uint32_t blocks, Stream) {
+void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream) {
   trace.kernel = typeid(Kernel).name();
   ++trace.launches;
   for (uint32_t block = 0; block < blocks; ++block) {
+    if constexpr (requires { kernel.prefetch(0); }) kernel.prefetch(block);
     if constexpr (requires { typename Kernel::Shared; }) {
       typename Kernel::Shared shared;
       memset(static_cast<void*>(&shared), 0xff, sizeof shared);  // NaN, so that reading what was not staged shows
-      for (uint32_t thread = 0; thread < Kernel::kThreads; ++thread) kernel.stage(block, thread, shared);
-      for (uint32_t thread = 0; thread < Kernel::kThreads; ++thread) kernel.run(block, thread, shared);
+      for (uint32_t thread = 0; thread < threads; ++thread) kernel.stage(block, thread, shared);
+      for (uint32_t thread = 0; thread < threads; ++thread) kernel.run(block, thread, shared);
     } else {
-      for (uint32_t thread = 0; thread < Kernel::kThreads; ++thread) kernel.run(block, thread);
+      for (uint32_t thread = 0; thread < threads; ++thread) kernel.run(block, thread);
     }
   }
 }
