@@ -76,6 +76,11 @@ def _sweep(given: argparse.Namespace) -> int:
     arguments += ["--layer-resume"] if given.resume else []
     arguments += [f"--numprocesses={given.workers}"] if given.workers else []
     arguments += ["--dist=load", *(f"--tx={spec}" for spec in given.tx)] if given.tx else []
+    if given.op and (given.workers or given.tx):
+        from layer_tests.sweep.cases import Axes, cases
+
+        # Or every worker would start, only to find the same misspelling.
+        next(cases(Axes(given.op, given.dtype, given.inputs, given.shapes, given.max_samples)), None)
     if given.resume and given.results.is_file():
         _warned(read([given.results]))
     ok, problems = session.run(arguments, Console(file=sys.stderr))
@@ -89,14 +94,15 @@ def _sweep(given: argparse.Namespace) -> int:
 def _report(given: argparse.Namespace) -> int:
     from rich.console import Console
 
+    from layer_tests.reports.output import write_whole
     from layer_tests.reports.results_file import read_some
-    from layer_tests.reports.sweep_page import write_page
+    from layer_tests.reports.sweep_page import page
     from layer_tests.reports.totals import print_totals
 
     if given.html.exists() and any(path.exists() and path.samefile(given.html) for path in given.files):
         raise ValueError(f"the page would replace the results in {given.html}")
     results = _warned(read_some(given.files))
-    write_page(results, given.html)
+    write_whole(given.html, page(results))
     print_totals(results.records.values(), Console())
     return 0
 

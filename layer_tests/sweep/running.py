@@ -45,10 +45,8 @@ def run_case(case: Case, timeout: float = 60) -> Finding:
     call = _described(case, sample)
     try:
         subject, notes = _subject(case, sample, options)
-    except _Skip as reason:
-        return Finding(
-            Result(Status.SKIPPED, Stage.REFERENCE, case.mode, case.device, case.precision, str(reason)), call
-        )
+    except _Skip as skip:
+        return Finding(Result(Status.SKIPPED, Stage.REFERENCE, case.mode, case.device, case.precision, str(skip)), call)
     (result,) = pipeline.run(subject, options).results
     result = replace(result, notes=(*result.notes, *notes))
     if reason := _proves_nothing(case, result):

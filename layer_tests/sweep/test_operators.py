@@ -15,7 +15,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     config, found = metafunc.config, []
     markers = config.option.markexpr
     # Listing the cases takes seconds, which a run that leaves them out must not pay.
-    if not markers or Expression.compile(markers).evaluate(lambda name, **_: name == "nightly"):
+    if not markers or Expression.compile(markers).evaluate(lambda name, /, **_: name == "nightly"):
         from layer_tests.sweep.cases import cases
 
         try:
