@@ -16,8 +16,8 @@ from layer_tests.result import Result, Status
 
 FORMAT = 1
 MAX_BYTES = 16 << 20
-_REQUIRED = ("cases", "status", "openvino", "reason")
-_OPTIONAL = ("devices", "modes", "precisions")
+_REQUIRED = ("cases", "status", "reason")
+_OPTIONAL = ("openvino", "devices", "hardware", "modes", "precisions")
 
 
 class Standing(Enum):
@@ -39,6 +39,7 @@ class Entry:
     """The oldest and the newest of these bound the releases that have the defect."""
     reason: str
     devices: tuple[str, ...] = ()
+    hardware: tuple[str, ...] = ()
     modes: tuple[str, ...] = ()
     precisions: tuple[str, ...] = ()
 
@@ -51,6 +52,7 @@ class Entry:
         version = _version_of(result)
         return (
             on_device
+            and any(_matches(pattern, result.versions.get("device", "")) for pattern in self.hardware or ["*"])
             and result.mode in (self.modes or (result.mode,))
             and result.precision in (self.precisions or (result.precision,))
             and (version is None or version >= min(self.openvino))
@@ -66,8 +68,9 @@ def standing(entries: Iterable[Entry], names: Sequence[str], result: Result) -> 
     if result.status.failed:
         same = [entry for entry in covering if entry.status is result.status]
         return (Standing.KNOWN, same[0]) if same else (Standing.CHANGED, covering[0])
-    latest, version = max(covering, key=lambda entry: max(entry.openvino)), _version_of(result)
-    return (Standing.FIXED if version and version > max(latest.openvino) else Standing.STALE), latest
+    version = _version_of(result)
+    stale = [entry for entry in covering if version is None or version <= max(entry.openvino)]
+    return (Standing.STALE, stale[0]) if stale else (Standing.FIXED, covering[0])
 
 
 def load(path: Path) -> tuple[Entry, ...]:
@@ -92,7 +95,9 @@ def load(path: Path) -> tuple[Entry, ...]:
 def _entry(table: dict[str, Any], where: str) -> Entry:
     try:
         table = _known_keys(table, _REQUIRED + _OPTIONAL)
-        if missing := [key for key in _REQUIRED if key not in table]:
+        devices = tuple(device.upper() for device in _texts(table, "devices"))
+        required = _REQUIRED if devices == ("CUDA",) else (*_REQUIRED, "openvino")
+        if missing := [key for key in required if key not in table]:
             raise ValueError(f"it has no {missing[0]!r}, which is required")
         if not isinstance(table["reason"], str) or not table["reason"].strip():
             raise ValueError("its 'reason' must say what is broken")
@@ -102,7 +107,8 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
             Status(choose(table["status"], [status.value for status in Status if status.failed], "status")),
             tuple(map(_release, _texts(table, "openvino"))),
             " ".join(table["reason"].split()),
-            tuple(device.upper() for device in _texts(table, "devices")),
+            devices,
+            _texts(table, "hardware"),
             tuple(choose(mode, MODES, "mode") for mode in _texts(table, "modes")),
             tuple(choose(precision, PRECISIONS, "precision") for precision in _texts(table, "precisions")),
         )

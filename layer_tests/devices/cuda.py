@@ -1,5 +1,7 @@
 """The module on an NVIDIA GPU, with torch's calls reaching the kernels of custom_ops."""
 
+import os
+
 import torch
 
 from layer_tests import worker
@@ -56,7 +58,8 @@ class Cuda:
         # The module runs in its own dtypes, whatever precision OpenVINO was asked for.
         worker.record(precision="FP32", versions={"torch": str(torch.__version__), "device": self.devices()[NAME]})
         custom_ops.load()
-        # TF32 keeps 10 bits, and is cuDNN's default.
+        # TF32 keeps 10 bits, and is cuDNN's default. Only the variable reaches a convolution that was traced with it.
+        os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         try:
             subject = parcel.open("cuda").ready()

@@ -40,6 +40,7 @@ _TYPES = {
 _DTYPES = {name: dtype for dtype, name in _TYPES.items()}
 _LACKS_OPERATION = re.compile(
     r"No conversion rule found|unsupported operation|(operation|operator|op|node)\b[^\n]*\b(is not|isn't) supported"
+    r"|Could not find a suitable kernel"
     # How it says that a model cannot return, or take, a complex tensor.
     r"|Consumer: opset1::Result[^\n]*ComplexTypeMark|unknown object: <[\w.]*Complex",
     re.IGNORECASE,

@@ -62,6 +62,15 @@ def test_an_entry_excuses_our_kernels_only_by_name(read):
     assert kind(read(STORED.replace("CPU", "CUDA")), **cuda) is Standing.KNOWN
 
 
+def test_an_entry_can_be_for_one_make_of_device(read):
+    entries = read(STORED + 'hardware = "*nvidia*"')
+    for title, expected in ("NVIDIA H200 (dGPU)", Standing.STALE), ("Intel(R) Arc(TM)", Standing.UNLISTED):
+        result = Result(
+            Status.PASS, Stage.COMPARE, "trace", "CPU", "FP32", versions={"openvino": "2026.1", "device": title}
+        )
+        assert standing(entries, ["test_other"], result)[0] is expected
+
+
 @pytest.mark.parametrize(
     "text",
     [
@@ -84,6 +93,7 @@ def test_a_file_as_people_save_it(text, read):
         (STORED.replace('reason = "NaN becomes 0. Überlauf."', ""), "entry 1: it has no 'reason'"),
         (STORED.replace("NaN becomes 0. Überlauf.", " "), "must say what is broken"),
         (STORED.replace("wrong_value", "wrong_valeu"), "Did you mean 'wrong_value'"),
+        (STORED.replace("openvino = ", "# "), "it has no 'openvino'"),
         (STORED.replace("wrong_value", "pass"), "unknown status 'pass'"),
         (STORED.replace("modes", "mode"), "Did you mean 'modes'"),
         (STORED.replace('"trace"', '"traced"'), "Did you mean 'trace'"),
@@ -99,7 +109,7 @@ def test_a_file_as_people_save_it(text, read):
         ("a = " + "[" * 5000, "failures.toml"),
         ("#" * (17 << 20), "larger than 16 MiB"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_wrong_file_names_its_cause(text, words, read):
     with pytest.raises(ValueError, match=words):
