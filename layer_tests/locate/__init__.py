@@ -1,0 +1,17 @@
+"""From a model that a device gets wrong to the operations that cause it. This module is also the function `locate`."""
+
+import sys
+import types
+
+from layer_tests.locate.findings import Culprit, Findings, Kind, Layer, Operation, Profile
+from layer_tests.locate.search import locate
+
+__all__ = ["Culprit", "Findings", "Kind", "Layer", "Operation", "Profile", "locate"]
+
+
+class _Callable(types.ModuleType):
+    # Importing a subpackage binds its name in the parent, so a function of that name would not stay there.
+    __call__ = staticmethod(locate)
+
+
+sys.modules[__name__].__class__ = _Callable

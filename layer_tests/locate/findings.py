@@ -1,0 +1,124 @@
+"""What `locate` found, as plain data."""
+
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from textwrap import indent
+from typing import Any
+
+from layer_tests.locate.origin import Source
+from layer_tests.result import Report, Status
+
+
+class Kind(StrEnum):
+    DEFECT = "defect"
+    """The operation fails alone, on eager's inputs."""
+    COMBINATION = "combination"
+    """Each operation of the span is right alone. Together they fail, as when they are fused."""
+    OVERFLOW = "overflow"
+    """Right in FP32, but its values do not fit the precision that was asked for."""
+    PRECISION = "precision"
+    """Right in FP32, but it loses more than the lower precision explains."""
+
+
+@dataclass(frozen=True)
+class Operation:
+    module_path: str
+    """As in `named_modules()`. The model itself has the empty path."""
+    op: str
+    """Such as aten.softplus.default."""
+    source: Source
+
+    def __str__(self) -> str:
+        return f"{self.op} in {self.module_path or 'the model itself'}" + (f" ({self.source})" if self.source else "")
+
+
+@dataclass(frozen=True)
+class Culprit(Operation):
+    kind: Kind
+    status: Status
+    message: str
+    max_error: float | None
+    """The largest difference from eager when it runs alone."""
+    seen: tuple[str, ...]
+    """The labels of the results in which it fails, such as "trace on CPU"."""
+    span: tuple[Operation, ...]
+    """The fewest operations that show the failure. The last is this one."""
+    depth: float
+    """How far into the model it runs, from 0 to 1."""
+    _write: Callable[[], str] = field(repr=False, compare=False)
+
+    @property
+    def reproducer(self) -> str:
+        """A standalone script with small inputs. It is written on first use, which takes a few seconds."""
+        return self._write()
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: value for key, value in vars(self).items() if key != "_write"} | {
+            "span": [asdict(operation) for operation in self.span]
+        }
+
+    def __str__(self) -> str:
+        others = [f"with {operation}" for operation in self.span[:-1]]
+        details = indent("\n".join([*others, self.message]), "  ")
+        return f"{self.kind}: {super().__str__()}, {self.status} in {', '.join(self.seen)}\n{details}"
+
+
+@dataclass(frozen=True)
+class Layer(Operation):
+    """One floating-point result on the way through the model."""
+
+    step: int
+    error: float
+    """The norm of the device's difference from eager, over the norm of eager's value."""
+    growth: float
+    """`error` over the largest error among its inputs, or over the precision's epsilon if that is more."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """Error against depth, for one mode on one device."""
+
+    label: str
+    precision: str
+    steps: int
+    layers: tuple[Layer, ...]
+    jumps: tuple[Layer, ...]
+    """Where the error grows most, in execution order."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    report: Report
+    """What `check` says."""
+    culprits: list[Culprit]
+    """The operations that are wrong even when fed right inputs, in execution order."""
+    harmless: list[Culprit]
+    """Operations that differ slightly or at extreme values, and that the outputs do not show."""
+    profiles: tuple[Profile, ...]
+    notes: tuple[str, ...]
+
+    @property
+    def first(self) -> Culprit | None:
+        return next(iter(self.culprits), None)
+
+    @property
+    def ok(self) -> bool:
+        return self.report.ok and not self.culprits
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.report.to_dict() | {
+            "ok": self.ok,
+            "culprits": [culprit.to_dict() for culprit in self.culprits],
+            "harmless": [culprit.to_dict() for culprit in self.harmless],
+            "notes": self.notes,
+            "profiles": [asdict(profile) for profile in self.profiles],
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def __str__(self) -> str:
+        blamed = list(map(str, self.culprits)) or ["No operation is to blame."]
+        return "\n".join([str(self.report), *blamed, *self.notes])

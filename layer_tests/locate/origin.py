@@ -1,0 +1,65 @@
+"""Where in the user's code an operation comes from."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import layer_tests
+
+# As export and script write a frame, and as the tracer does.
+_FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(\S.*)\((\d+)\): \S+$', re.MULTILINE)
+_TORCH, _OURS = (f"{Path(str(package.__file__)).parent}/" for package in (torch, layer_tests))
+_CAPTURE = f"{_OURS}capture.py"
+
+
+class Source(str):
+    """Reads "file:line". It is empty where the graph does not say."""
+
+    @property
+    def file(self) -> str:
+        return self.rpartition(":")[0]
+
+    @property
+    def line(self) -> int:
+        return int(self.rpartition(":")[2] or 0)
+
+
+@dataclass(frozen=True)
+class Origin:
+    module_path: str = ""
+    source: Source = Source()  # noqa: RUF009
+
+
+def source_of(stack: str, innermost_first: bool) -> Source:
+    """The innermost frame that is not torch's own. A model that is all torch.nn has only those."""
+    frames = [f"{found[1] or found[3]}:{found[2] or found[4]}" for found in _FRAME.finditer(stack)]
+    frames = frames if innermost_first else frames[::-1]
+    frames = frames[: next((n for n, frame in enumerate(frames) if frame.startswith(_CAPTURE)), len(frames))]
+    own = [frame for frame in frames if not frame.startswith((_TORCH, "<"))]
+    return Source(next(iter(own or frames), ""))
+
+
+class ModulePaths:
+    """Turns the names that graphs give to modules into those of `named_modules()`."""
+
+    def __init__(self, module: Any) -> None:
+        named = list(module.named_modules(remove_duplicate=False)) if isinstance(module, torch.nn.Module) else []
+        first = {id(each): path for path, each in reversed(named)}
+        self._canonical = {path: first[id(each)] for path, each in named}
+
+    def canonical(self, path: str) -> str:
+        """A module that is registered twice goes by its first name."""
+        return self._canonical.get(path, path)
+
+    def called(self, names: Sequence[str], near: str) -> str:
+        """TorchScript names only the modules that were called, and so leaves lists out. `near` settles a tie."""
+        path = ""
+        for name in names:
+            prefix = f"{path}." if path else ""
+            below = [p for p in self._canonical if p.startswith(prefix) and p.rpartition(".")[2] == name]
+            path = min(below, key=lambda p: (not f"{near}.".startswith(f"{p}."), p.count(".")), default=prefix + name)
+        return self.canonical(path)
