@@ -17,7 +17,7 @@ from layer_tests.result import Result, Status
 FORMAT = 1
 MAX_BYTES = 16 << 20
 _REQUIRED = ("cases", "status", "reason")
-_OPTIONAL = ("openvino", "devices", "hardware", "modes", "precisions")
+_OPTIONAL = ("openvino", "fixed", "devices", "hardware", "modes", "precisions")
 
 
 class Standing(Enum):
@@ -36,12 +36,13 @@ class Entry:
     cases: tuple[str, ...]
     status: Status
     openvino: tuple[Version, ...]
-    """The oldest and the newest of these bound the releases that have the defect."""
+    """The releases where it was seen. It holds from the oldest on, and may be fixed after the newest."""
     reason: str
     devices: tuple[str, ...] = ()
     hardware: tuple[str, ...] = ()
     modes: tuple[str, ...] = ()
     precisions: tuple[str, ...] = ()
+    fixed: Version | None = None
 
     def covers(self, names: Sequence[str], result: Result) -> bool:
         if self.devices:
@@ -56,6 +57,7 @@ class Entry:
             and result.mode in (self.modes or (result.mode,))
             and result.precision in (self.precisions or (result.precision,))
             and (version is None or version >= min(self.openvino))
+            and (version is None or self.fixed is None or version < self.fixed)
             and any(_matches(pattern, name) for pattern in self.cases for name in names)
         )
 
@@ -111,6 +113,7 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
             _texts(table, "hardware"),
             tuple(choose(mode, MODES, "mode") for mode in _texts(table, "modes")),
             tuple(choose(precision, PRECISIONS, "precision") for precision in _texts(table, "precisions")),
+            min(map(_release, _texts(table, "fixed")), default=None),
         )
     except ValueError as error:
         raise ValueError(f"known failures {where}: {error}") from None
@@ -135,7 +138,7 @@ def _texts(table: dict[str, Any], key: str) -> tuple[str, ...]:
 def _release(text: str) -> Version:
     """Also takes what `openvino.__version__` prints, which goes on with a build number."""
     if not (found := re.fullmatch(r"(\d+(\.\d+)+)(-.*)?", text)):
-        raise ValueError(f"'openvino' lists the releases where this was seen, such as \"2026.5.1\", not {text!r}")
+        raise ValueError(f'{text!r} is no release of OpenVINO, such as "2026.5.1"')
     return Version(found[1])
 
 

@@ -155,7 +155,10 @@ def settings(device: str, precision: str) -> dict[str, Any]:
         return {key: value for key, value in wanted.items() if key in _property(name, "SUPPORTED_PROPERTIES")}
 
     if device.partition(":")[0] in _VIRTUAL:
-        return {"DEVICE_PROPERTIES": {name: supported(name) for name in _physical(device) or core().available_devices}}
+        each = {name: supported(name) for name in _physical(device) or core().available_devices}
+        # AUTO would let the CPU answer while another device is compiling, or after it has failed.
+        fallbacks = ("ENABLE_STARTUP_FALLBACK", "ENABLE_RUNTIME_FALLBACK") if device.startswith("AUTO") else ()
+        return {"DEVICE_PROPERTIES": each} | dict.fromkeys(fallbacks, False)
     return supported(device)
 
 

@@ -62,6 +62,12 @@ def test_an_entry_excuses_our_kernels_only_by_name(read):
     assert kind(read(STORED.replace("CPU", "CUDA")), **cuda) is Standing.KNOWN
 
 
+def test_an_entry_ends_where_it_was_fixed(read):
+    entries = read(STORED + 'fixed = "2026.6"')
+    assert kind(entries, version="2026.5.9") is Standing.KNOWN
+    assert kind(entries, version="2026.6.0") is Standing.UNLISTED
+
+
 def test_an_entry_can_be_for_one_make_of_device(read):
     entries = read(STORED + 'hardware = "*nvidia*"')
     for title, expected in ("NVIDIA H200 (dGPU)", Standing.STALE), ("Intel(R) Arc(TM)", Standing.UNLISTED):
@@ -98,7 +104,7 @@ def test_a_file_as_people_save_it(text, read):
         (STORED.replace("modes", "mode"), "Did you mean 'modes'"),
         (STORED.replace('"trace"', '"traced"'), "Did you mean 'trace'"),
         (STORED.replace('"2026.1.0"', "2026.10"), "in quotes"),
-        (STORED.replace("2026.1.0", ">=2026"), "releases where this was seen"),
+        (STORED.replace("2026.1.0", ">=2026"), "no release of OpenVINO"),
         (STORED.replace('["CPU"]', "[]"), "'devices' must be"),
         (STORED.replace("[[failure]]", "[failure]"), r"begin with \[\[failure\]\]"),
         (STORED.replace("format = 1", "format = 2"), "upgrade"),

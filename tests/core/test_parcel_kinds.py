@@ -1,9 +1,10 @@
-"""A TorchScript function must reach the worker as a function, which a module may call."""
+"""Objects that plain pickling refuses or changes must reach the worker as they are."""
 
 import pytest
 import torch
 
 from layer_tests import check
+from layer_tests.worker.parcel import Parcel
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -40,7 +41,20 @@ def test_a_module_may_call_a_torchscript_function(make):
 
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning")
 def test_a_traced_function_is_not_scripted_again():
-    from layer_tests.worker.parcel import Parcel
-
     traced = torch.jit.trace(by_length, torch.ones(3))
     assert Parcel.of(traced).open()(torch.ones(2)).tolist() == [3, 3]
+
+
+@pytest.mark.filterwarnings("ignore:ComplexHalf")
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint64, torch.float8_e4m3fn, torch.complex32])
+def test_tensors_of_newer_dtypes_travel(dtype):
+    tensor = torch.tensor([1.0, 2.0, 4.0]).to(dtype)[1:]
+    opened = Parcel.of(tensor).open()
+    assert opened.dtype == dtype
+    assert torch.equal(opened.view(torch.uint8), tensor.view(torch.uint8))
+
+
+def test_a_parametrised_module_travels():
+    module = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 2))
+    x = torch.randn(3, 4)
+    assert torch.equal(Parcel.of(module).open()(x), module(x))

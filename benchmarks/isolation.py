@@ -1,0 +1,116 @@
+"""What the worker costs, whether it leaks, and how a check grows with its input.
+
+python benchmarks/isolation.py cost | soak | growth | plugin
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import torch
+
+from layer_tests import check, worker
+from layer_tests.worker.memory import resident
+
+MIB = 1 << 20
+
+
+def small_check(number: int) -> None:
+    check(torch.nn.CELU(1 + number / 1000), (torch.linspace(-2, 2, 64),)).raise_for_status()
+
+
+def cost() -> None:
+    """A check beside a bare loop in this process, which has no float64 run, no judge and no isolation."""
+    import openvino
+
+    core, x = openvino.Core(), torch.linspace(-2, 2, 64)
+
+    def bare(number: int) -> None:
+        module = torch.nn.CELU(1 + number / 1000)
+        model = openvino.convert_model(module, example_input=(x,))
+        output = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x.numpy())[0]
+        torch.testing.assert_close(torch.from_numpy(output), module(x))
+
+    times: dict[str, list[float]] = {"check": [], "bare": []}
+    for number in range(200):
+        for name, function in (("check", small_check), ("bare", bare)):
+            start = time.perf_counter()
+            function(number)
+            times[name].append(time.perf_counter() - start)
+    ours, theirs = (1000 * statistics.median(each) for each in times.values())
+    print(f"check {ours:.1f} ms, bare loop {theirs:.1f} ms: {ours / theirs:.2f}x")
+
+
+def soak(count: int = 10_000) -> None:
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TMPDIR"] = scratch
+        print("checks | caller MiB | worker MiB | caller descriptors | worker descriptors | temporary files | worker")
+        for number in range(1, count + 1):
+            small_check(number)
+            if number == 100 or number % (count // 10) == 0:
+                pids = os.getpid(), worker.run(os.getpid, timeout=60).value
+                sizes = [resident(pid) // MIB for pid in pids]
+                descriptors = [len(os.listdir(f"/proc/{pid}/fd")) for pid in pids]
+                print(number, *sizes, *descriptors, len(os.listdir(scratch)), pids[1], sep=" | ", flush=True)
+
+
+def growth() -> None:
+    print("float32 elements | seconds | peak GiB, caller and worker together")
+    for count in (5_000_000, 50_000_000, 500_000_000):
+        small_check(0)
+        peak, done = [0], threading.Event()
+
+        def watch(peak: list[int] = peak, done: threading.Event = done) -> None:
+            while not done.wait(0.02):
+                peak[0] = max(peak[0], resident(os.getpid()) + family_size())
+
+        watcher = threading.Thread(target=watch)
+        watcher.start()
+        x, start = torch.empty(count).uniform_(-2, 2), time.perf_counter()
+        try:
+            check(torch.nn.CELU(), (x,), timeout=600).raise_for_status()
+        finally:
+            done.set()
+            watcher.join()
+        print(f"{count:,} | {time.perf_counter() - start:.1f} | {peak[0] / MIB / 1024:.1f}", flush=True)
+
+
+def family_size(parent: int = os.getpid(), depth: int = 0) -> int:
+    """The resident size of this process's grandchildren, which are the workers."""
+    total = 0
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        try:
+            if int(stat.read_text().rpartition(") ")[2].split()[1]) == parent:
+                total += resident(int(stat.parent.name)) if depth else family_size(int(stat.parent.name), 1)
+        except OSError:
+            continue
+    return total
+
+
+def plugin() -> None:
+    """pytest on one plain test, with the plugin and without it."""
+    with tempfile.TemporaryDirectory() as scratch:
+        Path(scratch, "test_plain.py").write_text("def test_plain():\n    assert True\n")
+        times: dict[tuple[str, ...], list[float]] = {(): [], ("-p", "no:layer_tests.plugin"): []}
+        for _ in range(20):
+            for arguments, seen in times.items():
+                start = time.perf_counter()
+                subprocess.run(
+                    [sys.executable, "-m", "pytest", *arguments], cwd=scratch, capture_output=True, check=True
+                )
+                seen.append(time.perf_counter() - start)
+    loaded, blocked = (1000 * statistics.median(each) for each in times.values())
+    print(f"with the plugin {loaded:.0f} ms, without {blocked:.0f} ms: {loaded - blocked:+.0f} ms")
+
+
+if __name__ == "__main__":
+    benchmarks = {function.__name__: function for function in (cost, soak, growth, plugin)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("benchmark", choices=benchmarks)
+    benchmarks[parser.parse_args().benchmark]()
