@@ -80,7 +80,7 @@ def load(path: Path) -> tuple[Entry, ...]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise ValueError(f"it is larger than {MAX_BYTES >> 20} MiB")
-        document = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        document = _parsed(path.read_text(encoding="utf-8-sig"))
         version = next((value for key, value in document.items() if key.casefold() == "format"), FORMAT)
         if str(version) != str(FORMAT):
             raise ValueError(f"its format is {version!r}, and this release reads format {FORMAT}; upgrade layer-tests")
@@ -92,6 +92,16 @@ def load(path: Path) -> tuple[Entry, ...]:
     except (OSError, ValueError, RecursionError) as error:
         raise ValueError(f"known failures {path}: {error}") from None
     return tuple(_entry(table, f"{path}, entry {number}") for number, table in enumerate(tables, 1))
+
+
+def _parsed(text: str) -> dict[str, Any]:
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        # Shown with escapes, since the cause is often a curly quote or a space that is none.
+        at = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(at[1]) - 1][:200] if at else ""
+        raise ValueError(f"{error}: {line!a}" if line else str(error)) from None
 
 
 def _entry(table: dict[str, Any], where: str) -> Entry:

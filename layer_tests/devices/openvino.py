@@ -157,7 +157,8 @@ def settings(device: str, precision: str) -> dict[str, Any]:
     if device.partition(":")[0] in _VIRTUAL:
         each = {name: supported(name) for name in _physical(device) or core().available_devices}
         # AUTO would let the CPU answer while another device is compiling, or after it has failed.
-        fallbacks = ("ENABLE_STARTUP_FALLBACK", "ENABLE_RUNTIME_FALLBACK") if device.startswith("AUTO") else ()
+        falls_back = device.startswith("AUTO") and len(each) > 1
+        fallbacks = ("ENABLE_STARTUP_FALLBACK", "ENABLE_RUNTIME_FALLBACK") if falls_back else ()
         return {"DEVICE_PROPERTIES": each} | dict.fromkeys(fallbacks, False)
     return supported(device)
 

@@ -49,6 +49,13 @@ def test_a_module_and_inputs_that_are_on_the_gpu_stay_there():
 
 
 @pytest.mark.gpu
+def test_openvinos_gpu_is_paired_with_the_others():
+    report = check(nn.CELU(), (X,), devices=["CPU", "GPU", "AUTO:GPU,CPU", "CUDA"])
+    assert report.ok, str(report)
+    assert [pair.status for pair in report.pairs] == ["pass"] * 6
+
+
+@pytest.mark.gpu
 def test_torch_against_torch_is_no_pass():
     report = check(nn.Tanh(), (X,), devices=["CUDA"])
     assert (report.results[0].status, report.ok) == ("skipped", False)

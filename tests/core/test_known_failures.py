@@ -110,12 +110,13 @@ def test_a_file_as_people_save_it(text, read):
         (STORED.replace("format = 1", "format = 2"), "upgrade"),
         (STORED.replace("format = 1", "format = 2\nnovelty = 1"), "upgrade"),
         (STORED.replace('= "wrong_value"', "= wrong_value"), "line 8"),
+        (STORED.replace("status = ", "status =\xa0"), r"status =\\xa0"),
         (STORED.encode("utf-16"), "UTF-8"),
         (STORED.encode("latin-1"), "UTF-8"),
         ("a = " + "[" * 5000, "failures.toml"),
         ("#" * (17 << 20), "larger than 16 MiB"),
     ],
-    ids=range(18),
+    ids=range(19),
 )
 def test_a_wrong_file_names_its_cause(text, words, read):
     with pytest.raises(ValueError, match=words):
