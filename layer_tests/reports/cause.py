@@ -6,10 +6,13 @@ _LIMIT = 240
 _MISSING = re.compile(r"No conversion rule found for operations?: (.*)")
 # OpenVINO wraps the one line that matters in the places where it was caught.
 _FRAME = re.compile(
-    r"(\w+: )?(Exception from \S+|Check '.*' failed at \S+)$|FrontEnd API failed with|Model wasn't fully converted"
-    r"|While validating|-- \S+ with a message:|Summary:|Traceback|\w+:$"
+    r".*(Exception from|' failed at) \S+$|FrontEnd API failed with|Model wasn't fully converted|While validating"
+    r"|-- \S+ with a message:|Exception happened during conversion|Shape inference input|None constant cannot"
+    r"|Summary:|Traceback|[\w ]+:$"
 )
+_FAILED = re.compile(r"during conversion of operation (\S+)|-- (\S+) with a message:\s+This is OpenVINO internal")
 _PARTICULARS = (
+    (re.compile(r" (Consumer|Operation name|name): .*"), ""),
     (re.compile(r"'[^']*(::|/|_\d)[^']*'"), "'…'"),
     (re.compile(r"\S+(::|/)\S*[/_]\S*"), "…"),
     (re.compile(r"[\[({][-\d?.,; ]*[\])}]"), "[…]"),
@@ -27,7 +30,8 @@ def cause(status: str, message: str) -> str:
     line = next((line for line in lines if not _FRAME.match(line)), lines[-1] if lines else status)[: 4 * _LIMIT]
     for pattern, stand_in in _PARTICULARS:
         line = pattern.sub(stand_in, line)
-    return line[:_LIMIT]
+    failed = _FAILED.search(message)
+    return (f"{failed[1] or failed[2]}: {line}" if failed else line)[:_LIMIT]
 
 
 def _disagreement(status: str, message: str) -> str:

@@ -124,14 +124,14 @@ def _objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, Any]]:
                 try:
                     yield number, json.loads(text.decode())
                 except (ValueError, RecursionError) as error:
-                    if not _is_cut(text, error, at_end=not (part.endswith(b"\n") and file.peek(1))):
+                    if not _is_cut(text, error):
                         raise ValueError(f"{path}, line {number}: this is no JSON Lines record ({error})") from None
                     warnings.append(f"{path}, line {number}: a record was cut off, and is left out.")
 
 
-def _is_cut(text: bytes, error: Exception, at_end: bool) -> bool:
+def _is_cut(text: bytes, error: Exception) -> bool:
     """Whether `text` is only the beginning of a record."""
-    if not (text.startswith(b'{"') or (text == b"{" and at_end)):
+    if not (text.startswith(b'{"') or text == b"{"):
         return False
     if isinstance(error, UnicodeDecodeError):
         return error.end == len(text)

@@ -19,6 +19,7 @@ from layer_tests.subject import Call, Subject
 
 __all__ = ["recorded_module", "reproducer", "script_for"]
 
+SHRINK_SECONDS = 20.0
 _UNCONFIRMED = "This script did not fail in that way when it was written, so it may lack something that matters."
 
 
@@ -31,22 +32,23 @@ def reproducer(
     """
     subject = Subject.of(function, inputs, more_inputs)
     options = replace(options, modes=options.modes[:1], devices=options.devices[:1])
-    return script_for(subject, options, pipeline.run(subject, options).results[0], shrink=shrink)
+    return script_for(subject, options, pipeline.run(subject, options).results[0], SHRINK_SECONDS if shrink else 0)
 
 
-def script_for(subject: Subject, options: Options, result: Result, *, shrink: bool = True) -> str:
+def script_for(subject: Subject, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS) -> str:
     """`reproducer`, for a result that is at hand. The script has been run, and failed as the result did."""
     # Each attempt at a hang would take the whole time limit.
     testable = result.status.failed and result.status is not Status.HANG and result.stage is not Stage.REFERENCE
-    if shrink and testable:
-        subject, result = shrunk(subject, options, result)
+    shrink = testable and shrink_seconds > 0
+    if shrink:
+        subject, result = shrunk(subject, options, result, shrink_seconds)
     judged_apart = subject.invariants is not None and result.status is Status.WRONG_VALUE
     try:
         frame = Frame(subject, options, result, _write(models.invariants, subject, options) if judged_apart else "")
     except Unwritable as error:
         raise ValueError(f"no script can be written for {error}") from None
     first = ""
-    for model in _models(subject, options, result, shrink and testable):
+    for model in _models(subject, options, result, shrink):
         if not testable or _fails_alike(frame.around(model), result, options):
             return frame.around(model)
         first = first or model

@@ -13,7 +13,7 @@ from layer_tests.reproducer.literals import stand_in, wants_stand_in
 from layer_tests.result import Result
 from layer_tests.subject import Subject
 
-MAX_CHECKS, MAX_SECONDS = 48, 20.0
+_MAX_CHECKS = 48
 _PATIENCE = 4
 
 Step = Callable[[torch.Tensor], torch.Tensor]
@@ -23,12 +23,12 @@ def alike(first: Result, second: Result) -> bool:
     return len({(each.status, each.stage, cause(each.status, each.message)) for each in (first, second)}) == 1
 
 
-def shrunk(subject: Subject, options: Options, result: Result) -> tuple[Subject, Result]:
+def shrunk(subject: Subject, options: Options, result: Result, seconds: float) -> tuple[Subject, Result]:
     """Greedy, within a budget. A step that failed once is not tried again."""
-    deadline, refused, checks = time.monotonic() + MAX_SECONDS, set(), 0
+    deadline, refused, checks = time.monotonic() + seconds, set(), 0
     # Other inputs can hang where these did not.
     options = replace(options, timeout=min(options.timeout, _PATIENCE * (1 + sum(result.times.values()))))
-    while checks < MAX_CHECKS and time.monotonic() < deadline:
+    while checks < _MAX_CHECKS and time.monotonic() + sum(result.times.values()) < deadline:
         name, candidate = next(((n, make()) for n, make in _steps(subject, result) if n not in refused), ("", None))
         if candidate is None:
             break

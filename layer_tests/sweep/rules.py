@@ -40,6 +40,11 @@ def _reads_past_the_view(case: Case, call: Call) -> bool:
     return not call.tensors[0].is_contiguous() or call.tensors[0].storage_offset() > 0 or case.inputs == "second-shape"
 
 
+def _drops(case: Case, call: Call) -> bool:
+    return bool(call.kwargs.get("training", "alpha" not in case.operator.name) and call.kwargs.get("p", 0.5))
+
+
+_DROPOUTS = ("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _TIE = "The index may be that of any equal element."
 
 RULES = (
@@ -52,6 +57,11 @@ RULES = (
         "as_strided as_strided_copy as_strided_scatter",
         "The result depends on memory outside the input, which a converted model is not given.",
         when=_reads_past_the_view,
+    ),
+    Rule(
+        " ".join(f"nn.functional.{name}" for name in _DROPOUTS),
+        "Dropout in training mode: an inference runtime leaves it out by design.",
+        when=_drops,
     ),
     Rule("bincount nn.functional.one_hot", "The output would have 2^31 elements or more.", when=_special),
     Rule("byte char short int long", "Casting a value that the integer cannot hold is undefined.", when=_special),

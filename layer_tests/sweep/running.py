@@ -23,6 +23,8 @@ from layer_tests.torch_private.samples import Operator, Sample
 
 _CALL_LIMIT = 400
 _CAUSES_KEPT = 64
+# For an operator's first failure of a cause, and for the others, of which there can be hundreds.
+_SHRINK_SECONDS, _SHRINK_AGAIN_SECONDS = 10.0, 0.3
 # What capturing puts around any operator. A Python number is returned by way of `full`.
 _SCAFFOLD = {f"aten::{name}" for name in ("full", "size", "Int", "sym_size", "detach", "detach_", "lift_fresh_copy")}
 _scripts: OrderedDict[tuple[Case, Status, str], str] = OrderedDict()
@@ -77,7 +79,8 @@ def _subject(case: Case, sample: Sample, options: Options) -> tuple[Subject, tup
         raise _Skip("A converted model takes no sparse inputs.")
     subject = Subject(sample.function, (call,), invariants=rule.invariants if rule else None)
     if rule and rule.weights:
-        call, subject = Call(call.args[:1], {}), _with_weights(sample.function, call)
+        module, call = _Weighted(sample.function, call), Call(call.args[:1], {})
+        subject = Subject(module, (call,))
     if case.inputs == "second-shape":
         if not (second := variations.second_shape(subject, options.timeout)):
             raise _Skip("Eager accepts no second shape with these arguments.")
@@ -88,9 +91,17 @@ def _subject(case: Case, sample: Sample, options: Options) -> tuple[Subject, tup
     return subject, (rule.reason + " What all right results share was judged." * bool(rule.invariants),) if rule else ()
 
 
-def _with_weights(function: Any, call: Call) -> Subject:
-    rest, kwargs = call.args[1:], call.kwargs
-    return Subject(lambda x: function(x, *rest, **kwargs), (Call(call.args[:1], {}),))
+class _Weighted(torch.nn.Module):
+    """A function whose second and third arguments are its weight and its bias."""
+
+    def __init__(self, function: Any, call: Call) -> None:
+        super().__init__()
+        self.function, self.rest, self.keywords = function, call.args[3:], call.kwargs
+        self.register_buffer("weight", call.args[1])
+        self.register_buffer("bias", call.args[2] if len(call.args) > 2 else None)
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return self.function(x, self.weight, self.bias, *self.rest, **self.keywords)
 
 
 def _with_source(subject: Subject, options: Options) -> Subject:
@@ -112,7 +123,10 @@ def _proves_nothing(case: Case, result: Result) -> str:
     if any(note.startswith("The graph that") for note in result.notes):
         return f"The graph that {case.mode} captured already differs from eager in PyTorch."
     if result.stage is not Stage.CAPTURE and "openvino" in result.versions:
-        scaffold = _SCAFFOLD - {f"aten::{case.operator.name}"}
+        # Tracing writes a constant tensor as `to` and `detach`. By itself, `to` is a cast.
+        scaffold = _SCAFFOLD - {f"aten::{case.operator.name}"} | (
+            {"aten::to"} if "aten::detach" in result.ops else set()
+        )
         if all(op in scaffold or (op.startswith("prim::") and op != "prim::PythonOp") for op in result.ops):
             return "The operator is not in the captured graph: it was folded into a constant, or does nothing here."
     return ""
@@ -123,7 +137,7 @@ def _script(case: Case, subject: Subject, options: Options, result: Result) -> s
     key = (replace(case, sample=0), result.status, cause(result.status, result.message))
     if key in _scripts and result.status in (Status.UNSUPPORTED, Status.ERROR):
         return _scripts[key]
-    _scripts[key] = script_for(subject, options, result)
+    _scripts[key] = script_for(subject, options, result, _SHRINK_AGAIN_SECONDS if key in _scripts else _SHRINK_SECONDS)
     if len(_scripts) > _CAUSES_KEPT:
         _scripts.popitem(last=False)
     return _scripts[key]

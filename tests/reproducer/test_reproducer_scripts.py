@@ -105,7 +105,7 @@ def test_a_message_stays_a_comment():
 def test_a_script_that_does_not_fail_says_so():
     subject = Subject.of(torch.sin, (torch.ones(1),))
     wrong = pipeline.run(Subject.of(torch.nn.Softplus(3), (torch.ones(1),)), Options()).results[0]
-    assert UNCONFIRMED in script_for(subject, Options(), wrong, shrink=False)
+    assert UNCONFIRMED in script_for(subject, Options(), wrong, shrink_seconds=0)
 
 
 @pytest.mark.parametrize(
