@@ -146,7 +146,7 @@ def _record(fields: Any) -> tuple[Record, int]:
         raise ValueError("a record must be a JSON object, on one line")
     if "op" not in fields:
         fields = {key.lower(): value for key, value in fields.items()}
-    if (version := fields.get("format", FORMAT)) != FORMAT:
+    if (version := fields.get("format", FORMAT)) not in (FORMAT, str(FORMAT)):
         advice = "; upgrade layer-tests to read a newer one" if isinstance(version, int) and version > FORMAT else ""
         raise ValueError(f"its format is {version!r}, and this release reads format version {FORMAT}{advice}")
     for name in ("op", "status"):
@@ -155,7 +155,7 @@ def _record(fields: Any) -> tuple[Record, int]:
     texts: dict[str, Any] = {}
     for name in _NAMES + _PROSE:
         if text := _typed(fields, name, str):
-            texts[name] = sys.intern(_SPELLING[name](text) if name in _SPELLING else text)
+            texts[name] = sys.intern(text if name in _PROSE else _SPELLING.get(name, str)(text.strip()))
     versions = _typed(fields, "versions", dict)
     record = Record(
         _STATUSES.get(fields["status"]) or Status(choose(fields["status"], _STATUSES, "status")),
@@ -169,6 +169,8 @@ def _record(fields: Any) -> tuple[Record, int]:
 
 def _typed(fields: Mapping[str, Any], name: str, kind: type) -> Any:
     value = fields.get(name)
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)  # As a data frame writes it back.
     if value is not None and not isinstance(value, kind):
         raise ValueError(f"{name!r} must be of type {kind.__name__}, not {type(value).__name__}")
     return value or kind()

@@ -51,6 +51,7 @@ def test_format_1_opens():
         pytest.param(BYTES.rstrip(), id="no last newline"),
         pytest.param(BYTES.replace(b'"pass"', b'"PASS"').replace(b'"CPU"', b'"cpu"'), id="letter case"),
         pytest.param(BOM + LINES[0].rstrip() + BOM + b"".join(LINES[1:]), id="concatenated"),
+        pytest.param(BYTES.replace(b'"index": 0', b'"index": 0.0').replace(b'"abs"', b'" abs"'), id="edited"),
         pytest.param(BYTES + b"\0" * 100, id="zeros after a power cut"),
         pytest.param(BYTES.replace(b'"op":', b'"later": [1], "op":'), id="unknown field"),
     ],
