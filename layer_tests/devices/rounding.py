@@ -27,6 +27,7 @@ _ACCUMULATING = (
     *("cumsum", "cumprod", "convolution", "_embedding_bag", "_embedding_bag_forward_only"),
     *("native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"),
 )
+_PART = 1 << 17
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
 
@@ -86,15 +87,20 @@ class RoundingAtRandom(InFloat64):
         return tree_map(lambda x: self._shaken(x, eps * growth / 2) if _is_double(x) else x, op(*args, **kwargs))
 
     def _rounded(self, tensor: torch.Tensor) -> torch.Tensor:
-        inexact = tensor.to(self._dtype).double() != tensor
-        if not bool(inexact.any()):
+        if all(torch.equal(part.to(self._dtype).double(), part) for part in _parts(tensor, tensor)):
             return tensor
-        rounded = self._shaken(tensor, torch.finfo(self._dtype).eps / 2).to(self._dtype).double()
-        return torch.where(inexact & rounded.isfinite(), rounded, tensor)
+        result = torch.empty_like(tensor)
+        for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
+            rounded = self._shaken(part, torch.finfo(self._dtype).eps / 2).to(self._dtype)
+            torch.where((part.to(self._dtype) != part) & (rounded.abs() < math.inf), rounded.double(), part, out=into)
+        return result
 
     def _shaken(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
-        noise = torch.empty_like(tensor, dtype=torch.float32).uniform_(-size, size, generator=self._generator)
-        return torch.where(tensor.isfinite(), torch.addcmul(tensor, tensor, noise), tensor)
+        result = torch.empty_like(tensor)
+        for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
+            noise = torch.empty_like(part, dtype=torch.float32).uniform_(-size, size, generator=self._generator)
+            into.copy_(noise).add_(1).mul_(part)
+        return result
 
 
 class FillingEmpty(DispatchMode):
@@ -123,6 +129,14 @@ def default_float64() -> Iterator[None]:
         yield
     finally:
         torch.set_default_dtype(before)
+
+
+def _parts(tensor: torch.Tensor, like: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    """Views that fit the cache, cut as suits the layout of `like`. Temporaries the size of a weight are slow."""
+    if like.numel() <= _PART:
+        return (tensor,)
+    dim = max(range(like.dim()), key=lambda dim: (like.shape[dim] > 1, like.stride(dim)))
+    return tensor.split(max(1, _PART * like.shape[dim] // like.numel()), dim)
 
 
 def _is_double(value: Any) -> bool:
