@@ -94,8 +94,11 @@ class _Pickler(cloudpickle.Pickler):
             case Parcel():
                 self.imports |= value.imports
                 return Parcel, ([pickle.PickleBuffer(buffer) for buffer in value.buffers],)
-            case torch.Tensor(requires_grad=True):
-                return _without_gradient, value.__reduce_ex__(5)[:2]
+            case torch.Tensor():
+                return _reduced_tensor(value)
+            case torch.nn.Module() if torch.nn.utils.parametrize.is_parametrized(value):
+                # Such a module refuses because its class is made on the fly, which is no obstacle here.
+                return object.__new__, (type(value),), vars(value)
             case torch.TypedStorage():
                 return typed_storage, (untyped_storage(value), value.dtype)
             case torch.UntypedStorage():
@@ -165,6 +168,14 @@ def _annotation_names(code: types.CodeType) -> set[str]:
 
 def _operator(name: str) -> Any:
     return functools.reduce(getattr, name.split("."), torch.ops)
+
+
+def _reduced_tensor(tensor: torch.Tensor) -> Any:
+    rebuild, arguments, *rest = tensor.__reduce_ex__(5)
+    if isinstance(arguments[0], torch.UntypedStorage):
+        # Newer dtypes, such as float8 and uint16, give an untyped storage and want a typed one back.
+        arguments = (typed_storage(arguments[0], torch.uint8), *arguments[1:])
+    return (_without_gradient, (rebuild, arguments)) if tensor.requires_grad else (rebuild, arguments, *rest)
 
 
 def _without_gradient(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any, ...]) -> torch.Tensor:
