@@ -3,11 +3,13 @@
 import ast
 import contextlib
 import functools
+import hashlib
 import inspect
 import io
 import linecache
 import marshal
 import pickle
+import re
 import site
 import sys
 import sysconfig
@@ -29,14 +31,17 @@ T = TypeVar("T")
 
 _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages())
 _OURS = ("layer_tests", "custom_ops", "pytorch_layer_test_class")
+_CLASS_ID = re.compile("[0-9a-f]{32}")
 _device: ContextVar[str] = ContextVar("device", default="cpu")
 
 
 class Parcel(Generic[T]):
     """A packed object. Its buffers are views of the tensors, not copies; each `open` makes a copy."""
 
-    def __init__(self, buffers: Sequence[Any], imports: dict[str, object] | None = None) -> None:
-        self.buffers = buffers
+    def __init__(
+        self, buffers: Sequence[Any], imports: dict[str, object] | None = None, class_ids: Sequence[str] = ()
+    ) -> None:
+        self.buffers, self._class_ids = buffers, class_ids
         self.imports = imports or {}
         """The user's packages that opening will import, each with a token that changes on a reload."""
 
@@ -60,7 +65,14 @@ class Parcel(Generic[T]):
             while pickler.sources or pickler.annotations:
                 more, pickler.sources, pickler.annotations = (pickler.sources, pickler.annotations), {}, []
                 pickler.dump(more)
-        return cls([file.getbuffer(), *(buffer.raw() for buffer in buffers)], pickler.imports)
+        return cls([file.getbuffer(), *(buffer.raw() for buffer in buffers)], pickler.imports, pickler.class_ids)
+
+    def digest(self) -> bytes:
+        """Equal for parcels that open to the same code and data, though a local class is made anew each time."""
+        first = bytes(self.buffers[0])
+        for class_id in self._class_ids:
+            first = first.replace(class_id.encode(), b"")
+        return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in (first, *self.buffers[1:]))).digest()
 
     def open(self, device: str = "cpu") -> T:
         """A new copy, with every tensor on `device`."""
@@ -86,6 +98,7 @@ class _Pickler(cloudpickle.Pickler):
         super().__init__(file, protocol=5, buffer_callback=on_buffer)
         self._by_value = by_value
         self.imports: dict[str, object] = {}
+        self.class_ids: list[str] = []
         self.sources: dict[str, Any] = {}
         self.annotations: list[tuple[types.FunctionType, dict[str, Any]]] = []
 
@@ -126,6 +139,9 @@ class _Pickler(cloudpickle.Pickler):
             case _ if is_operator(value):
                 return _operator, (str(value),)
         reduced = super().reducer_override(value)
+        if isinstance(value, type) and reduced is not NotImplemented:
+            # cloudpickle gives each class that it sends by value a random identity.
+            self.class_ids += [each for each in reduced[1] if isinstance(each, str) and _CLASS_ID.fullmatch(each)]
         if isinstance(value, types.FunctionType) and reduced is not NotImplemented and value.__name__ != "<lambda>":
             names = _annotation_names(value.__code__) & value.__globals__.keys()
             self.annotations += [(value, {name: value.__globals__[name] for name in names})] if names else []

@@ -58,3 +58,21 @@ def test_a_parametrised_module_travels():
     module = torch.nn.utils.parametrizations.weight_norm(torch.nn.Linear(4, 2))
     x = torch.randn(3, 4)
     assert torch.equal(Parcel.of(module).open()(x), module(x))
+
+
+def test_a_digest_tells_code_and_data_but_not_which_call_made_a_class():
+    def digest(factor, weight, negate=False):
+        class Scale(torch.nn.Module):
+            def forward(self, x):
+                return x * factor * self.weight
+
+        class Negate(Scale):
+            def forward(self, x):
+                return -x
+
+        module = (Negate if negate else Scale)()
+        module.weight = torch.tensor(weight)
+        return Parcel.of(module).digest()
+
+    assert digest(2, 1.0) == digest(2, 1.0)
+    assert len({digest(2, 1.0), digest(3, 1.0), digest(2, 1.5), digest(2, 1), digest(2, 1.0, negate=True)}) == 5
