@@ -123,7 +123,11 @@ def _run_one(parcel: Parcel[Subject], reference: Reference, device: str, mode: s
         return _Judged(replace(result, message=outcome.value.skipped, notes=tuple(notes)))
 
     start = time.monotonic()
-    verdict = reference.judge(outcome.value.outputs, _rule(options, result), backend.title)
+    rule = _rule(options, result)
+    if outcome.value.compressed and rule.precision == "FP32":
+        rule = replace(rule, precision="FP16")
+        notes.append("Its weights were saved as FP16 (compress_to_fp16=True), so FP16's rounding is allowed.")
+    verdict = reference.judge(outcome.value.outputs, rule, backend.title)
     if verdict.status.failed and mode in options.modes and _capture_is_wrong(parcel, reference, mode, options):
         notes.append(f"The graph that {mode} captured already differs from eager in PyTorch, before OpenVINO sees it.")
     result = replace(

@@ -17,6 +17,8 @@ class Run:
     """One for each call."""
     skipped: str = ""
     """Why these outputs would prove nothing."""
+    compressed: bool = False
+    """The model's weights were rounded to FP16 as it was saved."""
 
 
 class Backend(Hashable, Protocol):

@@ -90,7 +90,7 @@ class OpenVino:
         for tensors in inputs:
             worker.enter(Stage.INFER)
             outputs.append(arrange(infer(request, [tensors[position] for position in positions]), layout))
-        return Run(tuple(outputs))
+        return Run(tuple(outputs), compressed=bool(subject.ir) and _is_compressed(model))
 
 
 @functools.cache
@@ -185,7 +185,18 @@ def _read(subject: Subject) -> tuple[Any, list[int], Layout]:
     unnamed = [position for position in range(len(order)) if position not in named]
     if len(unnamed) < named.count(None):
         raise ValueError(f"{subject.ir} takes {len(model.inputs)} inputs, but {len(order)} were given")
-    return model, [unnamed.pop(0) if position is None else position for position in named], layout_of(outputs)
+    positions = [unnamed.pop(0) if position is None else position for position in named]
+    for number, (port, position) in enumerate(zip(model.inputs, positions, strict=True)):
+        tensor, dtype = call.tensors[position], _DTYPES.get(port.element_type.to_string())
+        fits = port.partial_shape.compatible(type(port.partial_shape)(list(tensor.shape)))
+        if not tensor.is_complex() and not (fits and dtype in (None, tensor.dtype)):
+            wanted, given = f"{dtype or 'any dtype'}{port.partial_shape}", f"{tensor.dtype}{list(tensor.shape)}"
+            raise ValueError(f"input {next(iter(port.names), number)!r} takes {wanted}, but {given} was given")
+    return model, positions, layout_of(outputs)
+
+
+def _is_compressed(model: Any) -> bool:
+    return any("decompression_0" in operation.get_rt_info() for operation in model.get_ops())
 
 
 def _to_openvino(tensor: torch.Tensor) -> Any:
