@@ -94,6 +94,8 @@ def rerun_options(config: pytest.Config) -> list[str]:
         "precision": precisions(config) if precisions(config) != ["FP32"] else [],
         "mode": modes(config),
         "known-failures": config.option.layer_known_failures,
+        "judge": ["full"] if config.option.layer_judge == "full" else [],
+        "seed": [config.option.layer_seed] if config.option.layer_seed else [],
     }
     return [f"--layer-{name}={value}" for name, values in chosen.items() for value in values]
 

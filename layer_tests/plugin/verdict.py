@@ -10,6 +10,7 @@ import pytest
 from layer_tests.known_failures import Standing, standing
 from layer_tests.plugin import settings
 from layer_tests.result import CheckFailed, Report, Result, Stage, Status
+from layer_tests.upstream.host import MODE_VARIABLE
 
 
 def record(item: pytest.Item, result: Result, **more: Any) -> None:
@@ -76,7 +77,9 @@ def case_name(item: pytest.Item) -> str:
 def rerun_command(item: pytest.Item) -> str:
     start = item.config.invocation_params.dir
     path = os.path.relpath(item.path, start) if item.path.is_relative_to(start) else item.path
-    return shlex.join(["pytest", f"{path}::{item.nodeid.partition('::')[2]}", *settings.rerun_options(item.config)])
+    mode = [f"{MODE_VARIABLE}={os.environ[MODE_VARIABLE]}"] if os.environ.get(MODE_VARIABLE) else []
+    test = f"{path}::{item.nodeid.partition('::')[2]}"
+    return shlex.join([*mode, "pytest", test, *settings.rerun_options(item.config)])
 
 
 def _spellings(item: pytest.Item) -> list[str]:
