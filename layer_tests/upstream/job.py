@@ -3,10 +3,11 @@
 import contextlib
 import copy
 import importlib
+import io
 import pickle
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from layer_tests.devices import openvino as backend
 from layer_tests.judge import Verdict
 from layer_tests.outputs import Outputs, snapshot
 from layer_tests.result import CheckFailed, Stage, Status
+from layer_tests.subject import Call
 from layer_tests.torch_private import forget_scripted_classes
 from layer_tests.upstream import cache, conversion, suspicion
 from layer_tests.upstream.case import Case, Doubt, Setup, call_of
@@ -30,11 +32,14 @@ _IMPORT_SECONDS = 600
 _SLOW_IMPORTS = {"export": "torch._dynamo", "compile": "layer_tests.torch_private.compile"}
 _NOT_COMPARED = Verdict(Status.SKIPPED, "skip_framework is set, so nothing was compared.")
 
-_compiled = cache.Cache()
+_kept = cache.Cache()
 
 
-def run(parcel: Parcel[Case], setup: Setup) -> list[Doubt]:
-    """The verdict is recorded as a fact, so that it stands whatever happens while our judge looks."""
+def run(parcel: Parcel[Case], inputs: Parcel[tuple[Any, ...]], source: cache.Key, setup: Setup) -> list[Doubt]:
+    """The verdict is recorded as a fact, so that it stands whatever happens while our judge looks.
+
+    The inputs come apart from the case, so that `source` tells the module alone.
+    """
     if (module := _SLOW_IMPORTS.get(setup.mode)) and module not in sys.modules:
         worker.enter(Stage.CAPTURE, _IMPORT_SECONDS)
         importlib.import_module(module)
@@ -42,18 +47,32 @@ def run(parcel: Parcel[Case], setup: Setup) -> list[Doubt]:
     forget_scripted_classes()
     # `check` turns this off in the same worker, and upstream's tests look for the fused operations.
     torch.backends.mha.set_fastpath_enabled(True)
-    case = parcel.open()
-    worker.record(arrived=True)
-    return run_here(case, setup, worker.record, lambda: parcel.open().model)
+    case = replace(parcel.open(), inputs=inputs.open())
+    return run_here(case, setup, worker.record, lambda: parcel.open().model, None if setup.overridden else source)
 
 
-def run_here(case: Case, setup: Setup, record: Callable[..., None], fresh: Callable[[], Any] | None) -> list[Doubt]:
-    """`fresh` gives another copy of the module, untouched by tracing."""
+def run_here(
+    case: Case,
+    setup: Setup,
+    record: Callable[..., None],
+    fresh: Callable[[], Any] | None = None,
+    source: cache.Key | None = None,
+) -> list[Doubt]:
+    """`fresh` gives another copy of the module, untouched by tracing. Without `source`, nothing is cached."""
     precision = backend.precision_on(setup.device, setup.precision)
-    record(precision=precision, versions=backend.versions(setup.device))
-    job = _Job(case, setup, precision, record, fresh, copy.deepcopy(case.inputs))
+    record(arrived=True, precision=precision, versions=backend.versions(setup.device))
+    job = _Job(case, setup, precision, record, fresh, source, copy.deepcopy(case.inputs))
     with seeded(setup.seed):
         return list({"export": job.exported, "compile": job.compiled}.get(setup.mode, job.scripted)())
+
+
+@dataclass(frozen=True)
+class _Converted:
+    model: Any
+    ops: tuple[str, ...]
+    key: cache.Key | None
+    saved: bytes
+    """The TorchScript module before its first call: a call changes its buffers, and how it runs the next."""
 
 
 @dataclass(frozen=True)
@@ -63,21 +82,21 @@ class _Job:
     precision: str
     record: Callable[..., None]
     fresh: Callable[[], Any] | None
+    source: cache.Key | None
     untouched: tuple[Any, ...]
     """The inputs as the test made them. Tracing an in-place operation overwrites the case's own."""
 
     def scripted(self) -> Iterator[Doubt]:
         case, setup = self.case, self.setup
         call, arrays = call_of(case.inputs), flattenize_inputs(case.inputs)
-        with torch.no_grad(), self._reporting_attributes():
-            trace = setup.mode == "trace"
-            program, model = case.convert(
-                case.model, list(call.args), trace, setup.dynamic_shapes, arrays, setup.freeze
-            )
-        if hasattr(program, "inlined_graph") or setup.kinds:
-            ops = script_ops(program.inlined_graph)
-            self._require([kind for kind in setup.kinds if kind not in ops], ops)
-        with self._running(model, arrays, keep=not setup.overridden) as infer:
+        # A trace depends on the values of its inputs.
+        key = cache.module_key(self.source, case.inputs, setup) if self.source and setup.mode == "script" else None
+        if converted := self._take(key):
+            program = torch.jit.load(io.BytesIO(converted.saved))
+        else:
+            program, converted = self._convert(call, arrays, save=key is not None)
+        self._require([kind for kind in setup.kinds if kind not in converted.ops], converted.ops)
+        with self._running(converted.model, converted.key) as infer:
             tensors = infer(arrays)
             if not setup.compare:
                 self.record(verdict=_NOT_COMPARED)
@@ -90,8 +109,20 @@ class _Job:
             overwritten = _differ(case.inputs, self.untouched)
             if overwritten:
                 got = arrange(infer(flattenize_inputs(self.untouched)), layout_of(reference))
-        yield from suspicion.of_keys(got, [port.names for port in model.outputs])
-        yield from self._against_eager(program, reference if not overwritten else None, got)
+        yield from suspicion.of_keys(got, [port.names for port in converted.model.outputs])
+        yield from self._against_eager(program, None if overwritten else reference, got)
+        if key and converted.key and converted.saved:
+            _kept.put(replace(key, size=key.size + converted.key.size), converted)
+
+    def _convert(self, call: Call, arrays: list[Any], save: bool) -> tuple[Any, _Converted]:
+        case, setup = self.case, self.setup
+        arguments = (list(call.args), setup.mode == "trace", setup.dynamic_shapes, arrays, setup.freeze)
+        with torch.no_grad(), self._reporting_attributes():
+            program, model = case.convert(case.model, *arguments)
+        # A test's own conversion may hand back a plain module.
+        ops = script_ops(program.inlined_graph) if setup.kinds or hasattr(program, "inlined_graph") else ()
+        key = cache.graph_key(model, arrays, setup) if self.source else None
+        return program, _Converted(model, ops, key, _saved(program) if save and key else b"")
 
     def exported(self) -> Iterator[Doubt]:
         case, setup = self.case, self.setup
@@ -100,7 +131,7 @@ class _Job:
         wanted = setup.fx_kinds or [kind.replace("::", ".") for kind in self._kinds_for_export(targets)]
         self._require([name for name in wanted if not _among(name, targets)], targets)
         case.resolve(model, arrays, bool(case.export_shapes))
-        with self._running(model, arrays, keep=False) as infer:
+        with self._running(model, None) as infer:
             tensors = infer(arrays)
         if not setup.compare:
             self.record(verdict=_NOT_COMPARED)
@@ -147,19 +178,18 @@ class _Job:
         if not verdict.status.failed:
             yield from suspicion.of_outputs(reference, got, setup.our_rule(self.precision), call)
 
+    def _take(self, key: cache.Key | None) -> Any:
+        if (kept := _kept.take(key)) is None or not self.setup.reuse:
+            return None
+        self.record(reused=True)
+        return kept
+
     @contextlib.contextmanager
-    def _running(
-        self, model: Any, arrays: Sequence[Any], keep: bool
-    ) -> Iterator[Callable[[Sequence[Any]], list[torch.Tensor]]]:
-        """Only a model that owns its constants may be kept."""
+    def _running(self, model: Any, key: cache.Key | None) -> Iterator[Callable[[Sequence[Any]], list[torch.Tensor]]]:
+        """Only a model that owns its constants may have a key."""
         setup = self.setup
-        worker.enter(Stage.COMPILE)
-        inputs = [conversion.as_array(each) for each in arrays]
-        key = cache.key_of(model, inputs, setup.device, self.precision, setup.config) if keep else None
-        compiled = _compiled.take(key)
-        if compiled is not None and setup.reuse:
-            self.record(reused=True)
-        else:
+        if (compiled := self._take(key)) is None:
+            worker.enter(Stage.COMPILE)
             compiled = backend.compile_model(model, setup.device, self.precision, setup.config)
         dtypes = [port.element_type.to_dtype() for port in model.inputs]
 
@@ -170,7 +200,10 @@ class _Job:
             return backend.infer(compiled.create_infer_request(), [torch.from_numpy(array) for array in cast])
 
         yield infer
-        _compiled.put(key, compiled)
+        if key:
+            # Intermediate values can be far larger than what the key counts.
+            compiled.release_memory()
+            _kept.put(key, compiled)
 
     def _passes(self, reference: Outputs, got: Outputs) -> bool:
         worker.enter(Stage.COMPARE)
@@ -221,6 +254,14 @@ class _Job:
         yield
         if changed := dict(_pickled_attributes(owner).items() - before.items()):
             self.record(attributes=changed)
+
+
+def _saved(program: Any) -> bytes:
+    """Nothing for a module that calls back into Python, or holds what a file cannot."""
+    try:
+        return bytes(program.save_to_buffer())
+    except RuntimeError:
+        return b""
 
 
 def _pickled_attributes(owner: Any) -> dict[str, bytes]:

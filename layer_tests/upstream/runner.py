@@ -13,7 +13,7 @@ from layer_tests.reference import Reference
 from layer_tests.result import CheckFailed, Result, Stage, Status
 from layer_tests.subject import Subject
 from layer_tests.torch_private import registered_operators
-from layer_tests.upstream import host, job
+from layer_tests.upstream import cache, host, job
 from layer_tests.upstream.case import Case, Doubt, Setup, call_of
 from layer_tests.worker import Outcome
 from layer_tests.worker.parcel import Parcel
@@ -44,24 +44,24 @@ def run(test: object, case: Case, setup: Setup) -> None:
 def _attempt(case: Case, setup: Setup) -> tuple[Outcome[list[Doubt]], bool]:
     """The outcome, and whether it is the worker's."""
     try:
-        parcel = Parcel.of(case)
+        parcel, inputs = Parcel.of(replace(case, inputs=())), Parcel.of(case.inputs)
     except Exception as error:
         return _in_this_process(case, setup, f"{type(error).__name__}: {error}"), False
-    outcome = _in_worker(parcel, setup)
+    source = cache.Key(parcel.digest(), sum(memoryview(buffer).nbytes for buffer in parcel.buffers))
+
+    def in_worker(setup: Setup) -> Outcome[list[Doubt]]:
+        arguments = (parcel, inputs, source, setup)
+        return worker.run(job.run, *arguments, timeout=setup.timeout, stage=Stage.CAPTURE, confirm_crash=False)
+
+    outcome = in_worker(setup)
     if outcome.raised and outcome.stage is Stage.CAPTURE and (cause := _lost_on_the_way(outcome)):
         return _in_this_process(case, setup, cause), False
     if outcome.facts.get("reused") and not _clean(outcome):
-        # The cache must decide nothing, so a new compilation has the last word.
-        outcome = _in_worker(parcel, replace(setup, reuse=False))
+        # The cache must decide nothing, so a run without it has the last word.
+        outcome = in_worker(replace(setup, reuse=False))
         if _clean(outcome):
-            host.current.notice(
-                "OpenVINO was wrong on a compiled model that had run other inputs, and right on a new one."
-            )
+            host.current.notice("A model that had run another test's inputs failed. The verdict is a new model's.")
     return outcome, True
-
-
-def _in_worker(parcel: Parcel[Case], setup: Setup) -> Outcome[list[Doubt]]:
-    return worker.run(job.run, parcel, setup, timeout=setup.timeout, stage=Stage.CAPTURE, confirm_crash=False)
 
 
 def _clean(outcome: Outcome[list[Doubt]]) -> bool:
@@ -86,7 +86,7 @@ def _lost_on_the_way(outcome: Outcome[Any]) -> str:
 def _in_this_process(case: Case, setup: Setup, cause: str) -> Outcome[list[Doubt]]:
     host.current.notice(f"A test could not be sent to the worker, and ran without isolation ({cause.splitlines()[0]}).")
     outcome: Outcome[list[Doubt]] = Outcome(Stage.COMPARE)
-    outcome.value = job.run_here(case, replace(setup, reuse=False), outcome.facts.update, None)
+    outcome.value = job.run_here(case, setup, outcome.facts.update)
     outcome.facts.pop("attributes", None)
     return outcome
 
