@@ -1,7 +1,64 @@
 """The commands compare, locate and devices."""
 
+import argparse
+from pathlib import Path
 from typing import Any
+
+_MODEL = (
+    "FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns (module, inputs); or an exported FILE.pt2. "
+    "It is code, and runs as such"
+)
 
 
 def add_commands(commands: Any) -> None:
-    pass
+    compare = commands.add_parser("compare", help="check a model on each device against eager PyTorch")
+    compare.description = "Checks a model on each device against eager PyTorch, and the devices against each other."
+    _add_arguments(compare)
+    compare.set_defaults(run=_compare)
+
+    locate = commands.add_parser("locate", help="find the operations of a model that a device gets wrong")
+    locate.description = "Finds the operations that a device gets wrong, crashes on or lacks, with their source lines."
+    _add_arguments(locate)
+    locate.add_argument("--reproducer", type=Path, metavar="DIR", help="write a script for each culprit there")
+    budget = "MiB of intermediate values to compare at a time (default: 256)"
+    locate.add_argument("--budget", type=float, metavar="MIB", help=budget)
+    locate.set_defaults(run=_locate)
+
+    devices = commands.add_parser("devices", help="list the devices of this machine")
+    devices.description = "Lists the devices of this machine, and the precisions in which each can compute."
+    devices.set_defaults(run=_devices)
+
+
+def _add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--inputs", type=Path, metavar="FILE", help=".npz, .npy, .safetensors or .pt, in place of the model's own")
+    add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
+    add("--device", action="append", metavar="NAME", help="an OpenVINO device or CUDA; may be repeated (default: CPU)")
+    add("--mode", action="append", metavar="NAME", help="trace (default), script or export (for .pt2); may be repeated")
+    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16 or BF16")
+    add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
+    add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
+    add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
+    add("--atol", type=float)
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
+    add("--json", type=Path, metavar="FILE", help="write the result as JSON")
+    add("--html", type=Path, metavar="FILE", help="write the result as one page")
+
+
+def _compare(given: argparse.Namespace) -> int:
+    from layer_tests.cli.model_run import run
+
+    return run(given, locating=False)
+
+
+def _locate(given: argparse.Namespace) -> int:
+    from layer_tests.cli.model_run import run
+
+    return run(given, locating=True)
+
+
+def _devices(given: argparse.Namespace) -> int:
+    from layer_tests.cli.model_run import list_devices
+
+    return list_devices()

@@ -30,11 +30,14 @@ class Emit:
     """Only its number of elements."""
 
 
-@dataclass(frozen=True)
 class Anchor:
-    """A tensor that moves with a module, and is no part of its state."""
+    """Knows the device on which a parcel was opened, and is no part of a module's state."""
 
-    tensor: torch.Tensor
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._tensor, self.device = tensor, tensor.device
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Anchor, (self._tensor,)
 
 
 Instruction = Node | Bind | Emit

@@ -41,8 +41,8 @@ class Culprit(Operation):
     message: str
     max_error: float | None
     """The largest difference from eager when it runs alone."""
-    seen: tuple[str, ...]
-    """The labels of the results in which it fails, such as "trace on CPU"."""
+    steps: dict[str, int] = field(hash=False)
+    """Its number among the graph's operations, by the label of each result in which it fails."""
     span: tuple[Operation, ...]
     """The fewest operations that show the failure. The last is this one."""
     depth: float
@@ -50,14 +50,18 @@ class Culprit(Operation):
     _write: Callable[[], str] = field(repr=False, compare=False)
 
     @property
+    def seen(self) -> tuple[str, ...]:
+        """Such as ("trace on CPU", "export on CPU")."""
+        return tuple(self.steps)
+
+    @property
     def reproducer(self) -> str:
         """A standalone script with small inputs. It is written on first use, which takes a few seconds."""
         return self._write()
 
     def to_dict(self) -> dict[str, Any]:
-        return {key: value for key, value in vars(self).items() if key != "_write"} | {
-            "span": [asdict(operation) for operation in self.span]
-        }
+        fields = {key: value for key, value in vars(self).items() if key not in ("_write", "depth")}
+        return fields | {"seen": self.seen, "span": [asdict(operation) for operation in self.span]}
 
     def __str__(self) -> str:
         others = [f"with {operation}" for operation in self.span[:-1]]

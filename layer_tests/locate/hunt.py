@@ -127,11 +127,15 @@ class Hunt:
         """What is still wrong with every culprit taken out."""
         precision = "FP32"
 
-        def attempt(steps: Sequence[Step]) -> Trial | None:
+        def attempt(steps: Sequence[Step], **changes: str) -> Trial | None:
             self._bench.progress(f"trying {_count(len(steps))} together")
-            trial = self._bench.check(steps, precision=precision)
+            trial = self._bench.check(steps, None, precision=precision, **changes)
             return trial if trial.failed and trial.result.status.wrong else None
 
+        # The failure has its explanation, so a quicker look will do: export takes most of its time over free sizes.
+        quick = self.culprits and self._bench.options.modes == ("export",) and self._bench.subject.one_shape
+        if quick and not attempt(self._live, shapes="static"):
+            return
         while (whole := attempt(self._live)) and self._may_bisect():
             self._convict(self._sharpened(narrow.smallest(self._graph, whole, attempt)), self.culprits)
         if self.culprits or not self._result.status.wrong:
@@ -193,7 +197,7 @@ class Hunt:
             status=result.status,
             message=result.message,
             max_error=result.max_error,
-            seen=(self._result.label,),
+            steps={self._result.label: self._graph.steps.index(last)},
             span=span,
             depth=self._graph.steps.index(last) / len(self._graph.steps),
             _write=functools.cache(functools.partial(_reproducer, forms, trial.options, result.status)),

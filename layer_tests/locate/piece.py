@@ -37,11 +37,11 @@ class Piece(torch.nn.Module):
         self._types = None if in_python else graph.types
         self._function: Any = None
         # A device that the graph names is replaced by the one that the piece was moved to.
-        self._anchor = executors.Anchor(torch.empty(0))
+        self._anchor = executors.Anchor(torch.empty(1, device="cpu"))
 
     def forward(self, *feeds: torch.Tensor) -> tuple[torch.Tensor, ...]:
         weights = {value: getattr(self, f"weight_{value}") for value in self._held}
-        device = self._anchor.tensor.device
+        device = self._anchor.device
         if self._types is None:
             return executors.in_python(self._instructions, feeds, weights, device)
         if self._function is None:

@@ -1,5 +1,6 @@
 """The intermediate values of a device against eager's: first as they flow, then each operation on eager's inputs."""
 
+import contextlib
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -33,6 +34,27 @@ class Reading:
     """It has NaN or infinity where eager has a number."""
 
 
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """On a busy machine, threads that wait for each other make thousands of small comparisons ten times slower."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def _relative_error(eager: torch.Tensor, got: torch.Tensor) -> float | None:
+    # An odd stride, so that it does not keep to a few channels.
+    stride = eager.numel() // _SAMPLE | 1
+    left, right = (flat(tensor)[::stride].double() for tensor in (eager, got))
+    counted = (left.abs() < _MASK) & right.isfinite()
+    size = float(left[counted].norm())
+    return min(float((right - left)[counted].norm()) / size, _MASK) if size else None
+
+
+@_one_thread()
 def flowing(bench: Bench, live: Sequence[Step], batch: Sequence[Step]) -> dict[Tap, Reading] | None:
     """The results of `batch`, as the device computes them from the start. None if it cannot."""
     steps = [step for step in live if step <= batch[-1]] if len(bench.subject.calls) == 1 else live
@@ -57,6 +79,7 @@ def flowing(bench: Bench, live: Sequence[Step], batch: Sequence[Step]) -> dict[T
     return readings
 
 
+@_one_thread()
 def suspects(bench: Bench, steps: Sequence[Step], precision: str) -> list[Step]:
     """Those that may be wrong on eager's inputs. The judgement is quick, and errs towards suspicion."""
     if len(steps) <= 1:
@@ -93,12 +116,3 @@ def _sides(bench: Bench, plan: Plan, got: tuple[Outputs, ...]) -> Iterator[tuple
     for call, outputs in enumerate(got):
         for tap, output in zip(plan.taps, outputs, strict=True):
             yield tap, values[tap][call], output
-
-
-def _relative_error(eager: torch.Tensor, got: torch.Tensor) -> float | None:
-    # An odd stride, so that it does not keep to a few channels.
-    stride = eager.numel() // _SAMPLE | 1
-    left, right = (flat(tensor)[::stride].double() for tensor in (eager, got))
-    counted = (left.abs() < _MASK) & right.isfinite()
-    size = float(left[counted].norm())
-    return min(float((right - left)[counted].norm()) / size, _MASK) if size else None

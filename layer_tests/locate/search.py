@@ -51,14 +51,19 @@ def locate(
 
 
 def search(
-    subject: Subject, options: Options, budget_mib: float = BUDGET_MIB, progress: Progress | None = None
+    subject: Subject,
+    options: Options,
+    budget_mib: float = BUDGET_MIB,
+    progress: Progress | None = None,
+    report: Report | None = None,
 ) -> Findings:
-    """`locate`, for arguments that are already in order."""
+    """`locate`, for arguments that are already in order. `report` is their check, if it has been made."""
     if not isinstance(budget_mib, Real) or not 0 < budget_mib < math.inf:
         raise ValueError(f"the budget must be a positive number of MiB, not {budget_mib!r}")
     tell = progress or (lambda text: None)
-    tell("checking the whole model")
-    report = pipeline.run(subject, options)
+    if report is None:
+        tell("checking the whole model")
+        report = pipeline.run(subject, options)
     results, notes = report.results, []
     if subject.ir:
         # A saved model no longer knows its PyTorch operations.
@@ -116,7 +121,7 @@ def _merged(lists: Iterable[list[Culprit]]) -> list[Culprit]:
             name = (culprit.module_path, *culprit.op.split(".")[:2], culprit.status, culprit.kind)
             earlier[name] += 1
             known = merged.get(key := (name, earlier[name]))
-            merged[key] = replace(known, seen=known.seen + culprit.seen) if known else culprit
+            merged[key] = replace(known, steps=known.steps | culprit.steps) if known else culprit
     return sorted(merged.values(), key=lambda culprit: culprit.depth)
 
 

@@ -13,9 +13,9 @@ from layer_tests.locate.graph import START, Graph, Ref, Tap
 from layer_tests.locate.origin import ModulePaths
 from layer_tests.locate.piece import Piece, together
 from layer_tests.result import Stage
-from layer_tests.subject import Call, Subject
+from layer_tests.subject import Subject
 from layer_tests.torch_private import tree_leaves
-from layer_tests.torch_private.graphs import keyword_order
+from layer_tests.torch_private.graphs import exported_arguments
 from layer_tests.worker.parcel import Parcel
 
 
@@ -43,8 +43,9 @@ def _read(original: Any, subject: Subject, mode: str, dynamic: bool) -> Graph:
     if isinstance(original, torch.export.ExportedProgram):
         # Capturing it once more would lose the modules and lines that it remembers.
         named = call.with_tensors(map(Ref, itertools.count()))
-        ordered = Call(named.args, {name: named.kwargs[name] for name in keyword_order(original)})
-        return from_export.read(original, tree_leaves((ordered.args, ordered.kwargs)), ModulePaths(None), "")
+        names, positional, _ = exported_arguments(original)
+        leaves = tree_leaves((named.args, [named.kwargs[name] for name in names[positional:]]))
+        return from_export.read(original, leaves, ModulePaths(None), "")
     program = capture(subject, mode, dynamic).program
     if isinstance(program, torch.export.ExportedProgram):
         return from_export.read(program, [Ref(n) for n in range(len(call.tensors))], paths, "module.")

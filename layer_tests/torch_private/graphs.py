@@ -39,10 +39,14 @@ def schema_of(operator: Any) -> Schema:
     )
 
 
-def keyword_order(program: torch.export.ExportedProgram) -> list[str]:
-    """The keyword arguments of an exported program, in the order of its graph's inputs."""
-    spec: Any = program.call_spec.in_spec
-    return list(spec.unflatten(range(spec.num_leaves))[1])
+def exported_arguments(program: torch.export.ExportedProgram) -> tuple[list[str], int, dict[str, Any]]:
+    """The names of its arguments in the graph's order, how many are positional, and an example of each."""
+    specs = zip(program.graph_signature.input_specs, program.graph.find_nodes(op="placeholder"), strict=True)
+    leaves = [getattr(s.arg, "value", node.meta.get("val")) for s, node in specs if s.kind.name == "USER_INPUT"]
+    signature: Any = program.module_call_graph[0].signature
+    args, kwargs = signature.in_spec.unflatten(leaves)
+    positional = (signature.forward_arg_names or [f"arg_{n}" for n in range(len(args))])[: len(args)]
+    return [*positional, *kwargs], len(args), dict(zip(positional, args, strict=True)) | kwargs
 
 
 def type_spec(kind: Any) -> TypeSpec:

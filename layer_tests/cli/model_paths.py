@@ -1,0 +1,97 @@
+"""The files that a command names: are they there, of a size that fits, and can the outputs be written?"""
+
+import os
+import tempfile
+import zipfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from layer_tests.names import suggestion
+from layer_tests.worker import memory
+
+INPUT_SUFFIXES = (".npz", ".npy", ".safetensors", ".pt", ".pth")
+
+
+@dataclass(frozen=True)
+class ModelName:
+    place: str
+    """A path, or the name of a module."""
+    function: str
+
+    @classmethod
+    def of(cls, text: str) -> "ModelName":
+        place, colon, function = text.rpartition(":")
+        if not colon or Path(text).suffix.lower() in (".py", ".pt2") or Path(text).exists():
+            place, function = text, "build"
+        name = cls(os.path.expanduser(place), function)
+        is_module = colon and all(part.isidentifier() for part in place.split(".")) and not Path(place).is_file()
+        if not name.suffix and not is_module:
+            hint = " For a converted model, name its PyTorch source and add --ir." if text.endswith(".xml") else ""
+            raise ValueError(f"{text!r} is no FILE.py:FUNCTION, PACKAGE.MODULE:FUNCTION or FILE.pt2.{hint}")
+        return name
+
+    @property
+    def suffix(self) -> str:
+        """Empty for a module."""
+        suffix = Path(self.place).suffix.lower()
+        return suffix if suffix in (".py", ".pt2") else ""
+
+
+def check_all(
+    model: ModelName, inputs: Path | None, ir: Path | None, outputs: Sequence[Path | None], folder: Path | None
+) -> None:
+    if inputs and inputs.suffix.lower() not in INPUT_SUFFIXES:
+        raise ValueError(f"the inputs file {inputs} must end in one of {', '.join(INPUT_SUFFIXES)}")
+    weights = ir and ir.with_suffix(".bin")
+    sources = [path for path in (Path(model.place) if model.suffix else None, inputs, ir) if path]
+    sources += [weights] if weights and weights.exists() else []
+    for path in sources:
+        _check_source(path)
+    taken = {path.resolve(): "is read" for path in sources}
+    for path in filter(None, outputs):
+        if path.resolve() in taken and (path.is_file() or not path.exists()):
+            raise ValueError(f"{path} {taken[path.resolve()]} by this command, so it cannot take this output")
+        taken[path.resolve()] = "is already written"
+        _check_output(path)
+    if folder:
+        _check_writable(next(each for each in (folder, *folder.absolute().parents) if each.exists()), folder)
+
+
+def _check_source(path: Path) -> None:
+    if not path.exists():
+        neighbours = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise ValueError(f"there is no file {path}.{suggestion(path.name, neighbours)}")
+    if not path.is_file():
+        raise ValueError(f"{path} is not a file")
+    size, limit = _unpacked_size(path), memory.limit() // 2
+    # The worker holds what it was sent, and a copy to work on.
+    if size > limit:
+        raise ValueError(
+            f"{path} holds {size / memory.GIB:.3g} GiB. The limit is {limit / memory.GIB:.3g} GiB, half of the "
+            f"worker's memory (set {memory.LIMIT_VARIABLE} for more)"
+        )
+
+
+def _unpacked_size(path: Path) -> int:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return sum(member.file_size for member in archive.infolist())
+    except (zipfile.BadZipFile, ValueError, NotImplementedError):
+        return path.stat().st_size
+
+
+def _check_output(path: Path) -> None:
+    if path.is_dir():
+        raise ValueError(f"cannot write {path}: it is a folder")
+    if path.exists() and not os.access(path, os.W_OK):
+        raise ValueError(f"cannot write {path}: Permission denied")
+    if path.is_file() or not path.exists():
+        _check_writable(path.resolve().parent, path)
+
+
+def _check_writable(folder: Path, path: Path) -> None:
+    try:
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise ValueError(f"cannot write {path}: {error.strerror}") from None

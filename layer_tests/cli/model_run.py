@@ -1,0 +1,127 @@
+"""One run of compare or locate. What can be refused is refused before the slow imports and the work."""
+
+import argparse
+import contextlib
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from rich.console import Console
+
+from layer_tests import __version__, worker
+from layer_tests.cli import model_paths
+from layer_tests.options import PRECISIONS, Options
+from layer_tests.reports import models_page, models_terminal
+from layer_tests.reports.models_words import with_verdicts
+from layer_tests.reports.output import write_whole
+from layer_tests.result import Report, Stage, Status
+
+if TYPE_CHECKING:
+    from layer_tests.locate import Culprit
+
+
+def run(given: argparse.Namespace, locating: bool) -> int:
+    modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
+    options = Options(
+        modes, devices, given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout
+    )
+    name, scripts = model_paths.ModelName.of(given.model), given.reproducer if locating else None
+    model_paths.check_all(name, given.inputs, given.ir, [given.json, given.html], scripts)
+    worker.shared.start()
+
+    from layer_tests import devices as backends
+    from layer_tests import pipeline
+    from layer_tests.cli.model_source import load
+    from layer_tests.locate.search import BUDGET_MIB, search
+
+    options = replace(options, devices=backends.resolve(options.devices))
+    subject = replace(load(name, given.inputs), ir=given.ir and str(given.ir))
+    options = replace(options, modes=given.mode or pipeline.default_modes(subject.module))
+    with _progress() as tell:
+        tell("checking the whole model")
+        report = pipeline.run(subject, options)
+        _refuse_wrong_call(report, given)
+        if locating:
+            findings = search(subject, options, BUDGET_MIB if given.budget is None else given.budget, tell, report)
+            data = findings.to_dict()
+            paths = _write_reproducers(findings.culprits, scripts, tell) if scripts else []
+            for culprit, path in zip(data["culprits"], paths, strict=False):
+                culprit["reproducer"] = path
+        else:
+            data = report.to_dict()
+    data = {"version": __version__, "model": given.model, **with_verdicts(data)}
+    if given.json:
+        write_whole(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n")
+    if given.html:
+        write_whole(given.html, models_page.page(data))
+    models_terminal.print_outcome(data, _console())
+    return 0 if data["ok"] else 1
+
+
+def list_devices() -> int:
+    worker.shared.start()
+
+    from layer_tests import devices
+    from layer_tests.devices.openvino import precision_on
+
+    def precisions(name: str) -> str:
+        if devices.backend_of(name).absence:
+            return "the model's own"
+        return ", ".join(each for each in PRECISIONS if worker.run(precision_on, name, each, timeout=60).value == each)
+
+    found, console = devices.available(), _console()
+    models_terminal.print_devices([(name, title, precisions(name)) for name, title in found.items()], console)
+    if "CUDA" not in found:
+        console.print(f"CUDA is not available: {devices.backend_of('CUDA').absence}.", soft_wrap=True)
+    return 0
+
+
+def _refuse_wrong_call(report: Report, given: argparse.Namespace) -> None:
+    for result in report.results:
+        if result.stage is Stage.REFERENCE and result.status.failed:
+            inputs = f"the inputs in {given.inputs}" if given.inputs else "its inputs"
+            raise ValueError(f"{given.model} does not run on {inputs}. {result.message}")
+        if result.mode == "ir" and result.stage is Stage.CONVERT:
+            raise ValueError(f"the model {given.ir} cannot be used: {result.message.removeprefix('ValueError: ')}")
+    if all(result.status is Status.SKIPPED for result in report.results):
+        raise ValueError(f"nothing was compared. {report.results[0].message}")
+
+
+def _write_reproducers(culprits: Sequence["Culprit"], folder: Path, tell: Callable[[str], object]) -> list[str | None]:
+    paths: list[str | None] = []
+    for number, culprit in enumerate(culprits, 1):
+        tell(f"writing reproducer {number} of {len(culprits)}")
+        try:
+            script = culprit.reproducer
+        except ValueError as error:
+            print(f"layer-tests: warning: {culprit.op}: {error}", file=sys.stderr)
+            paths.append(None)
+            continue
+        operator = re.sub(r"\W", "_", culprit.op.split(".")[1]).strip("_")
+        folder.mkdir(parents=True, exist_ok=True)
+        write_whole(path := folder / f"culprit_{number}_{operator}.py", script)
+        paths.append(str(path))
+    return paths
+
+
+def _console(**settings: Any) -> Console:
+    # Names and messages come from the user's model, and stay text.
+    console = Console(markup=False, highlight=False, emoji=False, **settings)
+    if not console.is_terminal:
+        console.width = max(console.width, 120)
+    return console
+
+
+@contextlib.contextmanager
+def _progress() -> Iterator[Callable[[str], object]]:
+    """A spinner on a terminal, and a line for each step in a log."""
+    console = _console(stderr=True)
+    if not console.is_terminal:
+        yield lambda text: console.print(models_terminal.plain(text), soft_wrap=True)
+        return
+    with console.status("") as status:
+        yield lambda text: status.update(models_terminal.plain(text))

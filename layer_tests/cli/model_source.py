@@ -1,0 +1,111 @@
+"""A model as the command line names it: a function that builds it, or an exported program."""
+
+import contextlib
+import functools
+import importlib
+import importlib.machinery
+import importlib.util
+import logging
+import os
+import sys
+import traceback
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from layer_tests.cli import model_inputs
+from layer_tests.cli.model_paths import ModelName
+from layer_tests.names import suggestion
+from layer_tests.subject import Call, Subject
+
+
+def load(name: ModelName, inputs_file: Path | None) -> Subject:
+    """A `ValueError` says what is wrong with either."""
+    given = model_inputs.read(inputs_file) if inputs_file else None
+    module, own = _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs=given is None)
+    call = given or own
+    if call is None:
+        raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
+    subject = Subject.of(module, call)
+    try:
+        return Subject.of(module, model_inputs.fitted(subject.calls[0], module, own))
+    except ValueError as error:
+        raise ValueError(f"the inputs in {inputs_file or name.place} do not fit the model: {error}") from None
+
+
+def _exported(path: Path) -> tuple[torch.export.ExportedProgram, Call | None]:
+    # torch logs a traceback for each format that the file turns out not to be.
+    logging.disable(logging.WARNING)
+    try:
+        with path.open("rb") as file, warnings.catch_warnings(action="ignore"):
+            program = torch.export.load(file)
+    except Exception as error:
+        cause = f"{type(error).__name__}: {str(error).strip().partition('. ')[0]}"
+        raise ValueError(f"{path} is damaged, or torch.export.save did not write it for this torch ({cause})") from None
+    finally:
+        logging.disable(logging.NOTSET)
+    example = program.example_inputs
+    return program, Call(tuple(example[0]), dict(example[1])) if example else None
+
+
+def _built(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
+    label = f"{name.place}:{name.function}()"
+    # So that random weights and inputs are the same in each run.
+    torch.manual_seed(0)
+    with _blaming(f"importing {name.place}"):
+        namespace = _import_file(Path(name.place)) if name.suffix else _import_module(name.place)
+    try:
+        build = functools.reduce(getattr, name.function.split("."), namespace)
+    except AttributeError:
+        known = [key for key, value in vars(namespace).items() if callable(value)]
+        raise ValueError(f"{name.place} has no function {name.function!r}.{suggestion(name.function, known)}") from None
+    if not callable(build) or isinstance(build, torch.nn.Module):
+        raise ValueError(f"{name.function} in {name.place} must be a function that returns (module, inputs)")
+    with _blaming(label):
+        built: Any = build()
+    if isinstance(built, torch.nn.Module | torch.export.ExportedProgram) and not needs_inputs:
+        return built, None
+    if not (isinstance(built, tuple | list) and len(built) == 2):
+        found = f"{len(built)} values" if isinstance(built, tuple | list) else type(built).__name__
+        raise ValueError(f"{label} must return (module, inputs), but returned {found}")
+    try:
+        subject = Subject.of(built[0], () if built[1] is None and not needs_inputs else built[1])
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{label} must return (module, inputs): {error}") from None
+    return subject.module, subject.calls[0]
+
+
+def _import_file(path: Path) -> ModuleType:
+    """Its neighbours can be imported, as when Python runs it."""
+    path = path.absolute()
+    # TorchScript and pickle need a plain name, and one that no other module has.
+    is_free = path.stem.isascii() and path.stem.isidentifier() and path.stem not in sys.modules
+    name = path.stem if is_free and path.stem not in sys.stdlib_module_names else "user_model"
+    loader = importlib.machinery.SourceFileLoader(name, str(path))
+    spec = importlib.util.spec_from_file_location(name, path, loader=loader)
+    assert spec is not None
+    sys.path.insert(0, str(path.parent))
+    module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    loader.exec_module(module)
+    return module
+
+
+def _import_module(name: str) -> ModuleType:
+    sys.path.insert(0, os.getcwd())
+    return importlib.import_module(name)
+
+
+@contextlib.contextmanager
+def _blaming(action: str) -> Iterator[None]:
+    """An exception of the user's code, in one line with the place where it was raised."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        frames = traceback.extract_tb(error.__traceback__)
+        own = [each for each in frames if not each.filename.startswith(("<", __file__, sys.prefix, sys.base_prefix))]
+        place = f" at {own[-1].filename}:{own[-1].lineno}" if own else ""
+        raise ValueError(f"{action} raised {type(error).__name__}{place}: {error}") from None

@@ -1,0 +1,76 @@
+"""The outcome of compare or locate in plain words, the same for the terminal, JSON and the page."""
+
+from typing import Any
+
+Data = dict[str, Any]
+
+_RESULTS = {
+    "wrong_structure": "gives other outputs",
+    "wrong_dtype": "gives another dtype",
+    "wrong_shape": "gives another shape",
+    "wrong_value": "gives values that rounding cannot explain",
+    "unsupported": "has an unsupported operation",
+    "error": "fails in {stage}",
+    "crash": "crashes in {stage}",
+    "hang": "never finishes {stage}",
+    "skipped": "was not compared",
+}
+_KINDS = {
+    "defect": "Alone, on eager's inputs, it {}.",
+    "combination": "Each of these operations is right alone. Together, on eager's inputs, the span {}.",
+    "overflow": "It is right in FP32, but its values overflow the lower precision.",
+    "precision": "It is right in FP32, but loses more than the lower precision explains.",
+}
+_ALONE = _RESULTS | {"unsupported": "is not supported", "error": "fails", "crash": "crashes", "hang": "hangs"}
+
+
+def with_verdicts(data: Data) -> Data:
+    """The dict of a report or of findings, with a "verdict" for each of its parts and for the whole."""
+    results = [each | {"label": f"{each['mode']} on {each['device']}"} for each in data["results"]]
+    data = data | {
+        "results": [each | {"verdict": _of_result(each)} for each in results],
+        "pairs": [each | {"verdict": _of_pair(each)} for each in data["pairs"]],
+    }
+    for key in {"culprits", "harmless"} & data.keys():
+        data[key] = [each | {"verdict": _KINDS[each["kind"]].format(_ALONE[each["status"]])} for each in data[key]]
+    return {"verdict": _of_whole(data), **data}
+
+
+def number(value: float | None) -> str:
+    return "" if value is None else f"{value:.3g}"
+
+
+def place(operation: Data) -> str:
+    return str(operation["module_path"] or "the model itself")
+
+
+def _of_result(result: Data) -> str:
+    if result["status"] != "pass":
+        return _RESULTS[result["status"]].format(stage=result["stage"])
+    return "agrees, up to rounding" if result["max_error"] else "agrees"
+
+
+def _of_pair(pair: Data) -> str:
+    if pair["status"] == "pass":
+        return "they agree, up to rounding" if pair["max_error"] else "they agree"
+    return f"they differ, and {pair['further']} is further from float64" if pair["further"] else "they differ"
+
+
+def _of_whole(data: Data) -> str:
+    labels: dict[str, list[str]] = {}
+    for each in data["results"]:
+        if each["status"] not in ("pass", "skipped"):
+            labels.setdefault(each["verdict"], []).append(each["label"])
+    failed = [f"it {verdict} ({', '.join(where)})" for verdict, where in labels.items()]
+    said = (
+        f"The model does not match eager PyTorch: {'; '.join(failed)}."
+        if failed
+        else "The outputs agree with eager PyTorch."
+    )
+    if "culprits" not in data:
+        return f"{said} `layer-tests locate` finds the operation." if failed else said
+    if not data["culprits"]:
+        return f"{said} No operation is to blame."
+    first, count = data["culprits"][0], len(data["culprits"])
+    lead = "The culprit is" if count == 1 else f"There are {count} culprits. The first is"
+    return f"{said} {lead} {first['op']} in {place(first)}."
