@@ -9,6 +9,7 @@ import io
 import linecache
 import marshal
 import pickle
+import pkgutil
 import re
 import site
 import sys
@@ -132,6 +133,9 @@ class _Pickler(cloudpickle.Pickler):
                     self.sources[name] = (0, None, linecache.getlines(name), name)
                 # cloudpickle would drop the file name, by which TorchScript finds the source.
                 return marshal.loads, (marshal.dumps(value),)
+            case types.ModuleType(__name__=name) if name.startswith("torch.") and type(value) is not types.ModuleType:
+                # torch.ops, its namespaces and torch.backends are modules of their own classes, which pickle refuses.
+                return pkgutil.resolve_name, (f"torch:{name.removeprefix('torch.')}",)
             case types.ModuleType():
                 self._meet(value)
             case types.FunctionType() | type():

@@ -76,3 +76,10 @@ def test_a_digest_tells_code_and_data_but_not_which_call_made_a_class():
 
     assert digest(2, 1.0) == digest(2, 1.0)
     assert len({digest(2, 1.0), digest(3, 1.0), digest(2, 1.5), digest(2, 1), digest(2, 1.0, negate=True)}) == 5
+
+
+def test_a_lambda_that_names_torch_ops_or_a_backend():
+    aten = torch.ops.aten
+    report = check(lambda x: torch.ops.aten.sin(aten.cos(x)) + torch.backends.mkldnn.enabled, (torch.ones(2),))
+    assert {"aten::sin", "aten::cos"} <= set(report.results[0].ops)
+    assert report.ok
