@@ -8,6 +8,14 @@ from torch import Tensor
 from layer_tests.subject import Call
 
 
+def finite(call: Call, outputs: list[Tensor]) -> list[Tensor]:
+    return [output.isfinite() for output in outputs]
+
+
+def binary(call: Call, outputs: list[Tensor]) -> list[Tensor]:
+    return [output * output == output for output in outputs]
+
+
 def svd(call: Call, outputs: list[Tensor]) -> list[Tensor]:
     u, s, v = outputs
     if call.kwargs.get("compute_uv") is False:

@@ -1,6 +1,6 @@
 """The one table of operators whose outputs cannot be compared as they are.
 
-Random and uninitialised outputs need no entry: `check` finds those, and judges their dtype and shape.
+Other random and uninitialised outputs need no entry: `check` finds those, and judges their dtype and shape.
 """
 
 from collections.abc import Callable
@@ -70,6 +70,8 @@ RULES = (
         "The weights are constants, as in a real model: OpenVINO takes none of dynamic shape.",
         weights=True,
     ),
+    Rule("randn randn_like rand_like normal", "The values are random, but they are finite.", invariants.finite),
+    Rule("bernoulli", "The values are random, but each is 0 or 1.", invariants.binary),
     Rule("svd linalg.svd", "Singular vectors are not unique.", invariants.svd),
     Rule("linalg.eigh", "Eigenvectors are not unique.", invariants.eigh),
     Rule("linalg.eig linalg.eigvals", "Eigenvalues have no order, and eigenvectors no phase.", invariants.eig),
