@@ -7,6 +7,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -93,22 +94,25 @@ def contenders_of(case: Case, peers: list[str]) -> dict[str, Call]:
     return contenders
 
 
-def host_timer(call: Callable[[], Any]) -> Callable[[], float]:
+def host_timer(call: Callable[[], Any], context: Callable[[], Any] = nullcontext) -> Callable[[], float]:
     def microseconds() -> float:
         torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(HOST_CALLS):
-            call()
-        return (time.perf_counter() - start) * 1e6 / HOST_CALLS
+        with context():
+            start = time.perf_counter()
+            for _ in range(HOST_CALLS):
+                call()
+            return (time.perf_counter() - start) * 1e6 / HOST_CALLS
 
     return microseconds
 
 
 def measure_host() -> list[HostRow]:
-    return [
-        HostRow(name, **medians({"ours": host_timer(ours), "eager": host_timer(eager)}, 3 * ROUNDS))
-        for name, (ours, eager) in host_calls().items()
-    ]
+    calls = host_calls()
+    timers = {name: {"ours": host_timer(ours), "eager": host_timer(eager)} for name, (ours, eager) in calls.items()}
+    for name in ("leaky_relu", "add"):
+        ours = host_timer(calls[name][1], custom_ops.use_custom_ops)
+        timers[f"torch's {name} under use_custom_ops"] = {"ours": ours, "eager": timers[name]["eager"]}
+    return [HostRow(name, **medians(pair, 3 * ROUNDS)) for name, pair in timers.items()]
 
 
 def main() -> None:

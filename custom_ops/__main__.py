@@ -1,6 +1,7 @@
 """`python -m custom_ops build`: compile the kernels ahead of their first use."""
 
 import argparse
+import re
 import sys
 
 from custom_ops._build import UnavailableError, build, parse_arch
@@ -15,11 +16,12 @@ def main() -> int:
         "--arch",
         action="extend",
         nargs="+",
+        default=[],
         help="a compute capability, such as 9.0; needs no GPU (default: those of the visible GPUs)",
     )
     options = parser.parse_args()
     try:
-        archs = [parse_arch(text) for text in options.arch or ()] or visible_archs()
+        archs = [parse_arch(text) for text in re.findall(r"[^,; ]+", " ".join(options.arch))] or visible_archs()
         if not archs:
             raise ValueError("no GPU is visible, so name an architecture, as in --arch 9.0")
         print(build(archs))

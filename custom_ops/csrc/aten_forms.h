@@ -58,7 +58,8 @@ Tensor celu(Args args) {
 
 // The 1 of `x + 1`, or a 0-d CPU tensor.
 inline bool is_number(const Tensor& tensor) {
-  return tensor.unsafeGetTensorImpl()->is_wrapped_number() || (tensor.is_cpu() && tensor.dim() == 0 && !is_plain(tensor));
+  if (tensor.unsafeGetTensorImpl()->is_wrapped_number()) return true;
+  return tensor.is_cpu() && tensor.dim() == 0 && !is_plain(tensor);
 }
 
 template <Form kForm>
@@ -98,7 +99,8 @@ Tensor fill(Args args) {
 inline Tensor copy_of_one_value(Args args) {
   const Tensor &out = args[0].toTensor(), &src = args[1].toTensor();
   if (!is_plain(out) || !is_plain(src) || src.device() != out.device() || src.sizes() != out.sizes()) return {};
-  if (out.numel() < 2 || !can_fill(out.scalar_type()) || !can_fill(src.scalar_type()) || src.is_alias_of(out)) return {};
+  if (out.numel() < 2 || src.is_alias_of(out)) return {};
+  if (!can_fill(out.scalar_type()) || !can_fill(src.scalar_type())) return {};
   for (int64_t d = 0; d < src.dim(); ++d) {
     if (src.size(d) > 1 && src.stride(d) != 0) return {};
   }

@@ -37,7 +37,7 @@ DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads) elementwise(const __grid_constant__ Kernel kernel) {
 #if __CUDA_ARCH__ >= 900
-  // This grid may have been placed while the one before it still runs. Nothing is loaded or stored until that has ended.
+  // This grid may have been placed while the one before it still runs. Nothing is read or written until that ends.
   if constexpr (requires { kernel.prefetch(0); }) {
     if (threadIdx.x == 0 && blockIdx.x < tuning::kBlocksThatPrefetch) kernel.prefetch(blockIdx.x);
   }
@@ -58,11 +58,16 @@ inline void check_cuda(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(std::string("CUDA error: ") + cudaGetErrorString(status));
 }
 
+// The build holds no PTX, so the code that runs on such a device was compiled with the wait above.
+inline bool can_overlap_kernels(int device) {
+  thread_local int last_device = -1, major = 0;
+  if (device != last_device) check_cuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, device));
+  last_device = device;
+  return major >= 9;
+}
+
 template <class Kernel>
 void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream stream) {
-  // The build holds no PTX, so the code that runs on such a device was compiled with the wait above.
-  int major = 0;
-  check_cuda(cudaDeviceGetAttribute(&major, cudaDevAttrComputeCapabilityMajor, stream.device));
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
@@ -72,7 +77,7 @@ void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stre
   config.blockDim = threads;
   config.stream = static_cast<cudaStream_t>(stream.handle);
   config.attrs = &overlap;
-  config.numAttrs = major >= 9 ? 1 : 0;
+  config.numAttrs = can_overlap_kernels(stream.device) ? 1 : 0;
   void* arguments[] = {const_cast<Kernel*>(&kernel)};
   check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(elementwise<Kernel>), arguments));
 }

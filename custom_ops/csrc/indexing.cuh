@@ -85,6 +85,13 @@ class Indexer {
     for (int i = 0; i < kCount; ++i) offsets[i].advance(position[i], outermost_);
   }
 
+  DEVICE Offsets<kOperands> locate(uint32_t position) const {
+    uint32_t positions[] = {position};
+    Offsets<kOperands> offsets[1];
+    locate(positions, offsets);
+    return offsets[0];
+  }
+
  private:
   struct Axis {
     Divisor size;

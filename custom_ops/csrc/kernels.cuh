@@ -211,20 +211,36 @@ struct Elements {
   Pointers<T, kInputs + 1> data;
   int64_t first_index;
   uint32_t count;
+  bool warps_stay_in_rows;  // then a thread's items are evenly spaced, and only the first has to be located
+  Offsets<kInputs + 1> step;
   Indexer<kInputs + 1> elements;
 
   Elements(const Plan& plan, const Functor& functor)
-      : functor(functor), data(plan), first_index(plan.first_index), count(plan.count()), elements(plan) {}
+      : functor(functor),
+        data(plan),
+        first_index(plan.first_index),
+        count(plan.count()),
+        warps_stay_in_rows(plan.dims[0].size % (kWarp * kItems) == 0),
+        step(strides_of<kInputs + 1>(plan.dims[0])),
+        elements(plan) {}
 
   uint32_t blocks() const { return ceil_div(count, kThreads * kItems); }
 
   DEVICE void run(uint32_t block, uint32_t thread) const {
-    const auto position = [&](int item) -> uint32_t { return (block * kItems + item) * kThreads + thread; };
-    uint32_t positions[kItems];
-#pragma unroll
-    for (int item = 0; item < kItems; ++item) positions[item] = position(item) < count ? position(item) : count - 1;
+    const uint32_t first = (block * kThreads + thread - thread % kWarp) * kItems + thread % kWarp;
+    const auto position = [&](int item) -> uint32_t { return first + item * kWarp; };
+    if (first >= count) return;
     Offsets<kInputs + 1> offsets[kItems];
-    elements.locate(positions, offsets);
+    if (warps_stay_in_rows) {
+      offsets[0] = elements.locate(first);
+#pragma unroll
+      for (int item = 1; item < kItems; ++item) (offsets[item] = offsets[0]).advance(item * kWarp, step);
+    } else {
+      uint32_t positions[kItems];
+#pragma unroll
+      for (int item = 0; item < kItems; ++item) positions[item] = position(item) < count ? position(item) : first;
+      elements.locate(positions, offsets);
+    }
     Arguments<T, Functor> in[kItems];
 #pragma unroll
     for (int item = 0; item < kItems; ++item) {

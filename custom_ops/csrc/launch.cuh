@@ -23,7 +23,6 @@ void launch(const Plan& whole, const Functor& functor, Stream stream) {
     }
     if constexpr (kHasRows && Functor::kInputs > 0) {
       if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor));
-      if (path == Path::kRaggedTiles) return start(RaggedTiles<T, Functor>(plan, functor));
       if (path == Path::kElementTiles) return start(Tiles<T, Functor, T>(plan, functor));
     }
     start(Elements<T, Functor>(with_channels_together(plan), functor));

@@ -64,25 +64,31 @@ struct Reader {
   }
 };
 
-// Binds `Tensor function(Action, arguments...)`, which returns the tensor that it wrote.
+// Binds `function(Action, arguments...)`, which returns a new tensor, or nothing if it writes to its first argument.
 template <auto kFunction>
 struct Binding;
 
-template <class... Parameters, Tensor (*kFunction)(Action, const Parameters&...)>
+template <class Result, class... Parameters, Result (*kFunction)(Action, const Parameters&...)>
 struct Binding<kFunction> {
   static PyObject* call(PyObject*, PyObject* const* args, Py_ssize_t count) {
     HANDLE_TH_ERRORS
     TORCH_CHECK_TYPE(count == 1 + sizeof...(Parameters), "expected a caller and ", sizeof...(Parameters), " arguments");
     Reader reader{static_cast<Caller>(PyLong_AsLong(*args))};
-    // Braces evaluate from left to right.
-    const std::tuple<Parameters...> values{reader.read(*++args, std::type_identity<Parameters>())...};
+    PyObject* const* next = args;
+    // Braces evaluate from left to right. Tensors stay references: the caller holds them.
+    const std::tuple<decltype(reader.read(*next, std::type_identity<Parameters>()))...> values{
+        reader.read(*++next, std::type_identity<Parameters>())...};
     if (!reader.servable) Py_RETURN_NONE;
-    Tensor result;
-    {
+    const auto run = [&] {
       const pybind11::gil_scoped_release released;  // a launch blocks while the stream's queue is full
-      result = std::apply([&](const auto&... each) { return kFunction(reader.action(), each...); }, values);
+      return std::apply([&](const auto&... each) { return kFunction(reader.action(), each...); }, values);
+    };
+    if constexpr (std::is_void_v<Result>) {
+      run();
+      return Py_NewRef(args[1]);
+    } else {
+      return THPVariable_Wrap(run());
     }
-    return THPVariable_Wrap(std::move(result));
     END_HANDLE_TH_ERRORS
   }
 };
@@ -93,12 +99,11 @@ struct Forms;
 
 template <class... Parameters, void (*kOp)(Action, const Tensor&, const Parameters&...)>
 struct Forms<kOp> {
-  static Tensor into(Action action, const Tensor& out, const Parameters&... parameters) {
+  static void into(Action action, const Tensor& out, const Parameters&... parameters) {
     TORCH_CHECK(action == Action::kCheckOnly || !out.is_inference() || c10::InferenceMode::is_enabled(),
                 "an inference tensor cannot be written outside inference mode");
     kOp(action, out, parameters...);
     if (action == Action::kLaunch) out.unsafeGetTensorImpl()->bump_version();
-    return out;
   }
 
   static Tensor allocating(Action action, const Parameters&... parameters) {

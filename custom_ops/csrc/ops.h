@@ -27,7 +27,8 @@ inline void celu(Action action, const Tensor& out, const Tensor& src, const Scal
 
 inline void vector_add(Action action, const Tensor& out, const Tensor& a, const Tensor& b) {
   check_floats(out, a, b);
-  TORCH_CHECK_VALUE(a.sizes() == b.sizes(), "vector_add needs matching shapes, but got ", a.sizes(), " and ", b.sizes());
+  TORCH_CHECK_VALUE(a.sizes() == b.sizes(), "vector_add needs matching shapes, but got ", a.sizes(), " and ",
+                    b.sizes());
   TORCH_CHECK_VALUE(out.sizes() == a.sizes(), "vector_add needs matching shapes, but got an output of ", out.sizes(),
                     " for inputs of ", a.sizes());
   if (!out.is_contiguous()) check_writable(out, make_plan(out, {}, false));
@@ -62,7 +63,8 @@ inline void fill(Action action, const Tensor& out, const Scalar& value) {
 // then only overwritten with itself.
 inline void fill_from(Action action, const Tensor& out, const Tensor& value) {
   check_fill(out);
-  TORCH_CHECK_VALUE(value.dim() == 0, "fill needs a number or a 0-d tensor as its value, but got shape ", value.sizes());
+  TORCH_CHECK_VALUE(value.dim() == 0, "fill needs a number or a 0-d tensor as its value, but got shape ",
+                    value.sizes());
   if (value.is_cpu() && !is_gpu(value.device())) return fill(action, out, value.item());
   check_device(out, value);
   const Tensor converted = value.scalar_type() == out.scalar_type() ? value : value.to(out.scalar_type());

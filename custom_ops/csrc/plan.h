@@ -8,8 +8,8 @@
 
 namespace custom_ops {
 
+inline constexpr int kWarp = 32;
 inline constexpr int kVectorBytes = 16;
-inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kMaxOperands = 3;  // the output, then the inputs
 
@@ -87,8 +87,8 @@ void for_each_part(const Plan& plan, const Visit& visit) {
   const int d = dim_to_split(plan);
   if (d < 0) return visit(plan);
   const Dim& dim = plan.dims[d];
-  const int64_t middle = dim.size > 2 * kCacheLineBytes ? dim.size / 2 / kCacheLineBytes * kCacheLineBytes : dim.size / 2;
-  const int64_t cuts[] = {0, middle, dim.size};  // a round middle keeps the second half as aligned as the first
+  const int64_t grain = dim.size > 2 * kCacheLineBytes ? kCacheLineBytes : 1;  // keeps the second half aligned
+  const int64_t cuts[] = {0, dim.size / 2 / grain * grain, dim.size};
   for (int half = 0; half < 2; ++half) {
     Plan part = plan;
     part.dims[d].size = cuts[half + 1] - cuts[half];
@@ -102,7 +102,7 @@ void for_each_part(const Plan& plan, const Visit& visit) {
   }
 }
 
-enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kRaggedTiles, kElementTiles, kElements };
+enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kElementTiles, kElements };
 
 // The dimension along which the inputs that cross the output's rows are contiguous, or 0 if they share none.
 inline int transposed_dim(const Plan& plan) {
@@ -144,8 +144,8 @@ inline bool streams_an_input(const Plan& plan) {
 inline Plan with_channels_together(Plan plan) {
   const int y = transposed_dim(plan);
   const Dim row = plan.dims[0];
-  const int64_t pixels = std::min<int64_t>(row.size & -row.size, tuning::kElements.threads);
-  if (y == 0 || plan.dims[y].size >= tuning::kMinTileSide || pixels < 32 || pixels == row.size) return plan;
+  const int64_t pixels = std::min<int64_t>(row.size & -row.size, kWarp * tuning::kElements.items);
+  if (y == 0 || plan.dims[y].size >= tuning::kMinTileSide || pixels < kWarp || pixels == row.size) return plan;
   std::rotate(plan.dims + 1, plan.dims + y, plan.dims + y + 1);
   std::copy_backward(plan.dims + 2, plan.dims + plan.rank, plan.dims + plan.rank + 1);
   ++plan.rank;
@@ -166,9 +166,7 @@ inline Path choose_path(const Plan& plan) {
 
   if (const int y = transposed_dim(plan); y != 0 && row.size * plan.dims[y].size >= tuning::kMinTileArea) {
     if (tiles_hold_whole_vectors(plan, y)) return Path::kVectorTiles;
-    const int64_t side = std::min(row.size, plan.dims[y].size);
-    if (side >= tuning::kMinRaggedTileSide) return Path::kRaggedTiles;
-    if (side >= tuning::kMinTileSide) return Path::kElementTiles;
+    if (std::min(row.size, plan.dims[y].size) >= tuning::kMinTileSide) return Path::kElementTiles;
   }
 
   bool whole = true;

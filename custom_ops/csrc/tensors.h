@@ -64,7 +64,9 @@ inline Plan make_plan(const Tensor& out, std::initializer_list<const Tensor*> in
     if (out.size(d) == 1) continue;
     Dim& dim = plan.dims[plan.rank++] = {out.size(d), {out.stride(d)}};
     int k = 1;
-    for (const Tensor* input : inputs) dim.stride[k++] = d < -input->dim() || input->size(d) == 1 ? 0 : input->stride(d);
+    for (const Tensor* input : inputs) {
+      dim.stride[k++] = d < -input->dim() || input->size(d) == 1 ? 0 : input->stride(d);
+    }
   }
   collapse(plan);
   return plan;

@@ -16,17 +16,16 @@ inline constexpr Block kFlatWriteOnly{256, 2};
 inline constexpr Block kRows{128, 2};
 inline constexpr int kThreadsForRowsMostlyWritten = 256;
 inline constexpr Block kVectorTiles{512, 2};
-inline constexpr Block kRaggedTiles{512, 2};
-inline constexpr Block kElementTiles{512, 16};
-inline constexpr Block kElements{128, 8};
+template <int kElementBytes>
+inline constexpr Block kElementTiles = kElementBytes == 2 ? Block{256, 32} : Block{512, 16};
+inline constexpr Block kElements{256, 8};
 
-// About as many blocks as run at once. Only these can start before the previous kernel has ended.
-inline constexpr int kBlocksThatPrefetch = 1056;
+// Only the first blocks can start before the previous kernel has ended. Half of those that fit at once was best.
+inline constexpr int kBlocksThatPrefetch = 528;
 
 // Below these, most of a tile is empty, or most vectors of a row are cut by its ends.
 inline constexpr int kMinTileSide = 12;
 inline constexpr int kMinTileArea = 1024;
-inline constexpr int kMinRaggedTileSide = 96;
 inline constexpr int kMinVectorsInRaggedRow = 4;
 
 // From this length on, a row can spare the idle threads that it takes to start its warps on cache lines.

@@ -29,7 +29,7 @@ class Trace(ctypes.Structure):
 
     @property
     def path(self):
-        name = re.search(r"Flat|WholeRows|RaggedRows|RaggedTiles|Tiles|Elements", self.kernel.decode())[0]
+        name = re.search(r"Flat|WholeRows|RaggedRows|Tiles|Elements", self.kernel.decode())[0]
         return name if name != "Tiles" else "VectorTiles" if b"uint4" in self.kernel else "ElementTiles"
 
 

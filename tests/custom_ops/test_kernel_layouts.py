@@ -109,9 +109,10 @@ LAYOUTS = {
     "permuted": (lambda new: new(3, 72, 5, 80).permute(2, 3, 0, 1), "VectorTiles"),
     "from channels-last": (lambda new: new(2, 40, 40, 8).permute(0, 3, 1, 2), "VectorTiles"),
     "to channels-last": (lambda new: new(2, 8, 40, 40).permute(0, 2, 3, 1), "VectorTiles"),
-    "transposed, odd sides": (lambda new: new(333, 771).t(), "RaggedTiles"),
-    "transposed, short odd sides": (lambda new: new(3, 131, 67).mT, "ElementTiles"),
+    "transposed, odd sides": (lambda new: new(3, 131, 67).mT, "ElementTiles"),
     "three channels": (lambda new: new(2, 40, 40, 3).permute(0, 3, 1, 2), "Elements"),
+    "three channels of 256 pixels": (lambda new: new(2, 16, 48, 3).permute(0, 3, 1, 2), "Elements"),
+    "every third column of many": (lambda new: new(5, 1537)[:, 1::3], "Elements"),
     "every third column": (lambda new: new(64, 300)[:, ::3], "Elements"),
     "sixteen dimensions": (lambda new: new([2] * 16).permute(*range(15, -1, -1)), "Elements"),
 }
@@ -125,7 +126,7 @@ def test_each_layout_takes_its_own_kernel(emulated, layout, dtype):
     custom_ops.relu_(torch.empty(src.shape, dtype=dtype), src)
     assert (emulated.path, emulated.launches) == (path, 1)
     if not path.startswith("Element") and src.stride(-1) != 0:
-        assert emulated.element_loads < src.numel() / 10
+        assert emulated.element_loads < src.numel() / 20
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32], ids=str)
