@@ -152,6 +152,6 @@ def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> Non
     terminalreporter.section(f"{len(suspects)} suspect", yellow=True)
     terminalreporter.line("These pass by upstream's rule and fail by ours. --layer-judge=full fails them.")
     for number, (test, text) in enumerate(sorted(suspects.items())):
-        terminalreporter.line(f"suspect {config.cwd_relative_nodeid(test)}", yellow=True)
+        terminalreporter.line(f"suspect {test}", yellow=True)
         if number < _SUSPECTS_SHOWN or config.option.verbose > 0:
             terminalreporter.line(indent(text, "  "))

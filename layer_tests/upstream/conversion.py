@@ -44,6 +44,15 @@ def by_export(model: Any, inputs: Sequence[Any], shapes: Any) -> tuple[tuple[str
     return tuple(dict.fromkeys(targets)), openvino.convert_model(decoder, example_input=list(inputs)), decoder
 
 
+def still_read(model: Any, decoder: Any, inputs: list[Any]) -> list[Any]:
+    """Conversion drops an input of which the exported graph kept only the size or the dtype."""
+    names = [node.name for node in decoder.fx_gm.graph.nodes if node.op == "placeholder"]
+    if len(model.inputs) >= len(inputs) or len(names) != len(inputs):
+        return inputs
+    kept = {name for port in model.inputs for name in port.names}
+    return [value for name, value in zip(names, inputs, strict=True) if name in kept]
+
+
 def as_array(value: Any) -> np.ndarray:
     """An input as OpenVINO gets it."""
     if isinstance(value, torch.Tensor):

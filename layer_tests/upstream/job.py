@@ -127,9 +127,10 @@ class _Job:
     def exported(self) -> Iterator[Doubt]:
         case, setup = self.case, self.setup
         call, arrays = call_of(case.inputs), flattenize_inputs(case.inputs)
-        targets, model, _decoder = conversion.by_export(case.model, call.args, case.export_shapes)
+        targets, model, decoder = conversion.by_export(case.model, call.args, case.export_shapes)
         wanted = setup.fx_kinds or [kind.replace("::", ".") for kind in self._kinds_for_export(targets)]
         self._require([name for name in wanted if not _among(name, targets)], targets)
+        arrays = conversion.still_read(model, decoder, arrays)
         case.resolve(model, arrays, bool(case.export_shapes))
         with self._running(model, None) as infer:
             tensors = infer(arrays)

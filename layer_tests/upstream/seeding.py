@@ -80,10 +80,9 @@ class SeededRandom:
 
         if isinstance(high, tuple | list):
             high, size = None, high
-        bounds = (0, low) if high is None else (low, high)
-        return _cast_tensor(
-            torch.randint(*bounds, _sizes(() if size is None else (size,)), generator=self._generator), dtype
-        )
+        low, high = (0, low) if high is None else (low, high)
+        shape = () if size is None else _sizes((size,))
+        return _cast_tensor(torch.randint(low, high, shape, generator=self._generator), dtype)
 
 
 def _sizes(shape: tuple[Any, ...]) -> tuple[int, ...]:

@@ -59,6 +59,13 @@ class TestExport:
         with pytest.raises(CheckFailed, match=r"aten\.tanh is not in"):
             harness._test(Rows(), None, "aten::tanh", "CPU", "FP32", 11)
 
+    def test_an_input_that_the_graph_does_not_read(self, layer_test):
+        class Second(nn.Module):
+            def forward(self, x, y):
+                return y + x.shape[0]
+
+        assert layer_test(Second(), X, X * X).status == "pass"
+
     def test_dynamic_shapes_for_export(self, layer_test):
         class Rows(nn.Module):
             def forward(self, x):
