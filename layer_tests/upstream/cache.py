@@ -15,7 +15,8 @@ import torch
 from layer_tests.upstream.case import Setup
 from layer_tests.upstream.conversion import as_array
 
-MAX_ENTRIES = 256
+# A compiled model also holds two threads.
+MAX_ENTRIES = 128
 MAX_BYTES = 256 << 20
 # These keep a generator in the compiled model, so that a second test would get other numbers than the first.
 _STATEFUL = re.compile(rb'type="(RandomUniform|Multinomial)"')
