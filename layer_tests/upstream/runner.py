@@ -5,6 +5,8 @@ import pickle
 from dataclasses import replace
 from typing import Any
 
+import pytest
+
 from layer_tests import devices, pipeline, worker
 from layer_tests.devices import cuda
 from layer_tests.judge import Verdict
@@ -38,6 +40,8 @@ def run(test: object, case: Case, setup: Setup) -> None:
     if outcome.failure and not result.status.failed:
         suspects += _interrupted(outcome)
     error = outcome.raised.exception() if outcome.raised and result.status.failed else None
+    if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
+        raise error
     _conclude(result, [verdict for verdict in suspects if verdict.status.failed], setup, error)
 
 

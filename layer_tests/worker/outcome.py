@@ -13,6 +13,24 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
+class _PytestOutcome:
+    """pytest's skip, fail and xfail claim to be built in, so pickle would send copies of their classes."""
+
+    name: str
+    message: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _pytest_outcome, (self.name, self.message)
+
+
+def _pytest_outcome(name: str, message: str) -> BaseException:
+    from _pytest import outcomes
+
+    error: BaseException = getattr(outcomes, name)(message)
+    return error
+
+
+@dataclass(frozen=True)
 class Raised:
     """An exception on its way out of the worker."""
 
@@ -24,7 +42,8 @@ class Raised:
     def of(cls, error: BaseException) -> "Raised":
         summary = f"{type(error).__name__}: {error}".strip()
         try:
-            pickled = cloudpickle.dumps(error)
+            is_pytests = any(kind.__name__ == "OutcomeException" for kind in type(error).__mro__)
+            pickled = cloudpickle.dumps(_PytestOutcome(type(error).__name__, str(error)) if is_pytests else error)
             pickle.loads(pickled)
         except Exception:
             # Its class cannot be rebuilt; the nearest built-in one still suits `pytest.raises`.

@@ -225,6 +225,16 @@ def test_an_exception_keeps_its_type(layer_test, seen):
     assert seen.results[-1].stage == "convert"
 
 
+@pytest.mark.parametrize("name", ["skip", "xfail", "fail"])
+def test_a_conversion_may_end_the_test(layer_test, name):
+    class Ending(PytorchLayerTest):
+        def convert_directly_via_frontend(self, *arguments):
+            getattr(pytest, name)("not this one")
+
+    with pytest.raises(getattr(pytest, name).Exception, match="not this one"):
+        layer_test(Shifted(), X, harness=Ending())
+
+
 def test_the_reference_is_torchscript(layer_test, seen):
     class OnlyScripted(nn.Module):
         def forward(self, x):
