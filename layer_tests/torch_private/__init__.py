@@ -1,7 +1,8 @@
 """The one place that reaches into torch's private APIs. A new torch release can only break this package."""
 
+import sys
 import types
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 import torch
@@ -38,6 +39,17 @@ class DispatchMode(TorchDispatchMode):
     def _should_skip_dynamo(cls) -> bool:
         # The default imports torch._dynamo, which takes seconds.
         return False
+
+    def __enter__(self) -> Any:
+        # Compiling under a mode marks code as uncompilable for good, and torch.cond compiles even in eager.
+        self._stance = ExitStack()
+        if "torch._dynamo" in sys.modules:
+            self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+        return super().__enter__()
+
+    def __exit__(self, *details: Any) -> None:
+        with self._stance:
+            super().__exit__(*details)
 
 
 def is_operator(value: object) -> bool:
