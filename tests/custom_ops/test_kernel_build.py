@@ -74,8 +74,9 @@ def wait_until(condition):
 
 
 def test_compiles_for_ampere_and_hopper(nvcc, start):
-    output, errors = start(*BUILD, "8.0").communicate()
-    assert errors == ""
+    process = start(*BUILD, "8.0")
+    output, errors = process.communicate()
+    assert process.returncode == 0, errors
     library = Path(output.strip())
     assert b"sm_80" in library.read_bytes() and b"sm_90" in library.read_bytes()
     assert callable(_native.import_library(library).celu)
