@@ -14,11 +14,11 @@ SLOW = {("arange_above_2p31", "export")}
 
 
 def parameters():
-    other_release = pytest.mark.skip(reason=f"these are the defects of OpenVINO {SEEN_WITH}")
+    other_release = pytest.mark.skip(reason=f"these are the statuses of OpenVINO {SEEN_WITH}")
     for name, case in CASES.items():
         for mode in case.modes:
             marks = [pytest.mark.slow] if (name, mode) in SLOW else []
-            if case.status != "pass" and importlib.metadata.version("openvino") != SEEN_WITH:
+            if importlib.metadata.version("openvino") != SEEN_WITH:
                 marks.append(other_release)
             yield pytest.param(case, mode, id=f"{name}-{mode}", marks=marks)
 
