@@ -32,14 +32,25 @@ class MatrixNorm(nn.Module):
 
 
 class Crash(nn.Module):
-    """OpenVINO dies of expanding a scalar to no dimensions."""
+    """OpenVINO dies of an output that is a scalar expanded to no dimensions."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
         self.inner = inner
+        self.means: list[torch.Tensor] = []
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return self.inner(x) + 1e-3 * x.mean().expand(())
+        self.means.append(x.mean().expand(()))
+        return self.inner(x)
+
+
+class WithMeans(nn.Module):
+    def __init__(self, model: nn.Module, path: str) -> None:
+        super().__init__()
+        self.model, self.path = model, path
+
+    def forward(self, **inputs: Any) -> Any:
+        return self.model(**inputs), self.model.get_submodule(self.path).means.pop()
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
@@ -62,10 +73,11 @@ def row(pretrained: Pretrained, mode: str) -> list[str]:
 
     sound, _ = locate()
     _, sound_check = timed(layer_tests.check, model, inputs, modes=[mode])
-    model.set_submodule(first, Crash(original))
-    crash, _ = locate()
-    # Only the traced form of that operation crashes.
-    crashed = blamed(crash, first) if crash.report.results[0].status == "crash" else "no crash"
+    crashed = "does not crash"
+    if mode == "trace":
+        model.set_submodule(first, Crash(original))
+        crash = layer_tests.locate(WithMeans(model, first), inputs)
+        crashed = blamed(crash, f"model.{first}") if crash.report.results[0].status == "crash" else crashed
     model.set_submodule(first, nn.Softplus(beta=3))
     _, wrong_check = timed(layer_tests.check, model, inputs, modes=[mode])
     one, seconds = locate()

@@ -127,11 +127,9 @@ class _Reader:
 
     def _origin(self, node: Any) -> Origin:
         source = source_of(node.sourceRange(), innermost_first=True)
-        scope = node.scopeName().rpartition("/")[2]
-        if scope.startswith("__module.module"):
-            traced = self._paths.canonical(scope.removeprefix("__module.module").removeprefix("."))
-            if node.getModuleHierarchy().count("(") <= node.scopeName().count("/") + 1:
-                return Origin(traced, source)
+        _, scoped, path = node.scopeName().rpartition("__module.module")
+        if scoped and path[1:] in self._paths.traced:
+            return Origin(self._paths.canonical(path[1:]), source)
         # Branches and loops do not know their module, but the nodes in them do.
         inner = (each.getModuleHierarchy() for block in node.blocks() for each in block.nodes())
         hierarchy = node.getModuleHierarchy() or min(filter(None, inner), key=len, default="")

@@ -116,7 +116,9 @@ class Hunt:
             for step in sorted(suspects):
                 bench.progress(f"confirming {self._operation(step)}")
                 trial = bench.check([step])
-                if trial.failed and trial.result.status.wrong and (culprit := self._described(trial)):
+                # An error here is the cut's: in the model the operation ran.
+                counts = trial.result.status.wrong or trial.result.status is Status.CRASH
+                if trial.failed and counts and (culprit := self._described(trial)):
                     confirmed.append((trial, culprit, self._is_excusable(trial, culprit)))
         shown = self._reaching_outputs() if self._result.status.failed else set()
         for trial, culprit, excusable in confirmed:

@@ -13,7 +13,7 @@ import layer_tests
 # As export and script write a frame, and as the tracer does.
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(\S.*)\((\d+)\): \S+$', re.MULTILINE)
 _TORCH, _OURS = (f"{Path(str(package.__file__)).parent}/" for package in (torch, layer_tests))
-_CAPTURE = f"{_OURS}capture.py"
+_CALLERS = (f"{_OURS}capture.py", f"{_OURS}subject.py")
 
 
 class Source(str):
@@ -38,7 +38,7 @@ def source_of(stack: str, innermost_first: bool) -> Source:
     """The innermost frame that is not torch's own. A model that is all torch.nn has only those."""
     frames = [f"{found[1] or found[3]}:{found[2] or found[4]}" for found in _FRAME.finditer(stack)]
     frames = frames if innermost_first else frames[::-1]
-    frames = frames[: next((n for n, frame in enumerate(frames) if frame.startswith(_CAPTURE)), len(frames))]
+    frames = frames[: next((n for n, frame in enumerate(frames) if frame.startswith(_CALLERS)), len(frames))]
     own = [frame for frame in frames if not frame.startswith((_TORCH, "<"))]
     return Source(next(iter(own or frames), ""))
 
@@ -50,6 +50,8 @@ class ModulePaths:
         named = list(module.named_modules(remove_duplicate=False)) if isinstance(module, torch.nn.Module) else []
         first = {id(each): path for path, each in reversed(named)}
         self._canonical = {path: first[id(each)] for path, each in named}
+        self.traced = {path for path, each in named if not isinstance(each, torch.jit.ScriptModule)}
+        """The tracer sees inside these."""
 
     def canonical(self, path: str) -> str:
         """A module that is registered twice goes by its first name."""

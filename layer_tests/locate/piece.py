@@ -49,7 +49,13 @@ class Piece(torch.nn.Module):
             builder = executors.ScriptBuilder(self._types, device)
             self._function = builder.function(self._instructions, len(feeds), self._held)
         with torch.jit.optimized_execution(False):
-            return tuple(self._function(*feeds, *weights.values()))
+            return tuple(_run_graph(self._function, *feeds, *weights.values()))
+
+
+@torch.overrides.wrap_torch_function(lambda function, *tensors: tensors)
+def _run_graph(function: Any, *tensors: torch.Tensor) -> Any:
+    """Whoever records torch's calls would miss TorchScript's, and take its results for constants."""
+    return function(*tensors)
 
 
 def together(graph: Graph, steps: Sequence[Step], taps: Iterable[Tap] | None = None, measure: bool = False) -> Plan:

@@ -120,8 +120,8 @@ def _merged(lists: Iterable[list[Culprit]]) -> list[Culprit]:
         for culprit in sorted(culprits, key=lambda each: each.depth):
             name = (culprit.module_path, *culprit.op.split(".")[:2], culprit.status, culprit.kind)
             earlier[name] += 1
-            known = merged.get(key := (name, earlier[name]))
-            merged[key] = replace(known, steps=known.steps | culprit.steps) if known else culprit
+            known = merged.get(key := (name, earlier[name]), culprit)
+            merged[key] = replace(known, steps=known.steps | culprit.steps, source=known.source or culprit.source)
     return sorted(merged.values(), key=lambda culprit: culprit.depth)
 
 

@@ -92,4 +92,4 @@ def function_of(graph: Any, outputs: Sequence[Any]) -> Any:
     """A ScriptFunction that returns these values as a tuple."""
     together = graph.insertNode(graph.create("prim::TupleConstruct", list(outputs), 1)).output()
     graph.registerOutput(together.setType(torch._C.TupleType([value.type() for value in outputs])))
-    return torch._C._create_function_from_graph("piece", graph)
+    return torch._C._create_function_from_graph("__torch__.piece", graph)
