@@ -1,6 +1,7 @@
 """Trace, script and export. Each gives a program that takes a call's tensors, flat and in order."""
 
 import contextlib
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -115,6 +116,7 @@ def _script(subject: Subject, dynamic: bool) -> Captured:
 
 
 def _export(subject: Subject, dynamic: bool) -> Captured:
+    _warm_export()
     varying = {
         (position, dim)
         for position, tensors in enumerate(zip(*(call.tensors for call in subject.calls), strict=True))
@@ -134,6 +136,12 @@ def _export(subject: Subject, dynamic: bool) -> Captured:
     graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
     ops = (op_name(node.target) for graph in graphs for node in graph.nodes)
     return Captured(program, flat.layout(), tuple(dict.fromkeys(filter(None, ops))))
+
+
+@functools.cache
+def _warm_export() -> None:
+    with worker.loading(Stage.CAPTURE):
+        torch.export.export(torch.nn.Tanh(), (torch.ones(2),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
 
 
 _MODES = {"trace": _trace, "script": _script, "export": _export}

@@ -44,8 +44,8 @@ class Reference:
 
 
 def evaluate(parcel: Parcel[Subject], with_float64: bool | Literal["if small"]) -> Reference:
-    worker.enter(Stage.REFERENCE)
-    subject = parcel.open().ready()
+    with worker.loading(Stage.REFERENCE):
+        subject = parcel.open().ready()
     state = _seed(0)
     with contextlib.redirect_stdout(io.StringIO()) as printed:
         calls = _expected(subject)

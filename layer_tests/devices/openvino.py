@@ -71,9 +71,10 @@ class OpenVino:
         return found | {name[:-2]: title for name, title in found.items() if name.endswith(".0")}
 
     def run(self, parcel: Parcel[Subject], device: str, mode: str, options: Options) -> Run:
-        precision = precision_on(device, options.precision)
-        worker.record(precision=precision, versions=versions(device))
-        subject = parcel.open().ready()
+        with worker.loading(Stage.CAPTURE):
+            precision = precision_on(device, options.precision)
+            worker.record(precision=precision, versions=versions(device))
+            subject = parcel.open().ready()
         dynamic = options.shapes == "dynamic"
         inputs = [call.tensors for call in subject.calls]
         if subject.ir:

@@ -20,7 +20,7 @@ _SAMPLE = 1 << 14
 
 
 def flat(tensor: torch.Tensor) -> torch.Tensor:
-    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).reshape(-1)
+    return (torch.view_as_real(tensor) if tensor.is_complex() else tensor).contiguous().reshape(-1)
 
 
 def chunks(count: int) -> Iterator[slice]:

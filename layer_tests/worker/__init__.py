@@ -6,7 +6,7 @@
 """
 
 from layer_tests.worker.client import Worker, run, shared
-from layer_tests.worker.job import enter, record, retire
+from layer_tests.worker.job import enter, loading, record, retire
 from layer_tests.worker.outcome import Outcome, Raised
 
-__all__ = ["Outcome", "Raised", "Worker", "enter", "record", "retire", "run", "shared"]
+__all__ = ["Outcome", "Raised", "Worker", "enter", "loading", "record", "retire", "run", "shared"]

@@ -57,6 +57,8 @@ class Worker:
 
     def start(self) -> None:
         """Begins the slow imports, without waiting for them."""
+        if not sys.platform.startswith("linux"):
+            raise OSError("layer-tests runs its checks in a forked worker, which needs Linux")
         with self._lock:
             if self._owner != os.getpid():
                 self._owner, self._supervisor, self._connection = os.getpid(), None, None
@@ -194,7 +196,7 @@ class Worker:
             match Parcel(buffers).open():
                 case Entered() as entered:
                     close_stage(entered.at)
-                    outcome.stage, since, allowed = entered.stage, entered.at, entered.timeout or timeout
+                    outcome.stage, since, allowed = entered.stage, entered.at, max(entered.timeout or 0, timeout)
                 case Finished() as finished:
                     close_stage(finished.at)
                     self._slow_imports = finished.slow_imports

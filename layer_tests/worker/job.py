@@ -10,6 +10,7 @@ import socket
 import sys
 import time
 import warnings
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from layer_tests.worker.outcome import Raised
 _GROWTH_LIMIT = memory.GIB
 # Imports that take seconds. Once a worker has needed one, its successors are born with it.
 _SLOW_IMPORTS = ("torch._dynamo", "openvino.frontend.pytorch.fx_decoder")
+_LOADING_SECONDS = 120
 
 _caller: socket.socket | None = None
 _retiring = False
@@ -53,8 +55,16 @@ class Finished:
 
 
 def enter(stage: Stage, timeout: float | None = None) -> None:
-    """Begins a stage, with the job's time limit or its own. Outside a worker it does nothing."""
+    """Begins a stage, with the job's time limit or a longer one. Outside a worker it does nothing."""
     _tell(Entered(stage, time.monotonic(), timeout))
+
+
+@contextlib.contextmanager
+def loading(stage: Stage) -> Iterator[None]:
+    """For imports, which take seconds once and are no part of the thing under test. Then `stage` begins afresh."""
+    enter(stage, _LOADING_SECONDS)
+    yield
+    enter(stage)
 
 
 def record(**facts: Any) -> None:

@@ -109,6 +109,17 @@ def test_each_stage_has_the_whole_time_limit():
     assert worker.run(slow, timeout=2).value == "done"
 
 
+def test_loading_the_module_is_not_timed():
+    class SlowToLoad(nn.Tanh):
+        def __setstate__(self, state):
+            if not hasattr(sys, "loaded"):
+                sys.loaded = time.sleep(3)
+            super().__setstate__(state)
+
+    assert healthy()
+    assert check(SlowToLoad(), (X,), timeout=2).ok
+
+
 def test_a_crash_that_an_earlier_job_caused_is_not_blamed_on_this_one():
     worker.run(lambda: setattr(sys, "corrupted", True), timeout=60)
     outcome = worker.run(lambda: segfault() if hasattr(sys, "corrupted") else "fine", timeout=60)
