@@ -8,9 +8,11 @@ _MISSING = re.compile(r"No conversion rule found for operations?: (.*)")
 _FRAME = re.compile(
     r".*(Exception from|' failed at) \S+$|FrontEnd API failed with|Model wasn't fully converted|While validating"
     r"|-- \S+ with a message:|Exception happened during conversion|Shape inference input|None constant cannot"
-    r"|Summary:|Traceback|[\w ]+:$"
+    r"|File .*, line|Summary:|Traceback|[\w ]+:$"
 )
-_FAILED = re.compile(r"during conversion of operation (\S+)|-- (\S+) with a message:\s+This is OpenVINO internal")
+_FAILED = re.compile(
+    r"during conversion of operation (?:\S+/)?(\S+)|-- (\S+) with a message:\s+This is OpenVINO internal"
+)
 _PARTICULARS = (
     (re.compile(r" (Consumer|Operation name|name): .*"), ""),
     (re.compile(r"'[^']*(::|/|_\d)[^']*'"), "'…'"),

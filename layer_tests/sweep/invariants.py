@@ -16,6 +16,20 @@ def binary(call: Call, outputs: list[Tensor]) -> list[Tensor]:
     return [output * output == output for output in outputs]
 
 
+def masked_reduction(call: Call, outputs: list[Tensor]) -> list[Tensor]:
+    x, (output,) = call.args[0], outputs
+    counts = call.kwargs["mask"].expand(x.shape).sum(_argument(call, 1, "dim", None))
+    return [torch.where(counts.reshape(output.shape) > 0, output, torch.zeros_like(output))]
+
+
+def masked_norm(call: Call, outputs: list[Tensor]) -> list[Tensor]:
+    return masked_reduction(Call(call.args[:1] + call.args[2:], call.kwargs), outputs)
+
+
+def masked_elements(call: Call, outputs: list[Tensor]) -> list[Tensor]:
+    return [torch.where(call.kwargs["mask"], output, torch.zeros_like(output)) for output in outputs]
+
+
 def svd(call: Call, outputs: list[Tensor]) -> list[Tensor]:
     u, s, v = outputs
     if call.kwargs.get("compute_uv") is False:

@@ -44,6 +44,12 @@ def _drops(case: Case, call: Call) -> bool:
     return bool(call.kwargs.get("training", "alpha" not in case.operator.name) and call.kwargs.get("p", 0.5))
 
 
+def _is_masked(case: Case, call: Call) -> bool:
+    return call.kwargs.get("mask") is not None
+
+
+_MASKED_REDUCTIONS = "sum prod amax amin argmax argmin mean median var std logsumexp"
+_ALL_MASKED = "Where every element is masked out, the value is undefined."
 _DROPOUTS = ("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _TIE = "The index may be that of any equal element."
 
@@ -72,6 +78,19 @@ RULES = (
     ),
     Rule("randn randn_like rand_like normal", "The values are random, but they are finite.", invariants.finite),
     Rule("bernoulli", "The values are random, but each is 0 or 1.", invariants.binary),
+    Rule(
+        " ".join(f"masked.{name}" for name in _MASKED_REDUCTIONS.split()),
+        _ALL_MASKED,
+        invariants.masked_reduction,
+        when=_is_masked,
+    ),
+    Rule("masked.norm", _ALL_MASKED, invariants.masked_norm, when=_is_masked),
+    Rule(
+        "masked.softmax masked.log_softmax masked.softmin masked.normalize masked.cumsum masked.cumprod",
+        "The values of masked-out elements are undefined.",
+        invariants.masked_elements,
+        when=_is_masked,
+    ),
     Rule("svd linalg.svd", "Singular vectors are not unique.", invariants.svd),
     Rule("linalg.eigh", "Eigenvectors are not unique.", invariants.eigh),
     Rule("linalg.eig linalg.eigvals", "Eigenvalues have no order, and eigenvectors no phase.", invariants.eig),

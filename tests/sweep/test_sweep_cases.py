@@ -128,6 +128,12 @@ def test_invariants_admit_other_right_results_and_no_wrong_one(invariant, functi
     assert not agrees(wrong)
 
 
+def test_only_what_a_mask_leaves_undefined_is_ignored():
+    call = Call((SQUARE,), {"dim": 1, "mask": torch.tensor([[True], [False], [True]])})
+    assert invariants.masked_reduction(call, [torch.tensor([4.0, -torch.inf, 6.0])])[0].tolist() == [4, 0, 6]
+    assert invariants.masked_elements(call, [SQUARE])[0][:, 0].tolist() == [4, 0, 0.5]
+
+
 def test_the_signs_of_singular_vectors_are_no_alarm():
     subject = Subject(torch.svd, (Call((SQUARE.flip(0),), {"some": True}),), invariants=invariants.svd)
     assert pipeline.run(subject, Options()).results[0].status in ("pass", "unsupported")
