@@ -170,14 +170,14 @@ class Worker:
         connection, self._used = self._connection, True
         assert connection is not None
         outcome: Outcome[Any] = Outcome(stage)
-        since, allowed = time.monotonic(), timeout
 
         def close_stage(at: float) -> None:
-            outcome.times[outcome.stage] = outcome.times.get(outcome.stage, 0.0) + at - since
+            outcome.times[outcome.stage] = outcome.times.get(outcome.stage, 0.0) + max(0.0, at - since)
 
         connection.settimeout(_START_SECONDS)
         with contextlib.suppress(OSError):  # A worker that dies here is found by the first read.
             channel.send(connection, [pickle.dumps(_context()), *parcel.buffers])
+        since, allowed = time.monotonic(), timeout
         if meanwhile is not None:
             meanwhile()
         while True:
