@@ -1,13 +1,15 @@
 """`locate` on pretrained models: sound, and with defects planted deep inside.
 
 python -m benchmarks.locate [--mode trace] [--model distilgpt2]
+python -m benchmarks.locate --several
 python -m benchmarks.locate --memory
 """
 
 import argparse
+import itertools
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -32,25 +34,29 @@ class MatrixNorm(nn.Module):
 
 
 class Crash(nn.Module):
-    """OpenVINO dies of an output that is a scalar expanded to no dimensions."""
+    """OpenVINO dies of an output that is a scalar input, expanded to no dimensions."""
 
     def __init__(self, inner: nn.Module) -> None:
         super().__init__()
         self.inner = inner
-        self.means: list[torch.Tensor] = []
+        self.scalars: list[torch.Tensor] = []
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        self.means.append(x.mean().expand(()))
-        return self.inner(x)
+        self.scalars.append(self.scalars.pop().expand(()))
+        return self.inner(x) * self.scalars[0]
 
 
-class WithMeans(nn.Module):
+class WithScalar(nn.Module):
+    """Hands a scalar to the `Crash` at `path`, and returns what becomes of it."""
+
     def __init__(self, model: nn.Module, path: str) -> None:
         super().__init__()
         self.model, self.path = model, path
 
-    def forward(self, **inputs: Any) -> Any:
-        return self.model(**inputs), self.model.get_submodule(self.path).means.pop()
+    def forward(self, scalar: torch.Tensor, **inputs: Any) -> Any:
+        scalars = self.model.get_submodule(self.path).scalars
+        scalars.append(scalar)
+        return self.model(**inputs), scalars.pop()
 
 
 def timed(function: Callable[..., Any], *arguments: Any, **options: Any) -> tuple[Any, float]:
@@ -65,35 +71,25 @@ def blamed(findings: Any, *paths: str) -> str:
 
 def row(pretrained: Pretrained, mode: str) -> list[str]:
     model, inputs = pretrained.load()
-    first, second = pretrained.activation, pretrained.later_activation
-    original = model.get_submodule(first)
-
-    def locate() -> tuple[Any, float]:
-        return timed(layer_tests.locate, model, inputs, modes=[mode])
-
-    sound, _ = locate()
+    first = pretrained.activation
+    sound = layer_tests.locate(model, inputs, modes=[mode])
     _, sound_check = timed(layer_tests.check, model, inputs, modes=[mode])
-    crashed = "does not crash"
-    if mode == "trace":
-        model.set_submodule(first, Crash(original))
-        crash = layer_tests.locate(WithMeans(model, first), inputs)
-        crashed = blamed(crash, f"model.{first}") if crash.report.results[0].status == "crash" else crashed
     model.set_submodule(first, nn.Softplus(beta=3))
     _, wrong_check = timed(layer_tests.check, model, inputs, modes=[mode])
-    one, seconds = locate()
-    model.set_submodule(second, MatrixNorm(model.get_submodule(second)))
-    two, _ = locate()
-    return [
-        pretrained.name,
-        mode,
-        blamed(sound) if sound.report.ok else f"NO: {sound.report}",
-        blamed(one, first),
-        blamed(two, first, second),
-        crashed,
-        f"{seconds:.1f}",
-        f"{seconds / wrong_check:.1f}",
-        f"{seconds / sound_check:.1f}",
-    ]
+    one, seconds = timed(layer_tests.locate, model, inputs, modes=[mode])
+    verdicts = [blamed(sound) if sound.report.ok else f"NO: {sound.report}", blamed(one, first)]
+    return [pretrained.name, mode, *verdicts, *(f"{seconds / check:.1f}" for check in (wrong_check, sound_check))]
+
+
+def several(pretrained: Pretrained) -> list[str]:
+    """Traced, since only that form of the operation crashes."""
+    model, inputs = pretrained.load()
+    paths = [pretrained.activations.format(block) for block in (2, 3, 4)]
+    model.set_submodule(paths[0], Crash(model.get_submodule(paths[0])))
+    model.set_submodule(paths[1], nn.Softplus(beta=3))
+    model.set_submodule(paths[2], MatrixNorm(model.get_submodule(paths[2])))
+    findings = layer_tests.locate(WithScalar(model, paths[0]), {"scalar": torch.tensor(1.0), **inputs})
+    return [pretrained.name, findings.report.results[0].status, blamed(findings, *(f"model.{path}" for path in paths))]
 
 
 def resident(pid: int | str = "self") -> int:
@@ -128,19 +124,25 @@ def memory(mode: str, tokens: int) -> None:
     progress(f"{GPT2.name} at {tokens} tokens, {mode}. Found: {blamed(findings, GPT2.activation)}")
 
 
+def table(titles: list[str], rows: Iterable[list[str]]) -> None:
+    for cells in itertools.chain([titles, ["---"] * len(titles)], rows):
+        print("|", " | ".join(cells), "|", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--mode", action="append", choices=["trace", "export"])
     parser.add_argument("--model", default="", help="only models with this in their name")
     parser.add_argument("--memory", nargs="?", const=512, type=int, metavar="TOKENS", help="the peak for GPT-2")
+    parser.add_argument("--several", action="store_true", help="plant a crash and two defects at once")
     parsed = parser.parse_args()
     if parsed.memory:
         return memory((parsed.mode or ["trace"])[0], parsed.memory)
-    titles = ["model", "mode", "sound: none blamed", "one defect", "two defects", "crash", "seconds"]
-    print("|", " | ".join([*titles, "÷ its check", "÷ a passing check"]), "|\n" + "| --- " * 9 + "|")
-    for pretrained in (each for each in MODELS if parsed.model in each.name):
-        for mode in parsed.mode or ["trace", "export"]:
-            print("|", " | ".join(row(pretrained, mode)), "|", flush=True)
+    models = [each for each in MODELS if parsed.model in each.name]
+    if parsed.several:
+        return table(["model", "status", "a crash and two defects: all named"], map(several, models))
+    titles = ["model", "mode", "sound: passes, none blamed", "defect: named", "÷ its check", "÷ a passing check"]
+    table(titles, (row(each, mode) for each in models for mode in parsed.mode or ["trace", "export"]))
 
 
 if __name__ == "__main__":

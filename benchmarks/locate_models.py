@@ -19,10 +19,6 @@ class Pretrained:
     def activation(self) -> str:
         return self.activations.format(3)
 
-    @property
-    def later_activation(self) -> str:
-        return self.activations.format(4)
-
     def load(self, tokens: int = 16) -> tuple[nn.Module, dict[str, Any]]:
         import transformers
 

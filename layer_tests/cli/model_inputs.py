@@ -1,5 +1,6 @@
 """Input files, and whether their tensors are what a model takes."""
 
+import difflib
 import inspect
 import pickle
 import re
@@ -18,6 +19,7 @@ from layer_tests.torch_private import tree_leaves
 from layer_tests.torch_private.graphs import exported_arguments
 
 _POSITION = re.compile(r"(?:arr_)?([0-9]+)")
+_MISSPELT = 0.8
 
 
 def read(path: Path) -> Call:
@@ -48,7 +50,7 @@ def fitted(call: Call, module: Any, own: Call | None) -> Call:
         return call
     parameters = signature.parameters.values()
     names = [each.name for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    # The model's own keywords need no explaining, but **kwargs would swallow a misspelt one from a file.
+    # **kwargs would swallow a misspelt name, so one that is nearly a known name is refused all the same.
     known = list(dict.fromkeys([*names, *(own.kwargs if own else ())]))
     call = _respelt(call, known, open_ended=any(each.kind is each.VAR_KEYWORD for each in parameters))
     _bound(call, signature, names)
@@ -68,7 +70,7 @@ def _respelt(call: Call, known: list[str], open_ended: bool = False) -> Call:
     kwargs = {}
     for name, value in call.kwargs.items():
         spelt = name if name in known else folded.get(name.strip().casefold(), name)
-        if spelt not in known and (not open_ended or suggestion(name, known)):
+        if spelt not in known and (not open_ended or difflib.get_close_matches(name, known, cutoff=_MISSPELT)):
             raise ValueError(f"it has no input {name!r}.{suggestion(name, known)} It takes: {', '.join(known)}")
         if spelt in kwargs:
             raise ValueError(f"{spelt!r} is given twice")

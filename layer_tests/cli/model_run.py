@@ -54,11 +54,14 @@ def run(given: argparse.Namespace, locating: bool) -> int:
         else:
             data = report.to_dict()
     data = {"version": __version__, "model": given.model, **with_verdicts(data)}
-    if given.json:
-        write_whole(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n")
-    if given.html:
-        write_whole(given.html, models_page.page(data))
-    models_terminal.print_outcome(data, _console())
+    try:
+        if given.json:
+            write_whole(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n")
+        if given.html:
+            write_whole(given.html, models_page.page(data))
+    finally:
+        # A disk that has filled up meanwhile must not cost the answer.
+        models_terminal.print_outcome(data, _console())
     return 0 if data["ok"] else 1
 
 

@@ -27,14 +27,14 @@ def load(name: ModelName, inputs_file: Path | None) -> Subject:
     """A `ValueError` says what is wrong with either."""
     given = model_inputs.read(inputs_file) if inputs_file else None
     module, own = _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs=given is None)
-    call = given or own
-    if call is None:
-        raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
-    subject = Subject.of(module, call)
+    if given is None:
+        if own is None:
+            raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
+        return Subject.of(module, own)
     try:
-        return Subject.of(module, model_inputs.fitted(subject.calls[0], module, own))
+        return Subject.of(module, model_inputs.fitted(given, module, own))
     except ValueError as error:
-        raise ValueError(f"the inputs in {inputs_file or name.place} do not fit the model: {error}") from None
+        raise ValueError(f"the inputs in {inputs_file} do not fit the model: {error}") from None
 
 
 def _exported(path: Path) -> tuple[torch.export.ExportedProgram, Call | None]:

@@ -1,5 +1,6 @@
 """From a model that a device gets wrong to the operations that cause it. This module is also the function `locate`."""
 
+import inspect
 import sys
 import types
 
@@ -12,6 +13,7 @@ __all__ = ["Culprit", "Findings", "Kind", "Layer", "Operation", "Profile", "loca
 class _Callable(types.ModuleType):
     # Importing a subpackage binds its name in the parent, so a function of that name would not stay there.
     __call__ = staticmethod(locate)
+    __signature__ = inspect.signature(locate)
 
 
 sys.modules[__name__].__class__ = _Callable

@@ -93,7 +93,7 @@ class Hunt:
                 ]
                 found = [first, *filter(None, (attempt([step], None) for step in twins))]
             for trial in found:
-                self._convict(trial, self.culprits)
+                self._convict(trial)
             whole = attempt(self._live, None)
         return True
 
@@ -139,7 +139,7 @@ class Hunt:
         if quick and not attempt(self._live, shapes="static"):
             return
         while (whole := attempt(self._live)) and self._may_bisect():
-            self._convict(self._sharpened(narrow.smallest(self._graph, whole, attempt)), self.culprits)
+            self._convict(self._sharpened(narrow.smallest(self._graph, whole, attempt)))
         if self.culprits or not self._result.status.wrong:
             return
         again = self._bench.check(self._graph.steps, precision=precision)
@@ -175,8 +175,8 @@ class Hunt:
             self.notes.append(f"The search ended after {MAX_BISECTIONS} bisections. There are more culprits.")
         return self._bisections <= MAX_BISECTIONS
 
-    def _convict(self, trial: Trial, verdicts: list[Culprit]) -> None:
-        verdicts.extend(filter(None, [self._described(trial)]))
+    def _convict(self, trial: Trial) -> None:
+        self.culprits.extend(filter(None, [self._described(trial)]))
         self._live = [step for step in self._live if step not in trial.steps]
 
     def _described(self, trial: Trial) -> Culprit | None:
@@ -215,9 +215,9 @@ class Hunt:
     def _reaching_outputs(self) -> set[Step]:
         """The steps from which an unbroken chain of differences leads to an output."""
         reaching: set[Step] = set()
-        pending = list(self._graph.final)
-        if len(self._live) < len(self._graph.steps):
-            return set(self._live)
+        # What feeds an operation that was taken out is as good as an output.
+        taken_out = set(self._graph.steps).difference(self._live)
+        pending = [*self._graph.final, *(tap for step in taken_out for tap in self._graph.needs[step])]
         while pending:
             tap = pending.pop()
             step = self._graph.step_at.get(tap.after)

@@ -105,7 +105,9 @@ def _instructions(
 
     for position in positions:
         node = graph.nodes[position]
-        for value in node.reads:
+        # An input can be wanted before anything has read it, where a branch may have made it share memory.
+        unread = (tap.value for tap in due.get(position, ()) if tap.value in graph.inputs and tap.value not in held)
+        for value in (*node.reads, *unread):
             if value in graph.tensors and not is_current(value, position):
                 tap = graph.tap(value, position)
                 instructions.append(Bind(value, feeds.setdefault((tap, steps[0] if changes else None), len(feeds))))

@@ -63,7 +63,7 @@ def test_both_spellings_are_the_function_after_any_import():
     from layer_tests.locate import graph, search
 
     assert layer_tests.locate is locate
-    assert callable(locate)
+    assert list(inspect.signature(locate).parameters)[:11] == list(inspect.signature(layer_tests.check).parameters)
     assert locate.Findings is search.Findings
     assert locate.graph is graph
 
@@ -120,14 +120,14 @@ class Scaled(nn.Module):
         super().__init__()
         self.before, self.scale, self.after = Net(nn.GELU()), Apply(lambda x: x.expand(())), Net(softplus())
 
-    def forward(self, x):
+    def forward(self, x, scale):
         x = self.before(x)
-        scale = self.scale(x.mean())
+        scale = self.scale(scale)
         return self.after(x * scale), scale
 
 
 def test_a_crash_is_bisected_and_the_search_goes_on():
-    findings = locate(Scaled(), (X,))
+    findings = locate(Scaled(), (X, torch.tensor(2.0)))
     assert findings.report.results[0].status == "crash"
     assert [(culprit.module_path, culprit.status) for culprit in findings.culprits] == [
         ("scale", "crash"),
@@ -203,13 +203,14 @@ def test_a_failed_capture_blames_no_operation():
     assert "PyTorch's own export fails" in findings.notes[0]
 
 
-def test_an_extreme_value_that_the_model_discards_is_harmless():
+@pytest.mark.parametrize(("last", "op"), [(softplus(), "aten.softplus.default"), (torch.i0, "aten.i0.default")])
+def test_an_extreme_value_that_the_model_discards_is_harmless(last, op):
     def buckets(x):
         counts = torch.arange(4) * x.new_ones((), dtype=torch.long)
         return x + torch.where(counts < 2, counts, counts.float().log().long())
 
-    findings = locate(Net(buckets, softplus()), (X,))
-    assert blamed(findings) == [("blocks.1.activation", "aten.softplus.default")]
+    findings = locate(Net(buckets, last), (X,))
+    assert blamed(findings) == [("blocks.1.activation", op)]
     assert findings.harmless[0].op == "aten.to.dtype"
 
 
