@@ -44,12 +44,18 @@ def _drops(case: Case, call: Call) -> bool:
     return bool(call.kwargs.get("training", "alpha" not in case.operator.name) and call.kwargs.get("p", 0.5))
 
 
+def _draws_out_of_range(case: Case, call: Call) -> bool:
+    draws = call.kwargs.get("_random_samples")
+    return draws is not None and not bool(((draws >= 0) & (draws < 1)).all())
+
+
 def _is_masked(case: Case, call: Call) -> bool:
     return call.kwargs.get("mask") is not None
 
 
 _MASKED_REDUCTIONS = "sum prod amax amin argmax argmin mean median var std logsumexp"
 _ALL_MASKED = "Where every element is masked out, the value is undefined."
+_FRACTIONAL = "nn.functional.fractional_max_pool2d nn.functional.fractional_max_pool3d"
 _DROPOUTS = ("dropout", "dropout2d", "dropout3d", "alpha_dropout", "feature_alpha_dropout")
 _TIE = "The index may be that of any equal element."
 
@@ -68,6 +74,16 @@ RULES = (
         " ".join(f"nn.functional.{name}" for name in _DROPOUTS),
         "Dropout in training mode: an inference runtime leaves it out by design.",
         when=_drops,
+    ),
+    Rule(
+        _FRACTIONAL,
+        "PyTorch's sample has random numbers outside [0, 1), for which the windows are undefined.",
+        when=_draws_out_of_range,
+    ),
+    Rule(
+        f"{_FRACTIONAL} nn.FractionalMaxPool2d nn.FractionalMaxPool3d",
+        "Eager places the windows with 16-bit arithmetic, so that rounding moves them.",
+        when=lambda case, call: case.dtype in ("float16", "bfloat16"),
     ),
     Rule("bincount nn.functional.one_hot", "The output would have 2^31 elements or more.", when=_special),
     Rule("byte char short int long", "Casting a value that the integer cannot hold is undefined.", when=_special),

@@ -43,6 +43,12 @@ def run(arguments: Sequence[str], console: Console) -> tuple[bool, list[str]]:
     return code == pytest.ExitCode.OK, watcher.problems
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """In every process: pytest's own reporter would keep each report to the end."""
+    session.config.pluginmanager.unregister(name="terminalreporter")
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Any:
     """In every worker: a test that is over keeps nothing."""
@@ -74,11 +80,6 @@ class _Watcher:
         self._statuses: Counter[Status] = Counter()
         self._logged = time.monotonic()
         self._log = sys.stderr
-
-    @pytest.hookimpl(trylast=True)
-    def pytest_sessionstart(self, session: pytest.Session) -> None:
-        # It would keep every report to the end.
-        session.config.pluginmanager.unregister(name="terminalreporter")
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._progress.update(self._task, total=len(session.items))

@@ -186,6 +186,15 @@ def test_any_pytest_run_writes_the_file(pytester, results, monkeypatch):
     assert found == [("test_twice", "pass"), ("test_twice", "wrong_value")]
 
 
+def test_the_cases_are_nightly_tests_that_say_how_to_rerun(pytester, capsys):
+    arguments = ["--layer-op=nn.functional.softplus", "--layer-shapes=static"]
+    own = ["-p", "layer_tests.plugin", "--import-mode=importlib", "--pyargs", "layer_tests.sweep", "-m", "nightly"]
+    assert pytest.main([*own, *arguments]) == 1
+    said = capsys.readouterr().out
+    assert "2 failed, 1 passed" in said
+    assert f"static-CPU-FP32]' {' '.join(arguments)}" in said
+
+
 def test_precommit_does_not_pay_for_the_sweep(pytester, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
     pytester.makeconftest("import sys\ndef pytest_unconfigure(): print('torch:', 'torch' in sys.modules)")
