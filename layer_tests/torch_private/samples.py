@@ -61,7 +61,8 @@ def operators() -> tuple[Operator, ...]:
 
 def _of_operator(info: Any) -> Callable[[torch.dtype], Iterator[Callable[[], Sample]]]:
     def generate(dtype: torch.dtype) -> Iterator[Callable[[], Sample]]:
-        function = _unseeded(info.op)
+        # The entry of rand_like calls randn_like, whose defects it would be blamed for.
+        function = torch.rand_like if info.name == "rand_like" else _unseeded(info.op)
         # `sample_inputs` would walk the stack, and seed by the name of a test that it finds there.
         for sample in info.sample_inputs_func(info, "cpu", dtype, False):
             yield functools.partial(Sample, function, (sample.input, *sample.args), dict(sample.kwargs))
