@@ -93,6 +93,7 @@ def rerun_options(config: pytest.Config) -> list[str]:
         "device": devices(config) if devices(config) != ["CPU"] else [],
         "precision": precisions(config) if precisions(config) != ["FP32"] else [],
         "mode": modes(config),
+        **{name: getattr(config.option, f"layer_{name}") for name in ("op", "dtype", "shapes", "inputs")},
         "known-failures": config.option.layer_known_failures,
         "judge": ["full"] if config.option.layer_judge == "full" else [],
         "seed": [config.option.layer_seed] if config.option.layer_seed else [],
