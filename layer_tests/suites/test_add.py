@@ -81,7 +81,6 @@ def test_minus_zero(assert_matches_eager):
 
 @over("shape", EDGE_SHAPES)
 def test_empty_and_0d(shape, assert_matches_eager):
-    # An empty tensor needs no launch, so an ordinary one goes with it.
     assert_matches_eager(Add(), pair(shape), more_inputs=[pair([size or 2 for size in shape])], **ADD)
 
 

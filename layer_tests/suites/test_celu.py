@@ -107,7 +107,6 @@ def test_minus_zero(assert_matches_eager):
 @pytest.mark.precommit
 @over("shape", EDGE_SHAPES)
 def test_empty_and_0d(shape, assert_matches_eager):
-    # An empty tensor needs no launch, so an ordinary one goes with it.
     more = [(uniform(-2, 0, [size or 2 for size in shape], seed=1),)]
     assert_matches_eager(nn.CELU(2.0), uniform(-2, 0, shape), more_inputs=more, **CELU)
 

@@ -166,7 +166,6 @@ def test_special_values(value, assert_matches_eager):
 
 @over("shape", EDGE_SHAPES)
 def test_empty_and_0d(shape, assert_matches_eager):
-    # An empty tensor needs no launch, so an ordinary one goes with it.
     assert_matches_eager(FillInPlace(9), junk(shape), more_inputs=[(junk([size or 2 for size in shape]),)], **FILL_)
 
 

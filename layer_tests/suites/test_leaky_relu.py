@@ -68,7 +68,6 @@ def test_minus_zero(module, name, assert_matches_eager):
 @over("shape", EDGE_SHAPES)
 @both
 def test_empty_and_0d(module, name, shape, assert_matches_eager):
-    # An empty tensor needs no launch, so an ordinary one goes with it.
     more = [(uniform(0, 3, [size or 2 for size in shape]),)]
     assert_matches_eager(module, uniform(-3, 0, shape), more_inputs=more, **reaches(name))
 
