@@ -28,7 +28,6 @@ from layer_tests.upstream.seeding import seeded
 from layer_tests.upstream.tolerance import upstream_verdict
 from layer_tests.worker.parcel import Parcel
 
-_IMPORT_SECONDS = 600
 _SLOW_IMPORTS = {"export": "torch._dynamo", "compile": "layer_tests.torch_private.compile"}
 _NOT_COMPARED = Verdict(Status.SKIPPED, "skip_framework is set, so nothing was compared.")
 
@@ -41,9 +40,8 @@ def run(parcel: Parcel[Case], inputs: Parcel[tuple[Any, ...]], source: cache.Key
     The inputs come apart from the case, so that `source` tells the module alone.
     """
     if (module := _SLOW_IMPORTS.get(setup.mode)) and module not in sys.modules:
-        worker.enter(Stage.CAPTURE, _IMPORT_SECONDS)
-        importlib.import_module(module)
-        worker.enter(Stage.CAPTURE)
+        with worker.loading(Stage.CAPTURE):
+            importlib.import_module(module)
     forget_scripted_classes()
     # `check` turns this off in the same worker, and upstream's tests look for the fused operations.
     torch.backends.mha.set_fastpath_enabled(True)

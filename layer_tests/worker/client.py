@@ -196,7 +196,7 @@ class Worker:
             match Parcel(buffers).open():
                 case Entered() as entered:
                     close_stage(entered.at)
-                    outcome.stage, since, allowed = entered.stage, entered.at, max(entered.timeout or 0, timeout)
+                    outcome.stage, since, allowed = entered.stage, entered.at, entered.limit(timeout)
                 case Finished() as finished:
                     close_stage(finished.at)
                     self._slow_imports = finished.slow_imports

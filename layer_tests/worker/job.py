@@ -43,6 +43,10 @@ class Entered:
     stage: Stage
     at: float
     timeout: float | None
+    at_least: float = 0
+
+    def limit(self, of_job: float) -> float:
+        return max(self.timeout or of_job, self.at_least)
 
 
 @dataclass(frozen=True)
@@ -55,14 +59,14 @@ class Finished:
 
 
 def enter(stage: Stage, timeout: float | None = None) -> None:
-    """Begins a stage, with the job's time limit or a longer one. Outside a worker it does nothing."""
+    """Begins a stage, with the job's time limit or its own. Outside a worker it does nothing."""
     _tell(Entered(stage, time.monotonic(), timeout))
 
 
 @contextlib.contextmanager
 def loading(stage: Stage) -> Iterator[None]:
     """For imports, which take seconds once and are no part of the thing under test. Then `stage` begins afresh."""
-    enter(stage, _LOADING_SECONDS)
+    _tell(Entered(stage, time.monotonic(), None, _LOADING_SECONDS))
     yield
     enter(stage)
 
