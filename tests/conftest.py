@@ -9,6 +9,8 @@ ROOT = Path(__file__).parents[1]
 
 @pytest.fixture(autouse=True)
 def _checkout_in_subprocesses(monkeypatch):
+    """A pytest or a Python that a test starts finds the package and its plugin, installed or not."""
+    monkeypatch.setenv("PYTEST_PLUGINS", "layer_tests.plugin")
     monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep if os.environ.get("PYTHONPATH") else None)
 
 
