@@ -107,14 +107,15 @@ def _run_next(connection: socket.socket, settled_size: int) -> None:
     context, *buffers = channel.receive(connection)
     with contextlib.suppress(OSError):
         os.ftruncate(2, 0)
-    value = raised = None
+    value = raised = frames = None
     try:
         _adopt(pickle.loads(context))
         function, arguments = Parcel[Any](buffers).open()
         value = function(*arguments)
         del function, arguments
     except BaseException as error:
-        raised = Raised.of(error)
+        # What the frames hold lives until the reply is out: a device may still be reading the failed request.
+        raised, frames = Raised.of(error), error.__traceback__
     del buffers
     if settled_size and memory.resident(os.getpid()) > settled_size + _GROWTH_LIMIT:
         retire()
@@ -124,6 +125,7 @@ def _run_next(connection: socket.socket, settled_size: int) -> None:
     except Exception as error:
         reply = Parcel.of(Finished(None, Raised.of(error), time.monotonic(), _retiring, slow_imports))
     channel.send(connection, reply.buffers)
+    del frames
 
 
 def _adopt(context: Context) -> None:
