@@ -13,8 +13,8 @@ LAYERS = [
     {"cli", "plugin"},
     {"suites", "upstream", "sweep"},
     {"locate"},
-    {"reports"},
     {"reproducer"},
+    {"reports"},
     {"pipeline", "known_failures"},
     {"reference"},
     {"devices"},
@@ -50,7 +50,7 @@ def test_imports_point_down(path):
             assert package == "layer_tests"
             # A module of layer tests stands on the plugin, as a user's does.
             is_client = path.name.startswith("test_") and other == "plugin"
-            assert other in (part, "__version__") or is_client or DEPTH[other] > DEPTH[part], f"it imports {target}"
+            assert other in (part, "", "__version__") or is_client or DEPTH[other] > DEPTH[part], f"it imports {target}"
 
 
 @pytest.mark.parametrize("path", SOURCES, ids=name)

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 from unittest import mock
@@ -11,8 +12,6 @@ import torch
 from openvino.frontend.pytorch.torchdynamo import backend, execute
 from torch._functorch.aot_autograd import make_boxed_func
 
-from layer_tests import worker
-from layer_tests.result import Stage
 from layer_tests.torch_private import op_name
 
 
@@ -34,15 +33,14 @@ class Compiled:
 
 @contextlib.contextmanager
 def compiled_for_openvino(
-    module: Any, options: dict[str, Any], dynamic: bool | None, infer_timeout: float
+    module: Any, options: dict[str, Any], dynamic: bool | None, compiling: Callable[[], AbstractContextManager[None]]
 ) -> Iterator[Compiled]:
+    """Each partition is compiled inside `compiling()`."""
     compile_partition, run_partition = execute.openvino_compile, execute.openvino_execute
 
     def compile_watched(*args: Any, **kwargs: Any) -> Any:
-        worker.enter(Stage.COMPILE)
-        partition = compile_partition(*args, **kwargs)
-        worker.enter(Stage.INFER, infer_timeout)
-        return partition
+        with compiling():
+            return compile_partition(*args, **kwargs)
 
     def run_watched(*args: Any, **kwargs: Any) -> Any:
         try:

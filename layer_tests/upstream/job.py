@@ -154,7 +154,7 @@ class _Job:
             "config": backend.settings(setup.device, self.precision) | dict(setup.config),
         }
         module = _evaluating(case.model)
-        with torch.no_grad(), compiled_for_openvino(module, options, setup.dynamic_compile, setup.infer_timeout) as run:
+        with torch.no_grad(), compiled_for_openvino(module, options, setup.dynamic_compile, self._compiling) as run:
             worker.enter(Stage.REFERENCE)
             reference = snapshot(call.copy()(_evaluating(self.fresh()) if self.fresh else module))
             worker.enter(Stage.CAPTURE)
@@ -176,6 +176,12 @@ class _Job:
             yield Doubt(Verdict(Status.UNSUPPORTED, f"torch.compile fell back to eager PyTorch: {fallback}"))
         if not verdict.status.failed:
             yield from suspicion.of_outputs(reference, got, setup.our_rule(self.precision), call)
+
+    @contextlib.contextmanager
+    def _compiling(self) -> Iterator[None]:
+        worker.enter(Stage.COMPILE)
+        yield
+        worker.enter(Stage.INFER, self.setup.infer_timeout)
 
     def _take(self, key: cache.Key | None) -> Any:
         if (kept := _kept.take(key)) is None or not self.setup.reuse:
