@@ -99,7 +99,7 @@ class Findings:
     culprits: list[Culprit]
     """The operations that are wrong even when fed right inputs, in execution order."""
     harmless: list[Culprit]
-    """Operations that differ slightly or at extreme values, and that the outputs do not show."""
+    """Operations that differ slightly, in form, in ties or at extreme values, and that the outputs do not show."""
     profiles: tuple[Profile, ...]
     notes: tuple[str, ...]
 

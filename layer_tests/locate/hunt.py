@@ -24,6 +24,7 @@ _JUMP, _JUMPS_NAMED = 3.0, 5
 # Of the largest result: a smaller error is a loose approximation, which matters only if the outputs show it.
 _SLIGHT = 1e-3
 _INT32_END = 2.0**31
+_BREAKING_TIES = ("sort", "argsort", "topk", "argmax", "argmin")
 # No value is judged while a crash is sought.
 _ANY_VALUE = {"rtol": 0.0, "atol": 1e300, "strict": False}
 
@@ -33,10 +34,15 @@ class Hunt:
         self._bench, self._graph, self._result = bench, bench.graph, result
         self._live = list(bench.graph.steps)
         self._readings: dict[Tap, scan.Reading] = {}
+        self._excused: dict[Step, Culprit] = {}
+        self._shown: set[Step] = set()
         self._bisections = 0
         self.culprits: list[Culprit] = []
-        self.harmless: list[Culprit] = []
         self.notes: list[str] = []
+
+    @property
+    def harmless(self) -> list[Culprit]:
+        return list(self._excused.values())
 
     def run(self) -> None:
         status = self._result.status
@@ -77,20 +83,17 @@ class Hunt:
         while whole and not whole.result.status.wrong:
             status = whole.result.status
             # The converter names all the operations that it lacks.
-            named = set(re.findall(r"\w+(?:::|\.)\w+", whole.result.message.replace("::", ".")))
+            named = set(re.findall(r"\w+\.\w+", whole.result.message.replace("::", ".")))
             listed = [s for s in self._live if status is Status.UNSUPPORTED and self._family(s) in named]
             found = [t for step in listed if (t := attempt([step], status)) and t.result.status is status]
             if not found:
                 if not self._may_bisect():
                     return False
-                first = self._sharpened(
-                    narrow.smallest(self._graph, whole, functools.partial(attempt, expecting=status))
-                )
-                twins = [
-                    s
-                    for s in self._live
-                    if (s,) != first.steps and (self._family(s),) == tuple(map(self._family, first.steps))
-                ]
+                span = narrow.smallest(self._graph, whole, functools.partial(attempt, expecting=status))
+                first = self._sharpened(span)
+                # The other layers probably hold the same operation, and trying those saves a bisection each.
+                family = self._family(first.steps[0]) if len(first.steps) == 1 else None
+                twins = [step for step in self._live if step not in first.steps and self._family(step) == family]
                 found = [first, *filter(None, (attempt([step], None) for step in twins))]
             for trial in found:
                 self._convict(trial)
@@ -119,11 +122,14 @@ class Hunt:
                 # An error here is the cut's: in the model the operation ran.
                 counts = trial.result.status.wrong or trial.result.status is Status.CRASH
                 if trial.failed and counts and (culprit := self._described(trial)):
-                    confirmed.append((trial, culprit, self._is_excusable(trial, culprit)))
-        shown = self._reaching_outputs() if self._result.status.failed else set()
-        for trial, culprit, excusable in confirmed:
-            (self.harmless if excusable and trial.steps[0] not in shown else self.culprits).append(culprit)
-            self._live.remove(trial.steps[0])
+                    confirmed.append((step, culprit, self._is_excusable(trial, culprit)))
+        self._shown = self._reaching_outputs() if self._result.status.failed else set()
+        for step, culprit, excusable in confirmed:
+            if not excusable or (culprit.kind is not Kind.DEFECT and step in self._shown):
+                self.culprits.append(culprit)
+                self._live.remove(step)
+            else:
+                self._excused[step] = culprit
 
     def _find_combinations(self) -> None:
         """What is still wrong with every culprit taken out."""
@@ -138,17 +144,22 @@ class Hunt:
         quick = self.culprits and self._bench.options.modes == ("export",) and self._bench.subject.one_shape
         if quick and not attempt(self._live, shapes="static"):
             return
-        while (whole := attempt(self._live)) and self._may_bisect():
+        whole = attempt(self._live)
+        if whole and self._excused:
+            # The excuse was that the outputs do not show them.
+            self._live = [step for step in self._live if step not in self._excused]
+            whole = attempt(self._live)
+            shown = [step for step in self._excused if step in self._shown]
+            self.culprits += [self._excused.pop(step) for step in shown or ([] if whole else list(self._excused))]
+        while whole and self._may_bisect():
             self._convict(self._sharpened(narrow.smallest(self._graph, whole, attempt)))
+            whole = attempt(self._live)
         if self.culprits or not self._result.status.wrong:
             return
         again = self._bench.check(self._graph.steps, precision=precision)
-        if again.failed and self.harmless:
-            # The outputs are wrong with them, and right without.
-            self.culprits, self.harmless = self.harmless, []
-        elif again.result.status is not Status.PASS:
+        if again.result.status is not Status.PASS:
             raise Inconclusive(f"its graph does not run again: {again.result.message}")
-        elif self._result.precision != precision:
+        if self._result.precision != precision:
             self._explain_lower_precision()
         else:
             self.notes.append("The device computes the captured graph rightly, so look at how it was captured.")
@@ -206,11 +217,13 @@ class Hunt:
         )
 
     def _is_excusable(self, trial: Trial, culprit: Culprit) -> bool:
-        if culprit.kind is not Kind.DEFECT or self._largest(self._taps_of(trial.steps)) >= _INT32_END:
+        """Whether it is no culprit, provided that the outputs do not show it."""
+        if culprit.status is not Status.WRONG_VALUE:
+            return culprit.status.wrong
+        if culprit.kind is not Kind.DEFECT or self._family(trial.steps[0]).removeprefix("aten.") in _BREAKING_TIES:
             return True
-        return culprit.status is Status.WRONG_VALUE and 0 < (culprit.max_error or 0) < _SLIGHT * self._largest(
-            trial.steps[0].results
-        )
+        slight = 0 < (culprit.max_error or 0) < _SLIGHT * self._largest(trial.steps[0].results)
+        return slight or self._largest(self._taps_of(trial.steps)) >= _INT32_END
 
     def _reaching_outputs(self) -> set[Step]:
         """The steps from which an unbroken chain of differences leads to an output."""

@@ -88,7 +88,8 @@ def suspects(bench: Bench, steps: Sequence[Step], precision: str) -> list[Step]:
     # Static, since exporting hundreds of free sizes is slow. Suspects are confirmed with the shapes asked for.
     got = bench.run(plan, static=True)
     if got is None:
-        half = len(steps) // 2
+        # What fails in one layer fails in all, and so ends up in one half.
+        steps, half = sorted(steps, key=lambda step: bench.graph.head(step).op), len(steps) // 2
         return suspects(bench, steps[:half], precision) + suspects(bench, steps[half:], precision)
     rule = Rule(precision, bench.options.strict, bench.options.rtol, bench.options.atol)
     wrong = {tap for tap, eager, output in _sides(bench, plan, got) if _is_suspect(eager, output, rule)}

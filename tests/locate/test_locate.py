@@ -214,6 +214,21 @@ def test_an_extreme_value_that_the_model_discards_is_harmless(last, op):
     assert findings.harmless[0].op == "aten.to.dtype"
 
 
+def test_an_early_difference_that_meets_a_later_defect_is_still_harmless():
+    def model(x, count):
+        wider = count + 1
+        return F.softplus(x, beta=3) * wider
+
+    findings = locate(model, (X, torch.tensor(1, dtype=torch.int32)))
+    assert blamed(findings) == [("", "aten.softplus.default")]
+    assert [(each.op, each.status) for each in findings.harmless] == [("aten.add.Tensor", "wrong_dtype")]
+
+
+def test_an_extreme_value_that_the_outputs_show_is_a_culprit():
+    findings = locate(lambda x: F.softplus(x, beta=3) + (x / 0 * 0).relu()[0], (X,))
+    assert blamed(findings) == [("", "aten.softplus.default"), ("", "aten.relu.default")]
+
+
 def test_a_gross_defect_is_listed_though_the_outputs_hide_it():
     findings = locate(lambda x: F.softplus(x, beta=3).argmax(), (X,))
     assert findings.report.ok
