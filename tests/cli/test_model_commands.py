@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -142,7 +143,7 @@ def test_the_page_plots_error_against_depth(run):
 
     run("locate", f"{EXAMPLE}:build", "--html", "o.html")
     with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path="/usr/bin/chromium").new_page()
+        page = playwright.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.goto(Path("o.html").absolute().as_uri())
