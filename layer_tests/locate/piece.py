@@ -82,7 +82,9 @@ def _leaving(graph: Graph, steps: Sequence[Step]) -> list[Tap]:
     positions = {position for step in steps for position in step.nodes}
     taken = {tap.after for step in steps for tap in graph.needs[step]}
     outside = [tap for step in graph.steps if step not in inside for tap in graph.needs[step]]
-    leaving = [tap for tap in (*outside, *graph.final) if tap.after in positions]
+    # A write to a view also changes its base, which these steps may know nothing of.
+    known = {value for p in positions for value in (*graph.nodes[p].reads, *graph.nodes[p].outputs)}
+    leaving = [tap for tap in (*outside, *graph.final) if tap.after in positions and tap.value in known]
     taken |= {tap.after for tap in leaving}
     return leaving + [tap for step in steps if taken.isdisjoint(step.nodes) for tap in step.results]
 

@@ -176,6 +176,16 @@ def test_operations_that_are_wrong_only_together_give_the_smallest_span():
     assert [operation.op for operation in culprit.span] == ["aten.add.Tensor", "aten.to.dtype"]
 
 
+def test_an_operation_that_writes_to_a_view_is_tried_alone():
+    def model(x):
+        base = x.clone()
+        base[1:].add_(1)
+        return base
+
+    (culprit,) = locate(model, (torch.tensor([0, 127], dtype=torch.int8),)).culprits
+    assert (culprit.kind, culprit.op) == ("defect", "aten.add_.Tensor")
+
+
 def test_a_defect_of_one_mode_is_said_to_be_so():
     findings = locate(lambda x: (torch.arange(0, 1, 0.5), x + 1), (X,), modes=["trace", "export"])
     assert [(culprit.status, culprit.seen) for culprit in findings.culprits] == [("wrong_dtype", ("export on CPU",))]
