@@ -1,4 +1,4 @@
-"""What benchmarks/kernels.py times: each case's tensors, and how each contender computes it."""
+"""What benchmarks/kernel_speed.py times: each case's tensors, and how each contender computes it."""
 
 import importlib
 from collections.abc import Callable, Iterator

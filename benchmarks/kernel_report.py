@@ -1,4 +1,4 @@
-"""The tables and the plot of benchmarks/kernels.py."""
+"""The tables and the plot of benchmarks/kernel_speed.py."""
 
 import statistics
 from collections.abc import Iterable

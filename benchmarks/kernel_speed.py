@@ -1,4 +1,4 @@
-"""Times custom_ops beside eager PyTorch, torch.compile, FlagGems and a copy: `python -m benchmarks.kernels`."""
+"""Times custom_ops beside eager PyTorch, torch.compile, FlagGems and a copy: `python -m benchmarks.kernel_speed`."""
 
 import argparse
 import importlib.util
@@ -117,7 +117,7 @@ def measure_host() -> list[HostRow]:
 
 def main() -> None:
     known = ["torch.compile", "FlagGems"]
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.kernels", description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.kernel_speed", description=__doc__)
     parser.add_argument("--only", default="", metavar="TEXT", help="only the cases with this in their name")
     parser.add_argument("--peers", nargs="*", choices=known, default=known, help="beside eager and the copy")
     parser.add_argument("--out", type=Path, metavar="DIR", help="write kernels.md and kernels.png there")
