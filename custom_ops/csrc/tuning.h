@@ -1,4 +1,4 @@
-// Every number that decides speed and not results. Measured on an H200 with benchmarks/kernels.py.
+// Every number that decides speed and not results. Measured on an H200 with benchmarks/kernel_speed.py.
 #pragma once
 
 #include <cstdint>

@@ -1,0 +1,52 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+from layer_tests import known_failures
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(language):
+    for page in PAGES:
+        found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
+        for number, text in enumerate(found):
+            marks = [pytest.mark.gpu] if "import custom_ops" in text else []
+            # What imports nothing is a signature or a fragment.
+            if language != "python" or re.search(r"^(import|from) ", text, re.MULTILINE):
+                yield pytest.param(text, id=f"{page.stem}-{number}", marks=marks)
+
+
+@pytest.mark.parametrize("text", list(blocks("python")))
+def test_python_example(text, pytester):
+    path = pytester.makepyfile(test_example=text)
+    command = ["-m", "pytest"] if "def test_" in text else []
+    assert pytester.run(sys.executable, *command, path).ret == 0
+
+
+@pytest.mark.parametrize("text", list(blocks("toml")))
+def test_known_failures_example(text, tmp_path):
+    (tmp_path / "example.toml").write_text(text, encoding="utf-8")
+    assert known_failures.load(tmp_path / "example.toml")
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for file, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / file if file else page
+        assert target.exists(), file
+        assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
+
+
+def test_the_readme_lists_every_page():
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text(encoding="utf-8")] == []
