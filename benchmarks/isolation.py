@@ -1,6 +1,6 @@
 """What the worker costs, whether it leaks, and how a check grows with its input.
 
-python benchmarks/isolation.py cost | soak | growth | plugin
+python -m benchmarks.isolation cost | soak | growth | plugin
 """
 
 import argparse
@@ -9,12 +9,12 @@ import statistics
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 from pathlib import Path
 
 import torch
 
+from benchmarks.memory import peak_gib
 from layer_tests import check, worker
 from layer_tests.worker.memory import resident
 
@@ -61,36 +61,13 @@ def soak(count: int = 10_000) -> None:
 
 
 def growth() -> None:
-    print("float32 elements | seconds | peak GiB, caller and worker together")
+    print("float32 elements | seconds | peak GiB, all processes together")
     for count in (5_000_000, 50_000_000, 500_000_000):
         small_check(0)
-        peak, done = [0], threading.Event()
-
-        def watch(peak: list[int] = peak, done: threading.Event = done) -> None:
-            while not done.wait(0.02):
-                peak[0] = max(peak[0], resident(os.getpid()) + family_size())
-
-        watcher = threading.Thread(target=watch)
-        watcher.start()
-        x, start = torch.empty(count).uniform_(-2, 2), time.perf_counter()
-        try:
+        with peak_gib() as peak:
+            x, start = torch.empty(count).uniform_(-2, 2), time.perf_counter()
             check(torch.nn.CELU(), (x,), timeout=600).raise_for_status()
-        finally:
-            done.set()
-            watcher.join()
-        print(f"{count:,} | {time.perf_counter() - start:.1f} | {peak[0] / MIB / 1024:.1f}", flush=True)
-
-
-def family_size(parent: int = os.getpid(), depth: int = 0) -> int:
-    """The resident size of this process's grandchildren, which are the workers."""
-    total = 0
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        try:
-            if int(stat.read_text().rpartition(") ")[2].split()[1]) == parent:
-                total += resident(int(stat.parent.name)) if depth else family_size(int(stat.parent.name), 1)
-        except OSError:
-            continue
-    return total
+        print(f"{count:,} | {time.perf_counter() - start:.1f} | {peak():.1f}", flush=True)
 
 
 def plugin() -> None:

@@ -7,10 +7,8 @@ python -m benchmarks.locate --memory
 
 import argparse
 import itertools
-import threading
 import time
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +16,7 @@ from torch import nn
 
 import layer_tests
 from benchmarks.locate_models import GPT2, MODELS, Pretrained
+from benchmarks.memory import peak_gib
 
 
 class MatrixNorm(nn.Module):
@@ -92,35 +91,16 @@ def several(pretrained: Pretrained) -> list[str]:
     return [pretrained.name, findings.report.results[0].status, blamed(findings, *(f"model.{path}" for path in paths))]
 
 
-def resident(pid: int | str = "self") -> int:
-    """Bytes, with every descendant. Pages that two of them share count twice."""
-    try:
-        own = int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096
-        children = [
-            child for task in Path(f"/proc/{pid}/task").glob("*/children") for child in task.read_text().split()
-        ]
-    except OSError:
-        return 0
-    return own + sum(map(resident, children))
-
-
 def memory(mode: str, tokens: int) -> None:
-    peak = [0]
+    with peak_gib() as peak:
+        model, inputs = GPT2.load(tokens)
+        model.set_submodule(GPT2.activation, nn.Softplus(beta=3))
+        start = time.perf_counter()
 
-    def watch() -> None:
-        while True:
-            peak[0] = max(peak[0], resident())
-            time.sleep(0.02)
+        def progress(text: str) -> None:
+            print(f"{time.perf_counter() - start:5.0f} s {peak():5.1f} GiB  {text}", flush=True)
 
-    threading.Thread(target=watch, daemon=True).start()
-    model, inputs = GPT2.load(tokens)
-    model.set_submodule(GPT2.activation, nn.Softplus(beta=3))
-    start = time.perf_counter()
-
-    def progress(text: str) -> None:
-        print(f"{time.perf_counter() - start:5.0f} s {peak[0] / 2**30:5.1f} GiB  {text}", flush=True)
-
-    findings = layer_tests.locate(model, inputs, modes=[mode], progress=progress)
+        findings = layer_tests.locate(model, inputs, modes=[mode], progress=progress)
     progress(f"{GPT2.name} at {tokens} tokens, {mode}. Found: {blamed(findings, GPT2.activation)}")
 
 

@@ -1,6 +1,6 @@
 """Times report, diff and the page in Chromium, on a real run that is repeated over settings to a given size.
 
-python benchmarks/report_size.py results.jsonl 20000 200000
+python -m benchmarks.report_size results.jsonl 20000 200000
 """
 
 import itertools

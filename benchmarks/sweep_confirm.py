@@ -1,6 +1,6 @@
 """Runs one reproducer of each wrong or crashing operator and cause, each in a new interpreter.
 
-python benchmarks/sweep_confirm.py results.jsonl
+python -m benchmarks.sweep_confirm results.jsonl
 """
 
 import subprocess

@@ -4,7 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layer_tests import locate
+    from layer_tests.locate.search import locate
     from layer_tests.pipeline import check
     from layer_tests.result import CheckFailed, Pair, Report, Result, Stage, Status
 
