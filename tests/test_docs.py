@@ -16,7 +16,7 @@ def blocks(language):
     for page in PAGES:
         found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(encoding="utf-8"), re.DOTALL | re.MULTILINE)
         for number, text in enumerate(found):
-            marks = [pytest.mark.gpu] if "import custom_ops" in text else []
+            marks = [pytest.mark.gpu] if "custom_ops" in text else []
             # What imports nothing is a signature or a fragment.
             if language != "python" or re.search(r"^(import|from) ", text, re.MULTILINE):
                 yield pytest.param(text, id=f"{page.stem}-{number}", marks=marks)

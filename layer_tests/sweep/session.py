@@ -5,6 +5,7 @@ import io
 import os
 import sys
 import time
+import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -51,9 +52,10 @@ def pytest_sessionstart(session: pytest.Session) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Any:
-    """In every worker: a test that is over keeps nothing."""
+    """In every worker: torch's warnings about a sample stay off the screen, and a test that is over keeps nothing."""
     try:
-        return (yield)
+        with warnings.catch_warnings(action="ignore"):
+            return (yield)
     finally:
         item.user_properties.clear()
 
