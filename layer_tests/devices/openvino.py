@@ -85,12 +85,11 @@ class OpenVino:
             worker.enter(Stage.CONVERT)
             (model, positions), layout = convert(captured, inputs[0], dynamic), captured.layout
         worker.enter(Stage.COMPILE)
-        compiled = compile_model(model, device, precision)
-        request = compiled.create_infer_request()
+        request = Request(compile_model(model, device, precision))
         outputs = []
         for tensors in inputs:
             worker.enter(Stage.INFER)
-            outputs.append(arrange(infer(request, [tensors[position] for position in positions]), layout))
+            outputs.append(arrange(request.infer([tensors[position] for position in positions]), layout))
         return Run(tuple(outputs), compressed=bool(subject.ir) and _is_compressed(model))
 
 
@@ -164,13 +163,20 @@ def settings(device: str, precision: str) -> dict[str, Any]:
     return supported(device)
 
 
-def infer(request: Any, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
-    for index, tensor in enumerate(tensors):
-        request.set_input_tensor(index, _to_openvino(tensor))
-    # With one thread, a synchronous infer swallows errors and returns stale output.
-    request.start_async()
-    request.wait()
-    return [_from_openvino(tensor) for tensor in request.output_tensors]
+class Request:
+    def __init__(self, compiled: Any) -> None:
+        self._compiled, self._request = compiled, compiled.create_infer_request()
+        # OpenVINO can write a later result into an earlier input. Had that been freed, the heap would be corrupt.
+        self._fed: list[Any] = []
+
+    def infer(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        for index, tensor in enumerate(tensors):
+            self._fed.append(_to_openvino(tensor))
+            self._request.set_input_tensor(index, self._fed[-1])
+        # With one thread, a synchronous infer swallows errors and returns stale output.
+        self._request.start_async()
+        self._request.wait()
+        return [_from_openvino(tensor) for tensor in self._request.output_tensors]
 
 
 def _read(subject: Subject) -> tuple[Any, list[int], Layout]:

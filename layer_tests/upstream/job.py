@@ -202,7 +202,7 @@ class _Job:
             worker.enter(Stage.INFER, setup.infer_timeout)
             # A parameter whose type the frontend has fixed takes any array, as in OpenVINO's own Python calls.
             cast = (np.array(conversion.as_array(v), dtype=t) for v, t in zip(values, dtypes, strict=False))
-            return backend.infer(compiled.create_infer_request(), [torch.from_numpy(array) for array in cast])
+            return backend.Request(compiled).infer([torch.from_numpy(array) for array in cast])
 
         yield infer
         if key:

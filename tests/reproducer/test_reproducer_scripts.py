@@ -45,6 +45,15 @@ def test_crash_kills_the_script(run):
     assert run(script).returncode < 0
 
 
+def test_a_result_that_is_written_into_an_earlier_input(run):
+    first, *more = [(torch.full((2, size), float(size)),) for size in (3, 2, 3, 2, 2, 50, 3)]
+    (result,) = pipeline.check(lambda x: x.float(), first, more).results
+    assert (result.status, result.notes) == ("wrong_value", ())
+    script = reproducer(lambda x: x.float(), first, Options(), more_inputs=more)
+    assert UNCONFIRMED not in script
+    assert "Tensor-likes are not close" in run(script).stderr
+
+
 def test_aten_call_under_export(run):
     script = reproducer(torch.ops.aten.softplus.default, (torch.ones(3), 3), Options(("export",), shapes="static"))
     assert "torch.ops.aten.softplus.default(x, 3)" in script
