@@ -194,7 +194,9 @@ def test_cpu_tensors_are_left_alone(cuda):
 @pytest.fixture(scope="module")
 def op_db():
     pytest.importorskip("expecttest", reason="PyTorch's sample database needs expecttest")
-    from torch.testing._internal.common_methods_invocations import op_db
+    # The import would forbid setting backend flags in every later test of this process.
+    with getattr(torch.backends, "__allow_nonbracketed_mutation")():
+        from torch.testing._internal.common_methods_invocations import op_db
 
     return {op.name: op for op in op_db if not op.variant_test_name}
 
