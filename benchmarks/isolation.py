@@ -71,11 +71,11 @@ def growth() -> None:
 
 
 def plugin() -> None:
-    """pytest on one plain test, with the plugin and without it."""
+    """pytest on one plain test, with the plugin and without it. Start-up varies by more than that, hence pairs."""
     with tempfile.TemporaryDirectory() as scratch:
         Path(scratch, "test_plain.py").write_text("def test_plain():\n    assert True\n")
         times: dict[tuple[str, ...], list[float]] = {(): [], ("-p", "no:layer_tests.plugin"): []}
-        for _ in range(20):
+        for _ in range(80):
             for arguments, seen in times.items():
                 start = time.perf_counter()
                 subprocess.run(
@@ -83,7 +83,8 @@ def plugin() -> None:
                 )
                 seen.append(time.perf_counter() - start)
     loaded, blocked = (1000 * statistics.median(each) for each in times.values())
-    print(f"with the plugin {loaded:.0f} ms, without {blocked:.0f} ms: {loaded - blocked:+.0f} ms")
+    added = 1000 * statistics.median(first - second for first, second in zip(*times.values(), strict=True))
+    print(f"with the plugin {loaded:.0f} ms, without {blocked:.0f} ms; median difference of a pair {added:+.0f} ms")
 
 
 if __name__ == "__main__":
