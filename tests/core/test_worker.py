@@ -8,13 +8,13 @@ import sys
 import textwrap
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
 from torch import nn
 
 from layer_tests import Stage, check, worker
-from layer_tests.devices import openvino
 
 X = torch.linspace(-2, 2, 6)
 
@@ -29,12 +29,13 @@ def segfault():
 
 def failing_at(stage, fault):
     """A module that plants `fault` in the worker's own step of that stage."""
-    step = {"capture": "capture", "convert": "convert", "compile": "compile_model", "infer": "infer"}.get(stage)
+    steps = {"capture": "capture", "convert": "convert", "compile": "compile_model", "infer": "Request.infer"}
 
     def module(x):
-        if step is None:
+        if stage == "reference":
             fault()
-        setattr(openvino, step, lambda *arguments: fault())
+        else:
+            mock.patch(f"layer_tests.devices.openvino.{steps[stage]}", lambda *arguments: fault()).start()
         return x + 1
 
     return module
