@@ -138,7 +138,7 @@ class Worker:
         """Leaves a live worker that has no outdated copy of what the job imports."""
         limit = memory.limit()
         outdated = any(self._imported.get(name, spec) is not spec for name, spec in parcel.imports.items())
-        if self._connection is not None and (outdated or limit != self._limit or _hung_up(self._connection)):
+        if self._connection is not None and (outdated or limit != self._limit or not _answers(self._connection)):
             self.restart()
         if self._connection is None:
             self._used, self._imported, self._limit = False, {}, limit
@@ -243,12 +243,14 @@ class Worker:
         return "\n".join([said[-_LOG_TAIL:].strip(), *innermost]).strip("\n")
 
 
-def _hung_up(connection: socket.socket) -> bool:
-    connection.setblocking(False)
+def _answers(connection: socket.socket) -> bool:
+    """A killed worker's socket stays open until its last thread is gone, so only an answer shows that it lives."""
+    connection.settimeout(_DYING_SECONDS)
     try:
-        connection.recv(1, socket.MSG_PEEK)
-    except OSError as error:
-        return not isinstance(error, BlockingIOError)
+        channel.send(connection, [b"?"])
+        channel.receive(connection)
+    except (EOFError, OSError):
+        return False
     return True
 
 

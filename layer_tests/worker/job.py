@@ -105,6 +105,8 @@ def _run_next(connection: socket.socket, settled_size: int) -> None:
     from layer_tests.worker.parcel import Parcel
 
     context, *buffers = channel.receive(connection)
+    if not buffers:  # The caller only asks whether this worker still lives.
+        return _tell("ready")
     with contextlib.suppress(OSError):
         os.ftruncate(2, 0)
     value = raised = frames = None

@@ -161,6 +161,13 @@ def test_a_process_that_is_killed_between_checks(victim):
     assert healthy()
 
 
+def test_a_worker_that_is_still_dying_is_not_the_next_job_s_crash():
+    for _ in range(10):
+        pid = worker.run(os.getpid, timeout=60).value
+        os.kill(pid, signal.SIGKILL)
+        assert worker.run(abs, -1, timeout=60).value == 1
+
+
 def test_the_supervisor_killed_during_a_check():
     (result,) = check(lambda x: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(60)), (X,)).results
     assert result.status == "crash"
