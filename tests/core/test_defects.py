@@ -4,7 +4,7 @@ import importlib.metadata
 
 import pytest
 
-from layer_tests import check
+from layer_tests import check, worker
 from tests.core.defects import arange, elementwise, other
 from tests.core.defects.case import SEEN_WITH
 
@@ -25,6 +25,9 @@ def parameters():
 
 @pytest.mark.parametrize(("case", "mode"), list(parameters()))
 def test_status(case, mode):
+    if case.status == "crash":
+        # Whether corrupted memory kills a process or hangs it depends on what earlier cases left there.
+        worker.shared.restart()
     more = [case.second()] if case.second else []
     timeout = 5 if case.status == "hang" else 120
     options = {"modes": [mode], "shapes": case.shapes, "strict": case.strict, "timeout": timeout}
