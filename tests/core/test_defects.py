@@ -4,13 +4,15 @@ import importlib.metadata
 
 import pytest
 
-from layer_tests import check, worker
+from layer_tests import check
 from tests.core.defects import arange, elementwise, other
 from tests.core.defects.case import SEEN_WITH
 
 CASES = arange.CASES | elementwise.CASES | other.CASES
 # OpenVINO fills 16 GiB for this one.
 SLOW = {("arange_above_2p31", "export")}
+# OpenVINO's conversion of this one segfaults in some interpreters and hangs in others, even in a new worker.
+CRASHES_OR_HANGS = CASES["crash_static_fractional_pool_empty_batch"]
 
 
 def parameters():
@@ -25,14 +27,12 @@ def parameters():
 
 @pytest.mark.parametrize(("case", "mode"), list(parameters()))
 def test_status(case, mode):
-    if case.status == "crash":
-        # Whether corrupted memory kills a process or hangs it depends on what earlier cases left there.
-        worker.shared.restart()
     more = [case.second()] if case.second else []
-    timeout = 5 if case.status == "hang" else 120
+    statuses = ("crash", "hang") if case is CRASHES_OR_HANGS else (case.status,)
+    timeout = 5 if "hang" in statuses else 120
     options = {"modes": [mode], "shapes": case.shapes, "strict": case.strict, "timeout": timeout}
     report = check(case.module(), case.inputs(), more, **options)
     (result,) = report.results
-    assert result.status == case.status, str(result)
+    assert result.status in statuses, str(result)
     assert result.stage not in ("reference", "capture")
     assert report.ok == (case.status == "pass")
