@@ -20,6 +20,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 from layer_tests.result import Stage, Status
 from layer_tests.worker import channel, memory
+from layer_tests.worker.deadlock import deadlocked
 from layer_tests.worker.job import Context, Entered, Finished
 from layer_tests.worker.outcome import Outcome
 
@@ -49,6 +50,7 @@ class Worker:
         self._control: socket.socket
         self._log: IO[bytes]
         self._connection: socket.socket | None = None
+        self._pid = 0
         self._used = False
         self._limit = 0
         self._slow_imports: list[str] = []
@@ -91,8 +93,8 @@ class Worker:
     ) -> Outcome[T]:
         """Calls `function(*arguments)` in the worker, and `meanwhile()` here while that runs.
 
-        `stage` is the one that holds until the function enters another. A memory fault in a worker that has run
-        other jobs may be their doing, so with `confirm_crash` a new worker has the last word.
+        `stage` is the one that holds until the function enters another. A memory fault or a deadlock in a worker
+        that has run other jobs may be their doing, so with `confirm_crash` a new worker has the last word.
         """
         self.start()
         from layer_tests.worker.parcel import Parcel
@@ -103,13 +105,15 @@ class Worker:
                 self._connect(parcel)
                 used = self._used
                 outcome: Outcome[T] = self._attempt(parcel, timeout, stage, meanwhile)
-                if confirm_crash and used and outcome.signal in _MAY_BE_INHERITED:
-                    first = f"A worker that had run other cases died of {outcome.signal} in {outcome.stage}"
+                if confirm_crash and used and (outcome.deadlocked or outcome.signal in _MAY_BE_INHERITED):
+                    fate = "deadlocked" if outcome.deadlocked else f"died of {outcome.signal}"
+                    first = f"A worker that had run other cases {fate} in {outcome.stage}"
                     self._connect(parcel)
                     again: Outcome[T] = self._attempt(parcel, timeout, stage, None)
                     # Corrupted memory can as well hang a process, which then clears the job of nothing.
                     if again.failure not in (Status.CRASH, Status.HANG):
                         return replace(again, notes=(f"{first}; this result is from a new one.",))
+                    return again if outcome.deadlocked else outcome
                 return outcome
             except BaseException:
                 self.restart()
@@ -153,7 +157,7 @@ class Worker:
             with theirs:
                 request = json.dumps([self._limit, self._slow_imports]).encode()
                 socket.send_fds(self._control, [request], [theirs.fileno(), self._log.fileno()])
-            channel.receive(self._connection)
+            self._pid = pickle.loads(channel.receive(self._connection)[0])
         except (EOFError, OSError):
             raise RuntimeError(f"the worker did not start:\n{self._log_tail()}") from None
         except KeyboardInterrupt:
@@ -188,8 +192,7 @@ class Worker:
                 buffers = channel.receive(connection)
             except TimeoutError:
                 close_stage(time.monotonic())
-                self.restart()
-                return replace(outcome, failure=Status.HANG, message=f"No answer within {allowed:g} s.")
+                return self._hung(outcome, allowed)
             except (EOFError, OSError):
                 close_stage(time.monotonic())
                 return self._crashed(outcome)
@@ -207,6 +210,14 @@ class Worker:
                     return replace(outcome, value=finished.value)
                 case facts:
                     outcome.facts |= facts
+
+    def _hung(self, outcome: Outcome[T], allowed: float) -> Outcome[T]:
+        stuck = deadlocked(self._pid)
+        self.restart()
+        cause = " The worker was waiting for a lock, which corrupted memory can cause." if stuck else ""
+        return replace(
+            outcome, failure=Status.HANG, deadlocked=stuck, message=f"No answer within {allowed:g} s.{cause}"
+        )
 
     def _crashed(self, outcome: Outcome[T]) -> Outcome[T]:
         log = self._log_tail()

@@ -93,7 +93,7 @@ def serve(connection: socket.socket) -> None:
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
-    _tell("ready")
+    _tell(os.getpid())
     settled_size = 0
     with contextlib.suppress(EOFError, OSError):
         while not _retiring:

@@ -72,3 +72,5 @@ class Outcome(Generic[T]):
     facts: dict[str, Any] = field(default_factory=dict)
     """What the function gave to `record`. It outlives a crash."""
     notes: tuple[str, ...] = ()
+    deadlocked: bool = False
+    """It hung waiting for a lock, with no thread at work."""

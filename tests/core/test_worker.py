@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 import time
 from pathlib import Path
 from unittest import mock
@@ -126,6 +127,36 @@ def test_a_crash_that_an_earlier_job_caused_is_not_blamed_on_this_one():
     outcome = worker.run(lambda: segfault() if hasattr(sys, "corrupted") else "fine", timeout=60)
     assert outcome.value == "fine"
     assert "SIGSEGV" in outcome.notes[0]
+
+
+def deadlock():
+    mutex = ctypes.create_string_buffer(64)
+    for _ in range(2):
+        ctypes.CDLL(None).pthread_mutex_lock(mutex)
+
+
+def test_a_deadlock_that_an_earlier_job_caused_is_not_blamed_on_this_one():
+    worker.run(lambda: setattr(sys, "corrupted", True), timeout=60)
+    outcome = worker.run(lambda: deadlock() if hasattr(sys, "corrupted") else "fine", timeout=2)
+    assert outcome.value == "fine"
+    assert "deadlocked" in outcome.notes[0]
+
+
+def wait_for_a_busy_thread():
+    thread = threading.Thread(target=lambda: any(iter(int, 1)))
+    thread.start()
+    thread.join()
+
+
+@pytest.mark.parametrize(
+    ("fault", "attempts"), [(deadlock, 2), (lambda: time.sleep(600), 1), (wait_for_a_busy_thread, 1)]
+)
+def test_only_a_deadlock_is_waited_for_twice(fault, attempts, tmp_path):
+    assert healthy()
+    outcome = worker.run(lambda: ((tmp_path / str(os.getpid())).touch(), fault()), timeout=2)
+    assert outcome.failure == "hang"
+    assert ("waiting for a lock" in outcome.message) == (fault is deadlock)
+    assert len(list(tmp_path.iterdir())) == attempts
 
 
 def test_an_exception_keeps_its_type():
