@@ -1,4 +1,4 @@
-"""A TOML file of what is known to be broken. docs/formats.md describes it."""
+"""A TOML file of what is known to be broken. docs/known-failures.md describes it."""
 
 import re
 import tomllib

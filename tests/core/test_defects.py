@@ -4,15 +4,25 @@ import importlib.metadata
 
 import pytest
 
-from layer_tests import check
+from layer_tests import check, worker
 from tests.core.defects import arange, elementwise, other
 from tests.core.defects.case import SEEN_WITH
 
 CASES = arange.CASES | elementwise.CASES | other.CASES
 # OpenVINO fills 16 GiB for this one.
 SLOW = {("arange_above_2p31", "export")}
-# OpenVINO's conversion of this one segfaults in some interpreters and hangs in others, even in a new worker.
-CRASHES_OR_HANGS = CASES["crash_static_fractional_pool_empty_batch"]
+# OpenVINO's conversion of this one overwrites the header of a heap block. The address space's random layout then
+# decides whether `free` segfaults or waits for ever. With glibc's heap checks it always aborts.
+CORRUPTS_THE_HEAP = CASES["crash_static_fractional_pool_empty_batch"]
+
+
+@pytest.fixture
+def heap_checks(monkeypatch):
+    monkeypatch.setenv("LD_PRELOAD", "libc_malloc_debug.so.0")
+    monkeypatch.setenv("MALLOC_CHECK_", "3")
+    worker.shared.close()
+    yield
+    worker.shared.close()
 
 
 def parameters():
@@ -26,13 +36,14 @@ def parameters():
 
 
 @pytest.mark.parametrize(("case", "mode"), list(parameters()))
-def test_status(case, mode):
+def test_status(case, mode, request):
+    if case is CORRUPTS_THE_HEAP:
+        request.getfixturevalue("heap_checks")
     more = [case.second()] if case.second else []
-    statuses = ("crash", "hang") if case is CRASHES_OR_HANGS else (case.status,)
-    timeout = 5 if "hang" in statuses else 120
+    timeout = 5 if case.status == "hang" else 120
     options = {"modes": [mode], "shapes": case.shapes, "strict": case.strict, "timeout": timeout}
     report = check(case.module(), case.inputs(), more, **options)
     (result,) = report.results
-    assert result.status in statuses, str(result)
+    assert result.status == case.status, str(result)
     assert result.stage not in ("reference", "capture")
     assert report.ok == (case.status == "pass")

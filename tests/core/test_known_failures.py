@@ -62,6 +62,13 @@ def test_an_entry_excuses_our_kernels_only_by_name(read):
     assert kind(read(STORED.replace("CPU", "CUDA")), **cuda) is Standing.KNOWN
 
 
+def test_a_defect_with_two_faces_has_two_entries(read):
+    entry = STORED.removeprefix("format = 1\n")
+    entries = read(entry.replace("wrong_value", "crash") + entry.replace("wrong_value", "hang"))
+    found = [kind(entries, status=status) for status in ("crash", "hang", "error", "pass")]
+    assert found == [Standing.KNOWN, Standing.KNOWN, Standing.CHANGED, Standing.STALE]
+
+
 def test_an_entry_ends_where_it_was_fixed(read):
     entries = read(STORED + 'fixed = "2026.6"')
     assert kind(entries, version="2026.5.9") is Standing.KNOWN
