@@ -2,6 +2,7 @@
 //
 // A kernel is a struct with kThreads, blocks() and run(block, thread). It may have:
 // - `threads`, to start fewer than kThreads;
+// - kResidentBlocks, to be given the registers with which this many blocks share a multiprocessor;
 // - prefetch(block), which one thread calls while the previous kernel may still be running;
 // - a type Shared and stage(block, thread, shared), which the whole block finishes before run(block, thread, shared).
 #pragma once
@@ -35,7 +36,14 @@ DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
 }
 
 template <class Kernel>
-__global__ void __launch_bounds__(Kernel::kThreads) elementwise(const __grid_constant__ Kernel kernel) {
+inline constexpr int kResidentBlocks = 0;  // the compiler's choice
+template <class Kernel>
+  requires requires { Kernel::kResidentBlocks; }
+inline constexpr int kResidentBlocks<Kernel> = Kernel::kResidentBlocks;
+
+template <class Kernel>
+__global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
+    elementwise(const __grid_constant__ Kernel kernel) {
 #if __CUDA_ARCH__ >= 900
   // This grid may have been placed while the one before it still runs. Nothing is read or written until that ends.
   if constexpr (requires { kernel.prefetch(0); }) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels.cuh"
+#include "ragged_tiles.cuh"
 #include "tiles.cuh"
 
 namespace custom_ops {
@@ -24,6 +25,10 @@ void launch(const Plan& whole, const Functor& functor, Stream stream) {
     if constexpr (kHasRows && Functor::kInputs > 0) {
       if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor));
       if (path == Path::kElementTiles) return start(Tiles<T, Functor, T>(plan, functor));
+    }
+    if constexpr (kHasRows && Functor::kInputs == 1) {
+      if (path == Path::kNarrowTiles) return start(Tiles<T, Functor, Vector, true>(plan, functor));
+      if (path == Path::kRaggedTiles) return start(RaggedTiles<T, Functor>(plan, functor));
     }
     start(Elements<T, Functor>(with_channels_together(plan), functor));
   });

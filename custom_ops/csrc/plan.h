@@ -10,6 +10,7 @@ namespace custom_ops {
 
 inline constexpr int kWarp = 32;
 inline constexpr int kVectorBytes = 16;
+inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
 inline constexpr int kMaxOperands = 3;  // the output, then the inputs
 
@@ -31,6 +32,12 @@ struct Plan {
     int64_t count = 1;
     for (int d = 0; d < rank; ++d) count *= dims[d].size;
     return count;
+  }
+
+  int64_t last_offset(int operand) const {
+    int64_t offset = 0;
+    for (int d = 0; d < rank; ++d) offset += (dims[d].size - 1) * dims[d].stride[operand];
+    return offset;
   }
 
   int lanes() const { return kVectorBytes / element_bytes; }
@@ -69,13 +76,11 @@ inline int dim_to_split(const Plan& plan) {
   int widest = 0;
   int64_t widest_reach = 0, largest_offset = 0;
   for (int k = 0; k < plan.operands; ++k) {
-    int64_t offset = 0;
     for (int d = 0; d < plan.rank; ++d) {
       const int64_t reach = (plan.dims[d].size - 1) * plan.dims[d].stride[k];
-      offset += reach;
       if (reach > widest_reach) widest = d, widest_reach = reach;
     }
-    largest_offset = std::max(largest_offset, offset);
+    largest_offset = std::max(largest_offset, plan.last_offset(k));
   }
   if (plan.count() <= tuning::kMaxElementsPerLaunch && largest_offset <= tuning::kMaxOffsetPerLaunch) return -1;
   return plan.indexed ? plan.rank - 1 : widest;  // only the outermost leaves positions consecutive
@@ -102,7 +107,7 @@ void for_each_part(const Plan& plan, const Visit& visit) {
   }
 }
 
-enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kElementTiles, kElements };
+enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kNarrowTiles, kRaggedTiles, kElementTiles, kElements };
 
 // The dimension along which the inputs that cross the output's rows are contiguous, or 0 if they share none.
 inline int transposed_dim(const Plan& plan) {
@@ -124,6 +129,11 @@ inline bool tiles_hold_whole_vectors(const Plan& plan, int y) {
     if (stride != 0 && !plan.lines_aligned(k, stride == 1 ? 0 : y)) return false;
   }
   return plan.dims[0].size % plan.lanes() == 0 && plan.dims[y].size % plan.lanes() == 0;
+}
+
+inline bool fills_ragged_tiles(const Plan& plan, int y) {
+  return plan.dims[0].size * plan.element_bytes >= tuning::kMinRowBytesOfRaggedTiles &&
+         plan.dims[y].size >= tuning::kMinRowsOfRaggedTiles;
 }
 
 inline bool rows_hold_whole_vectors(const Plan& plan, int operand) {
@@ -165,7 +175,10 @@ inline Path choose_path(const Plan& plan) {
   if (plan.indexed) return Path::kElements;
 
   if (const int y = transposed_dim(plan); y != 0 && row.size * plan.dims[y].size >= tuning::kMinTileArea) {
-    if (tiles_hold_whole_vectors(plan, y)) return Path::kVectorTiles;
+    const bool one_input = plan.operands == 2;
+    const bool narrow = one_input && plan.dims[y].size * plan.element_bytes <= tuning::kMaxLineBytesOfNarrowTiles;
+    if (tiles_hold_whole_vectors(plan, y)) return narrow ? Path::kNarrowTiles : Path::kVectorTiles;
+    if (one_input && fills_ragged_tiles(plan, y)) return Path::kRaggedTiles;
     if (std::min(row.size, plan.dims[y].size) >= tuning::kMinTileSide) return Path::kElementTiles;
   }
 

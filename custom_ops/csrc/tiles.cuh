@@ -8,11 +8,12 @@ namespace custom_ops {
 
 // A tile turns in shared memory, so that both sides move whole lines. Its area is fixed, and its shape follows the
 // tensor's. The Unit of every access to global memory is a Vector or, where alignment forbids that, a T.
-template <class T, class Functor, class Unit>
+template <class T, class Functor, class Unit, bool kNarrow = false>
 struct Tiles {
   static constexpr int kInputs = Functor::kInputs;
   static constexpr int kWidth = sizeof(Unit) / sizeof(T);
-  static constexpr tuning::Block kBlock = kWidth > 1 ? tuning::kVectorTiles : tuning::kElementTiles<sizeof(T)>;
+  static constexpr tuning::Block kVectorBlock = kNarrow ? tuning::kNarrowTiles : tuning::kVectorTiles;
+  static constexpr tuning::Block kBlock = kWidth > 1 ? kVectorBlock : tuning::kElementTiles<sizeof(T)>;
   static constexpr int kThreads = kBlock.threads;
   static constexpr int kItems = kWidth > 1 ? kBlock.items : kBlock.items / kInputs;  // or shared memory runs out
   static constexpr int kMostUnitsAcross = kWidth > 1 ? kThreads / 2 : kThreads;

@@ -16,9 +16,19 @@ inline constexpr Block kFlatWriteOnly{256, 2};
 inline constexpr Block kRows{128, 2};
 inline constexpr int kThreadsForRowsMostlyWritten = 256;
 inline constexpr Block kVectorTiles{512, 2};
+inline constexpr Block kNarrowTiles{128, 2};
+inline constexpr int kMaxLineBytesOfNarrowTiles = 64;
 template <int kElementBytes>
 inline constexpr Block kElementTiles = kElementBytes == 2 ? Block{256, 32} : Block{512, 16};
 inline constexpr Block kElements{256, 8};
+
+struct RaggedTile {
+  int threads;
+  int columns;     // of the output
+  int line_bytes;  // of an input
+};
+inline constexpr RaggedTile kRaggedTile{256, 64, 256};
+inline constexpr int kResidentThreadsOfRaggedTiles = 1536;  // 40 registers each are faster than 32
 
 // Only the first blocks can start before the previous kernel has ended. Half of those that fit at once was best.
 inline constexpr int kBlocksThatPrefetch = 528;
@@ -27,6 +37,8 @@ inline constexpr int kBlocksThatPrefetch = 528;
 inline constexpr int kMinTileSide = 12;
 inline constexpr int kMinTileArea = 1024;
 inline constexpr int kMinVectorsInRaggedRow = 4;
+inline constexpr int kMinRowBytesOfRaggedTiles = 128;
+inline constexpr int kMinRowsOfRaggedTiles = 33;
 
 // From this length on, a row can spare the idle threads that it takes to start its warps on cache lines.
 inline constexpr int kMinVectorsToAlignRow = 128;

@@ -29,8 +29,12 @@ class Trace(ctypes.Structure):
 
     @property
     def path(self):
-        name = re.search(r"Flat|WholeRows|RaggedRows|Tiles|Elements", self.kernel.decode())[0]
-        return name if name != "Tiles" else "VectorTiles" if b"uint4" in self.kernel else "ElementTiles"
+        name = re.search(r"Flat|WholeRows|RaggedRows|RaggedTiles|Tiles|Elements", self.kernel.decode())[0]
+        if name != "Tiles":
+            return name
+        if b"uint4" not in self.kernel:
+            return "ElementTiles"
+        return "NarrowTiles" if b"uint4Lb1" in self.kernel else "VectorTiles"  # Lb1 is a mangled `true`
 
 
 @pytest.fixture(scope="session")

@@ -20,7 +20,7 @@ def any_shape(draw):
     if draw(st.integers(0, 4)) == 4:
         return draw(st.lists(st.integers(1, 9), max_size=5))
     first = draw(st.sampled_from([64, 8, 72, 264, 2056] if draw(tidy) else [130, 3, 33, 128, 1031]))
-    second = draw(st.sampled_from([72, 8, 16, 136] if draw(tidy) else [17, 2, 40, 97, 131]))
+    second = draw(st.sampled_from([72, 8, 16, 24, 32, 136] if draw(tidy) else [17, 2, 40, 97, 131]))
     return draw(st.permutations([first, second, *draw(st.lists(st.integers(1, 2), max_size=2))]))
 
 
@@ -107,9 +107,13 @@ LAYOUTS = {
     "every second column, from the second": (lambda new: new(64, 256)[:, 1::2], "RaggedRows"),
     "transposed": (lambda new: new(200, 136).t(), "VectorTiles"),
     "permuted": (lambda new: new(3, 72, 5, 80).permute(2, 3, 0, 1), "VectorTiles"),
-    "from channels-last": (lambda new: new(2, 40, 40, 8).permute(0, 3, 1, 2), "VectorTiles"),
+    "from channels-last": (lambda new: new(2, 20, 20, 40).permute(0, 3, 1, 2), "VectorTiles"),
+    "from channels-last, 8 channels": (lambda new: new(2, 40, 40, 8).permute(0, 3, 1, 2), "NarrowTiles"),
+    "from channels-last, 16 channels": (lambda new: new(2, 9, 24, 16).permute(0, 3, 1, 2), "NarrowTiles"),
     "to channels-last": (lambda new: new(2, 8, 40, 40).permute(0, 2, 3, 1), "VectorTiles"),
-    "transposed, odd sides": (lambda new: new(3, 131, 67).mT, "ElementTiles"),
+    "transposed, odd sides": (lambda new: new(3, 301, 251).mT, "RaggedTiles"),
+    "transposed, sliced": (lambda new: new(2, 264, 264)[:, 8:, 3:].mT, "RaggedTiles"),
+    "transposed, odd and narrow": (lambda new: new(3, 131, 19).mT, "ElementTiles"),
     "three channels": (lambda new: new(2, 40, 40, 3).permute(0, 3, 1, 2), "Elements"),
     "three channels of 256 pixels": (lambda new: new(2, 16, 48, 3).permute(0, 3, 1, 2), "Elements"),
     "every third column of many": (lambda new: new(5, 1537)[:, 1::3], "Elements"),
@@ -140,6 +144,19 @@ def test_each_layout_gives_what_a_contiguous_copy_does(device, layout, dtype):
         sums = [dense + src, torch.add(src, src, out=torch.empty_like(dense)), dense[..., :1] + src]
     for got, expected in zip(sums, [dense * 2, dense * 2, dense[..., :1] + dense], strict=True):
         assert torch.equal(got, expected)
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.float32], ids=str)
+@pytest.mark.parametrize(("rows", "columns"), [(33, 65), (128, 64), (249, 113), (257, 191), (375, 128)])
+def test_a_transpose_from_and_to_every_alignment(device, rows, columns, dtype):
+    count = 2 * rows * columns
+    source, buffer = (torch.randn(count + 32, dtype=dtype, device=device) for _ in range(2))
+    for skew in range(17):
+        src = source[skew * 3 % 8 :][:count].view(2, columns, rows).mT
+        out = buffer[skew:][:count].view(2, rows, columns)
+        expected = with_written(buffer, out, F.leaky_relu(src, 0.5))
+        custom_ops.leaky_relu_(out, src, 0.5)
+        assert torch.equal(buffer, expected)
 
 
 def test_dimensions_are_collapsed_first(emulated):
