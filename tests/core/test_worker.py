@@ -142,6 +142,12 @@ def test_a_deadlock_that_an_earlier_job_caused_is_not_blamed_on_this_one():
     assert "deadlocked" in outcome.notes[0]
 
 
+def test_a_deadlock_that_crashes_a_new_worker_is_a_crash():
+    worker.run(lambda: setattr(sys, "corrupted", True), timeout=60)
+    outcome = worker.run(lambda: deadlock() if hasattr(sys, "corrupted") else segfault(), timeout=2)
+    assert (outcome.failure, outcome.signal) == ("crash", "SIGSEGV")
+
+
 def wait_for_a_busy_thread():
     thread = threading.Thread(target=lambda: any(iter(int, 1)))
     thread.start()
