@@ -1,0 +1,57 @@
+"""What a release offered still works. Each folder here is named after a release's commit, and was made by it."""
+
+import json
+import runpy
+from collections import Counter
+from pathlib import Path
+
+import pytest
+
+from layer_tests.cli import main
+from layer_tests.reports.results_file import read
+
+HERE = Path(__file__).parent
+INTERFACE = runpy.run_path(str(HERE / "interface.py"))
+RELEASES = {path.parent.name: path.parent for path in HERE.glob("*/interface.json")}
+each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
+
+
+def still_takes(before, now):
+    """Positional parameters keep their places, and new ones are optional."""
+    positional = [each for each in before if "POSITIONAL" in each]
+    added = [each for each in now if each not in before]
+    optional = all(not each.endswith(" required") or " VAR_" in each for each in added)
+    return now[: len(positional)] == positional and set(before) <= set(now) and optional
+
+
+@each_release
+def test_names_arguments_and_flags(release):
+    before = json.loads((release / "interface.json").read_text())
+    now = INTERFACE["names"]() | dict.fromkeys(INTERFACE["flags"]())
+    assert [name for name in before if name not in now] == []
+    assert {name: now[name] for name, each in before.items() if each and not still_takes(each, now[name])} == {}
+
+
+@each_release
+def test_a_results_file_opens_whole(release, tmp_path):
+    lines = [json.loads(line) for line in (release / "results.jsonl").read_text().splitlines()]
+    results = read([release / "results.jsonl"])
+    assert results.warnings == []
+    for line, record in zip(lines, results.records.values(), strict=True):
+        kept = ("op", "case", "status", "stage", "mode", "device", "precision", "message", "call", "reproducer")
+        assert {key: getattr(record, key) for key in kept} == {key: line[key] for key in kept}
+    assert main(["report", str(release / "results.jsonl"), "--html", str(tmp_path / "page.html")]) == 0
+    assert "No conversion rule for aten::special_airy_ai" in (tmp_path / "page.html").read_text()
+
+
+@each_release
+def test_a_sweep_resumes_from_old_results_and_obeys_old_known_failures(release, tmp_path, capsys):
+    old, new = release / "results.jsonl", tmp_path / "results.jsonl"
+    new.write_text("".join(line for line in old.read_text().splitlines(True) if '"op": "sin"' in line))
+    axes = ["--op", "sin,nn.functional.softplus,special.airy_ai", "--max-samples", "3"]
+    known = ["--known-failures", str(release / "known_failures.toml")]
+    assert main(["sweep", *axes, *known, "--results", str(new), "--resume"]) == 0
+    ran = Counter(json.loads(line)["op"] for line in new.read_text().splitlines())
+    assert ran == {"sin": 1, "nn.functional.softplus": 3, "special.airy_ai": 3}
+    assert main(["diff", str(old), str(new)]) == 0
+    assert "0 changed, 7 unchanged" in capsys.readouterr().out
