@@ -14,7 +14,7 @@ from custom_ops._api import (
     vector_add,
     vector_add_,
 )
-from custom_ops._build import UnavailableError
+from custom_ops._build import BuildError, UnavailableError
 from custom_ops._native import load
 from custom_ops._override import Usage, use_custom_ops
 from custom_ops._prepared import (
@@ -28,6 +28,7 @@ from custom_ops._prepared import (
 )
 
 __all__ = [
+    "BuildError",
     "PreparedOp",
     "UnavailableError",
     "Usage",

@@ -23,6 +23,10 @@ class UnavailableError(RuntimeError):
     """The kernels cannot be built or run on this machine. The message says what is missing."""
 
 
+class BuildError(UnavailableError):
+    """The compiler is there, but refused the kernels. The message holds its output."""
+
+
 def parse_arch(text: str) -> int:
     """Turns "9.0", "90" or "sm_90" into 90."""
     match = re.fullmatch(r"(?:sm_)?(\d{1,2})\.?(\d)", text)
@@ -94,7 +98,7 @@ def _compile(nvcc: str, archs: list[int], sources: Path, scratch: Path) -> Path:
         environment = {**os.environ, "TMPDIR": str(scratch)}
         done = subprocess.run([nvcc, *arguments], env=environment, capture_output=True, text=True, errors="replace")
         if done.returncode != 0:
-            raise UnavailableError(f"nvcc could not build the kernels:\n{done.stdout}{done.stderr}")
+            raise BuildError(f"nvcc could not build the kernels:\n{done.stdout}{done.stderr}")
 
     def compile_unit(unit: Path) -> str:
         target = str(scratch / f"{unit.name}.o")
