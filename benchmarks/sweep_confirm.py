@@ -8,9 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from layer_tests.reports.cause import cause
+from layer_tests.core.result import Status
 from layer_tests.reports.results_file import Record, read
-from layer_tests.result import Status
 
 
 def confirmed(record: Record) -> bool:
@@ -26,7 +25,7 @@ def main() -> int:
     chosen: dict[tuple[str, Status, str], Record] = {}
     for record in read([Path(name) for name in sys.argv[1:]]).records.values():
         if record.status.wrong or record.status in (Status.CRASH, Status.HANG):
-            chosen.setdefault((record.op, record.status, cause(record.status, record.message)), record)
+            chosen.setdefault((record.op, record.status, record.cause), record)
     missed = [record for record in chosen.values() if not confirmed(record)]
     for record in missed:
         print(f"not confirmed: {record.status} of {record.case}")

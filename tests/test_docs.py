@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from layer_tests import known_failures
+from layer_tests.core import known_failures
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

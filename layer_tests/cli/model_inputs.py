@@ -13,10 +13,10 @@ import numpy as np
 import safetensors.torch
 import torch
 
-from layer_tests.names import suggestion
-from layer_tests.subject import Call
-from layer_tests.torch_private import tree_leaves
-from layer_tests.torch_private.graphs import exported_arguments
+from layer_tests.core.names import suggestion
+from layer_tests.core.torch_private import tree_leaves
+from layer_tests.core.torch_private.graphs import exported_arguments
+from layer_tests.core.workload import Call
 
 _POSITION = re.compile(r"(?:arr_)?([0-9]+)")
 _MISSPELT = 0.8

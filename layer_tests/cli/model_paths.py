@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from layer_tests.names import suggestion
+from layer_tests.core.names import suggestion
 from layer_tests.worker import memory
 
 INPUT_SUFFIXES = (".npz", ".npy", ".safetensors", ".pt", ".pth")

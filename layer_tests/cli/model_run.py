@@ -14,11 +14,11 @@ from rich.console import Console
 
 from layer_tests import __version__, worker
 from layer_tests.cli import model_paths
-from layer_tests.options import PRECISIONS, Options
+from layer_tests.core.options import PRECISIONS, Options
+from layer_tests.core.result import Report, Stage, Status
 from layer_tests.reports import models_page, models_terminal
 from layer_tests.reports.models_words import with_verdicts
 from layer_tests.reports.output import write_whole
-from layer_tests.result import Report, Stage, Status
 
 if TYPE_CHECKING:
     from layer_tests.locate import Culprit
@@ -33,20 +33,20 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     model_paths.check_all(name, given.inputs, given.ir, [given.json, given.html], scripts)
     worker.shared.start()
 
-    from layer_tests import devices as backends
     from layer_tests import pipeline
     from layer_tests.cli.model_source import load
     from layer_tests.locate.search import BUDGET_MIB, search
+    from layer_tests.pipeline.devices import resolve
 
-    options = replace(options, devices=backends.resolve(options.devices))
-    subject = replace(load(name, given.inputs), ir=given.ir and str(given.ir))
-    options = replace(options, modes=given.mode or pipeline.default_modes(subject.module))
+    options = replace(options, devices=resolve(options.devices), ir=given.ir and str(given.ir))
+    workload = load(name, given.inputs)
+    options = replace(options, modes=given.mode or pipeline.default_modes(workload.module))
     with _progress() as tell:
         tell("checking the whole model")
-        report = pipeline.run(subject, options)
+        report = pipeline.run(workload, options)
         _refuse_wrong_call(report, given)
         if locating:
-            findings = search(subject, options, BUDGET_MIB if given.budget is None else given.budget, tell, report)
+            findings = search(workload, options, BUDGET_MIB if given.budget is None else given.budget, tell, report)
             data = findings.to_dict()
             paths = _write_reproducers(findings.culprits, scripts, tell) if scripts else []
             for culprit, path in zip(data["culprits"], paths, strict=False):
@@ -68,18 +68,19 @@ def run(given: argparse.Namespace, locating: bool) -> int:
 def list_devices() -> int:
     worker.shared.start()
 
-    from layer_tests import devices
-    from layer_tests.devices.openvino import precision_on
+    from layer_tests.backends.openvino import precision_on
+    from layer_tests.backends.registry import NAMED
+    from layer_tests.pipeline.devices import available
 
     def precisions(name: str) -> str:
-        if devices.backend_of(name).absence:
+        if name in NAMED:
             return "the model's own"
         return ", ".join(each for each in PRECISIONS if worker.run(precision_on, name, each, timeout=60).value == each)
 
-    found, console = devices.available(), _console()
+    found, console = available(), _console()
     models_terminal.print_devices([(name, title, precisions(name)) for name, title in found.items()], console)
-    if "CUDA" not in found:
-        console.print(f"CUDA is not available: {devices.backend_of('CUDA').absence}.", soft_wrap=True)
+    for name in sorted(NAMED.keys() - found.keys()):
+        console.print(f"{name} is not available: {NAMED[name].absence}.", soft_wrap=True)
     return 0
 
 

@@ -19,20 +19,20 @@ import torch
 
 from layer_tests.cli import model_inputs
 from layer_tests.cli.model_paths import ModelName
-from layer_tests.names import suggestion
-from layer_tests.subject import Call, Subject
+from layer_tests.core.names import suggestion
+from layer_tests.core.workload import Call, Workload
 
 
-def load(name: ModelName, inputs_file: Path | None) -> Subject:
+def load(name: ModelName, inputs_file: Path | None) -> Workload:
     """A `ValueError` says what is wrong with either."""
     given = model_inputs.read(inputs_file) if inputs_file else None
     module, own = _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs=given is None)
     if given is None:
         if own is None:
             raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
-        return Subject.of(module, own)
+        return Workload.of(module, own)
     try:
-        return Subject.of(module, model_inputs.fitted(given, module, own))
+        return Workload.of(module, model_inputs.fitted(given, module, own))
     except ValueError as error:
         raise ValueError(f"the inputs in {inputs_file} do not fit the model: {error}") from None
 
@@ -73,10 +73,10 @@ def _built(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
         found = f"{len(built)} values" if isinstance(built, tuple | list) else type(built).__name__
         raise ValueError(f"{label} must return (module, inputs), but returned {found}")
     try:
-        subject = Subject.of(built[0], () if built[1] is None and not needs_inputs else built[1])
+        workload = Workload.of(built[0], () if built[1] is None and not needs_inputs else built[1])
     except (TypeError, ValueError) as error:
         raise ValueError(f"{label} must return (module, inputs): {error}") from None
-    return subject.module, subject.calls[0]
+    return workload.module, workload.calls[0]
 
 
 def _import_file(path: Path) -> ModuleType:

@@ -34,8 +34,10 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("model", metavar="MODEL", help=_MODEL)
     add("--inputs", type=Path, metavar="FILE", help=".npz, .npy, .safetensors or .pt, in place of the model's own")
     add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
-    add("--device", action="append", metavar="NAME", help="an OpenVINO device or CUDA; may be repeated (default: CPU)")
-    add("--mode", action="append", metavar="NAME", help="trace (default), script or export (for .pt2); may be repeated")
+    add("--device", action="append", metavar="NAME", help="an OpenVINO device, CUDA or ORT; repeatable (default: CPU)")
+    add(
+        "--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx; repeatable"
+    )
     add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16 or BF16")
     add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
     add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")

@@ -11,9 +11,9 @@ if TYPE_CHECKING:
 _AXES = {
     "op": "an operator or module, as PyTorch's databases name it: sin, nn.functional.softplus, nn.LSTM (default: all)",
     "dtype": "float32 (default), float16, bfloat16, int64, int32 or bool",
-    "mode": "trace (default), script or export",
+    "mode": "trace (default), script, export or onnx",
     "shapes": "dynamic (default) or static",
-    "device": "an OpenVINO device, or CUDA (default: CPU)",
+    "device": "an OpenVINO device, CUDA or ORT (default: CPU)",
     "precision": "FP32 (default), FP16 or BF16",
     "inputs": "samples (default), special (NaN, infinity, integers past 2^31) or second-shape",
 }
@@ -57,9 +57,9 @@ def _workers(text: str) -> str:
 def _sweep(given: argparse.Namespace) -> int:
     from rich.console import Console
 
+    from layer_tests.cli import sweep_session
     from layer_tests.reports.results_file import read
     from layer_tests.reports.totals import print_totals
-    from layer_tests.sweep import session
 
     if given.tx and given.workers:
         raise ValueError("-n would replace the workers of --tx. For processes of this machine add --tx 'N*popen'.")
@@ -83,7 +83,7 @@ def _sweep(given: argparse.Namespace) -> int:
         next(cases(Axes(given.op, given.dtype, given.inputs, given.shapes, given.max_samples)), None)
     if given.resume and given.results.is_file():
         _warned(read([given.results]))
-    ok, problems = session.run(arguments, Console(file=sys.stderr))
+    ok, problems = sweep_session.run(arguments, Console(file=sys.stderr))
     if given.results.is_file():
         print_totals(read([given.results]).records.values(), Console())
     for problem in problems:

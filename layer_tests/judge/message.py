@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from layer_tests.judge.expected import Expected, Rule
+from layer_tests.judge.criteria import Criteria, Expected
 
 _SHOWN = 6
 # Up to this many times what is allowed, an unusual but honest algorithm is as likely as a defect.
@@ -32,31 +32,31 @@ def describe(tensor: torch.Tensor, with_values: bool = False) -> str:
     return f"{text} [{', '.join([*map(_number, values[:3]), '…', *map(_number, values[-3:])])}]"
 
 
-def wrong_values(expected: Expected, count: int, worst: Worst, rule: Rule, names: tuple[str, str]) -> str:
+def wrong_values(expected: Expected, count: int, worst: Worst, criteria: Criteria, names: tuple[str, str]) -> str:
     eager = expected.output.tensor
     shape = (*eager.shape, 2) if eager.is_complex() else eager.shape
     index = [int(each) for each in np.unravel_index(worst.index, shape)] if shape else []
     values = f"{names[0]} {_number(worst.eager)}, {names[1]} {_number(worst.got)}"
     return (
         f"{expected.output.name}, {describe(eager)}: {count:,} of {math.prod(shape):,} elements differ. "
-        f"Worst at {index}: {values}\n{_diagnosis(worst, rule)}"
+        f"Worst at {index}: {values}\n{_diagnosis(worst, criteria)}"
     )
 
 
-def _diagnosis(worst: Worst, rule: Rule) -> str:
+def _diagnosis(worst: Worst, criteria: Criteria) -> str:
     eager, got = worst.eager.item(), worst.got.item()
     if not worst.eager.is_floating_point():
         return "Integers and booleans must be equal. Rounding cannot explain this, unless they come from a near tie."
     if eager == got:
         return "Only the sign of zero differs, which strict=True does not allow."
-    if math.isfinite(eager) and not math.isfinite(got) and rule.precision == "FP16":
+    if math.isfinite(eager) and not math.isfinite(got) and criteria.precision == "FP16":
         return "NaN and infinity must be in the same places. This may be an overflow: FP16 ends at 65504."
     if not (math.isfinite(eager) and math.isfinite(got)):
         return "NaN and infinity must be in the same places. Rounding cannot explain this."
     sizes = f"The difference is {abs(got - eager):.3g}, and {worst.allowed:.3g} is allowed"
-    if rule.explicit:
-        return f"{sizes} by rtol={rule.rtol or 0:g} and atol={rule.atol or 0:g}."
-    if rule.strict:
+    if criteria.explicit:
+        return f"{sizes} by rtol={criteria.rtol or 0:g} and atol={criteria.atol or 0:g}."
+    if criteria.strict:
         return f"{sizes} by strict=True."
     if worst.excess < _BORDERLINE:
         return f"{sizes}. That is more than rounding should give, though near enough to be a loose approximation."

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import torch
 
-from layer_tests.judge.expected import Expected, Verdict
+from layer_tests.core.outputs import Output, Outputs
+from layer_tests.core.result import Status
+from layer_tests.judge.criteria import Expected, Verdict
 from layer_tests.judge.message import describe
-from layer_tests.outputs import Output, Outputs
-from layer_tests.result import Status
 
 _LISTED = 6
 
@@ -16,7 +16,7 @@ def compare_structure(expected: Sequence[Expected], got: Outputs, names: tuple[s
     wanted = tuple(each.output for each in expected)
     if [output.place for output in wanted] != [output.place for output in got]:
         sides = (f"{name} gives {_listing(outputs)}" for name, outputs in zip(names, (wanted, got), strict=True))
-        return Verdict(Status.WRONG_STRUCTURE, "; ".join(sides))
+        return Verdict(Status.WRONG_STRUCTURE, "; ".join(sides), cause="Other outputs")
     pairs = [(each, conform(each.output, output)) for each, output in zip(expected, got, strict=True)]
     for status in (Status.WRONG_DTYPE, Status.WRONG_SHAPE):
         for each, tensor in pairs:
@@ -24,7 +24,9 @@ def compare_structure(expected: Sequence[Expected], got: Outputs, names: tuple[s
             wrong_shape = each.shape_known and eager.shape != tensor.shape
             if eager.dtype != tensor.dtype if status is Status.WRONG_DTYPE else wrong_shape:
                 sides = (f"{name} {describe(side, True)}" for name, side in zip(names, (eager, tensor), strict=True))
-                return Verdict(status, f"{each.output.name}: {'; '.join(sides)}")
+                dtypes = f"{tensor.dtype} in place of {eager.dtype}".replace("torch.", "")
+                cause = dtypes if status is Status.WRONG_DTYPE else "Another shape"
+                return Verdict(status, f"{each.output.name}: {'; '.join(sides)}", cause=cause)
     return None
 
 

@@ -1,14 +1,17 @@
 """How far each floating-point element may be from eager's."""
 
+import math
 from collections.abc import Iterator
 from functools import cached_property
 
 import torch
 
-from layer_tests.judge.expected import Expected, Rule
+from layer_tests.judge.criteria import Criteria, Expected
 
 CHUNK = 1 << 21
 STRICT_ULPS = 4
+# Masks such as the lowest float32 are no part of a value's size.
+MASK = 1e30
 
 # At float32: of the element's size, of the typical size, and times the rounding error that was measured.
 _FLOAT32_TERMS = (1e-5, 2e-4, 16.0)
@@ -27,12 +30,18 @@ def chunks(count: int) -> Iterator[slice]:
     return (slice(start, start + CHUNK) for start in range(0, count, CHUNK))
 
 
+def largest(tensor: torch.Tensor, below: float | None = None) -> float:
+    """The largest size among its elements, or among those `below` a limit. NaN counts as infinite."""
+    sizes = flat(tensor).double().abs().nan_to_num(math.inf, math.inf)
+    return float((sizes if below is None else sizes.where(sizes < below, 0.0)).max()) if len(sizes) else 0.0
+
+
 class Tolerance:
-    def __init__(self, expected: Expected, rule: Rule) -> None:
+    def __init__(self, expected: Expected, criteria: Criteria) -> None:
         self._eager = flat(expected.output.tensor)
         self._noises = [flat(noise) for noise in (expected.error, expected.spread) if noise is not None]
-        self._rule = rule
-        self.working = torch.finfo(rule.working_dtype(self._eager.dtype))
+        self._criteria = criteria
+        self.working = torch.finfo(criteria.working_dtype(torch.result_type(self._eager, 1.0)))
         eps = self.working.eps
         if eps > torch.finfo(torch.float32).eps:
             self._of_size, self._of_typical, self._of_noise = (
@@ -47,19 +56,20 @@ class Tolerance:
 
     def allowed(self, part: slice, size: torch.Tensor, difference: torch.Tensor) -> torch.Tensor:
         """For one chunk, given |eager| and |got - eager| there."""
-        rule = self._rule
-        if rule.explicit:
-            return rule.slack * ((rule.atol or 0.0) + (rule.rtol or 0.0) * size)
+        criteria = self._criteria
+        if criteria.explicit:
+            return criteria.slack * ((criteria.atol or 0.0) + (criteria.rtol or 0.0) * size)
         allowed = self._of_size * size + self._floor
         if bool((difference > allowed).any()):
             overall, ordinary, pooled = self._scales
             noise = self._noise(part).clamp(min=pooled)
+            allowed += criteria.of_largest * largest(self._eager, below=MASK) if criteria.of_largest else 0
             allowed += self._of_typical * size.clamp(min=ordinary).clamp(max=overall) + self._of_noise * noise
-        if rule.strict:
+        if criteria.strict:
             own = torch.finfo(self._eager.dtype)
             ulp = own.eps * torch.exp2(size.clamp(min=own.smallest_normal).log2().floor())
             allowed = torch.minimum(allowed, STRICT_ULPS * ulp)
-        return rule.slack * allowed
+        return criteria.slack * allowed
 
     def _noise(self, part: slice) -> torch.Tensor:
         noise = torch.zeros_like(self._eager[part], dtype=torch.float64)

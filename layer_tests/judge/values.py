@@ -5,17 +5,19 @@ from collections.abc import Sequence
 
 import torch
 
-from layer_tests.judge.expected import Expected, Rule, Verdict
+from layer_tests.core.outputs import Outputs
+from layer_tests.core.result import Status
+from layer_tests.judge.criteria import Criteria, Expected, Verdict
 from layer_tests.judge.message import Worst, wrong_values
 from layer_tests.judge.structure import conform
-from layer_tests.judge.tolerance import Tolerance, chunks, flat
-from layer_tests.outputs import Outputs
-from layer_tests.result import Status
+from layer_tests.judge.tolerance import MASK, Tolerance, chunks, flat
+
+_SAMPLE = 1 << 15
 
 
-def compare_values(expected: Expected, tensor: torch.Tensor, rule: Rule, names: tuple[str, str]) -> Verdict:
+def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria, names: tuple[str, str]) -> Verdict:
     eager, got = flat(expected.output.tensor), flat(tensor)
-    tolerance = Tolerance(expected, rule) if eager.is_floating_point() else None
+    tolerance = Tolerance(expected, criteria) if eager.is_floating_point() or not criteria.exact_integers else None
     count, max_error = 0, 0.0
     worst: Worst | None = None
     for part in chunks(len(eager)):
@@ -32,7 +34,7 @@ def compare_values(expected: Expected, tensor: torch.Tensor, rule: Rule, names: 
         else:
             allowed = tolerance.allowed(part, torch.where(finite, left.abs(), 0.0), difference)
             misplaced = ~finite & (left != right) & ~(left.isnan() & right.isnan())
-            if rule.strict:
+            if criteria.strict:
                 misplaced |= (left == 0) & (right == 0) & (left.signbit() != right.signbit())
             wrong = misplaced | (difference > allowed)
             excess = torch.where(misplaced, math.inf, difference / allowed)
@@ -45,8 +47,50 @@ def compare_values(expected: Expected, tensor: torch.Tensor, rule: Rule, names: 
                 worst = Worst(index, eager[index], got[index], float(allowed[at]), float(excess[at]))
     if worst is None:
         return Verdict(Status.PASS, max_error=max_error)
-    roundable = tolerance is not None and not rule.explicit and math.isfinite(worst.excess)
-    return Verdict(Status.WRONG_VALUE, wrong_values(expected, count, worst, rule, names), max_error, roundable)
+    roundable = tolerance is not None and not criteria.explicit and math.isfinite(worst.excess)
+    cause = "Other values" if worst.eager.isfinite() and worst.got.isfinite() else "NaN or infinity in other places"
+    return Verdict(
+        Status.WRONG_VALUE, wrong_values(expected, count, worst, criteria, names), max_error, roundable, cause
+    )
+
+
+def allowed_errors(expected: Expected, criteria: Criteria) -> torch.Tensor | None:
+    """How far each element may be from eager's, for `comparison_script`. None if any values will do."""
+    eager = flat(expected.output.tensor)
+    if not expected.values_known:
+        return None
+    if not eager.is_floating_point():
+        return torch.tensor(-1.0)
+    size = eager.double().abs().nan_to_num(0.0, 0.0)
+    return Tolerance(expected, criteria).allowed(slice(None), size, size + math.inf)
+
+
+def comparison_script(expected: Sequence[Expected], criteria: Criteria) -> str:
+    """`compare_values` for a standalone script, on its `outputs`, `expected` and `limits`."""
+    lines = [
+        any(each.output.tensor.is_complex() for each in expected)
+        and "x, e = (torch.view_as_real(y.resolve_conj()) if y.is_complex() else y for y in (x, e))",
+        any(each.output.number for each in expected)
+        and "x = x if e.dim() else x.to(e.dtype)  # A number has no width.",
+        'assert (x.dtype, x.shape) == (e.dtype, e.shape), "another dtype or shape"',
+        not all(each.values_known for each in expected) and "if limit is None:\n        continue",
+        "near = ((x.double() - e.double()).abs().flatten() <= limit).view(e.shape)",
+        "torch.testing.assert_close(torch.where(near, e, x), e, rtol=0, atol=0, equal_nan=True)",
+        criteria.strict and 'assert torch.equal(x[e == 0].signbit(), e[e == 0].signbit()), "another sign of zero"',
+    ]
+    return "\n    ".join(
+        ["for x, e, limit in zip(outputs, expected, limits, strict=True):", *(line for line in lines if line)]
+    )
+
+
+def relative_error(eager: torch.Tensor, got: torch.Tensor) -> float | None:
+    """The norm of the difference over the norm of eager's value, from a sample. None where that has no meaning."""
+    # An odd stride, so that it does not keep to a few channels.
+    stride = eager.numel() // _SAMPLE | 1
+    left, right = (flat(tensor)[::stride].double() for tensor in (eager, got))
+    counted = (left.abs() < MASK) & right.isfinite()
+    size = float(left[counted].norm())
+    return min(float((right - left)[counted].norm()) / size, MASK) if size else None
 
 
 def distance_from_float64(expected: Sequence[Expected], got: Outputs) -> float:

@@ -1,4 +1,4 @@
-"""Two ways to run a piece, so that OpenVINO meets the very nodes that it met in the whole model."""
+"""Two ways to run a subgraph, so that OpenVINO meets the very nodes that it met in the whole model."""
 
 import functools
 import importlib
@@ -8,14 +8,14 @@ from typing import Any
 
 import torch
 
+from layer_tests.core.torch_private import tree_map
+from layer_tests.core.torch_private.graphs import TypeSpec, function_of, insert_number_as_tensor, new_graph, script_type
 from layer_tests.locate.graph import Constant, Node, Ref, Tap
-from layer_tests.torch_private import tree_map
-from layer_tests.torch_private.graphs import TypeSpec, function_of, insert_number_as_tensor, new_graph, script_type
 
 
 @dataclass(frozen=True)
 class Bind:
-    """From here on, a value is one of the piece's inputs."""
+    """From here on, a value is one of the subgraph's inputs."""
 
     value: int
     feed: int
@@ -31,7 +31,7 @@ class Emit:
 
 
 class Anchor:
-    """Knows the device on which a parcel was opened, and is no part of a module's state."""
+    """Knows the device on which a payload was opened, and is no part of a module's state."""
 
     def __init__(self, tensor: torch.Tensor) -> None:
         self._tensor, self.device = tensor, tensor.device

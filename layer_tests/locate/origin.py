@@ -13,7 +13,7 @@ import layer_tests
 # As export and script write a frame, and as the tracer does.
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(\S.*)\((\d+)\): \S+$', re.MULTILINE)
 _TORCH, _OURS = (f"{Path(str(package.__file__)).parent}/" for package in (torch, layer_tests))
-_CALLERS = (f"{_OURS}capture.py", f"{_OURS}subject.py")
+_CALLERS = (f"{_OURS}capture/", f"{_OURS}core/workload.py")
 
 
 class Source(str):

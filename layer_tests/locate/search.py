@@ -1,4 +1,4 @@
-"""`locate`: a check, then a hunt for each of its results."""
+"""`locate`: a check, then a search for each of its results."""
 
 import math
 from collections import Counter
@@ -8,13 +8,14 @@ from numbers import Real
 from typing import Any
 
 from layer_tests import pipeline, worker
-from layer_tests.locate.bench import Bench, Inconclusive
+from layer_tests.backends.registry import backend_of
+from layer_tests.core.options import Options
+from layer_tests.core.result import Report, Result, Stage, Status
+from layer_tests.core.workload import Workload
+from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Findings
-from layer_tests.locate.hunt import Hunt
-from layer_tests.locate.study import study
-from layer_tests.options import MODES, Options
-from layer_tests.result import Report, Result, Stage, Status
-from layer_tests.subject import Subject
+from layer_tests.locate.reading import read_graph
+from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 
 BUDGET_MIB = 256
 
@@ -43,15 +44,15 @@ def locate(
         budget_mib: how many MiB of intermediate values are compared at a time.
         progress: is called with a line of text as each part of the work begins.
     """
-    subject = Subject.of(module, inputs, more_inputs)
+    workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = pipeline.default_modes(module) if modes is None else modes
     named: Any = devices
     options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout)
-    return search(subject, options, budget_mib, progress)
+    return search(workload, options, budget_mib, progress)
 
 
 def search(
-    subject: Subject,
+    workload: Workload,
     options: Options,
     budget_mib: float = BUDGET_MIB,
     progress: Progress | None = None,
@@ -63,36 +64,36 @@ def search(
     tell = progress or (lambda text: None)
     if report is None:
         tell("checking the whole model")
-        report = pipeline.run(subject, options)
+        report = pipeline.run(workload, options)
     results, notes = report.results, []
-    if subject.ir:
+    if options.ir:
         # A saved model no longer knows its PyTorch operations.
         tell("checking a new conversion")
-        subject = replace(subject, ir=None)
-        results = pipeline.run(subject, options).results
+        options = replace(options, ir=None)
+        results = pipeline.run(workload, options).results
         report = Report(tuple({each.label: each for each in (*report.results, *results)}.values()), report.pairs)
-    hunts = []
+    searches = []
     for result in results:
         try:
-            hunt = Hunt(_bench(subject, options, result, int(budget_mib * 2**20), tell), result)
-            hunts.append(hunt)
-            hunt.run()
-            notes += [f"{result.label}: {note}" for note in hunt.notes]
+            each = CulpritSearch(_runner(workload, options, result, int(budget_mib * 2**20), tell), result)
+            searches.append(each)
+            each.run()
+            notes += [f"{result.label}: {note}" for note in each.notes]
         except Inconclusive as obstacle:
             notes.append(f"{result.label}: the model could not be taken apart, because {obstacle}")
-    culprits = _merged(hunt.culprits for hunt in hunts)
+    culprits = _merged(each.culprits for each in searches)
     if culprits and report.ok:
         notes.append("With these inputs the outputs agree all the same. With others they may not.")
     return Findings(
         report,
         culprits,
-        _merged(hunt.harmless for hunt in hunts),
-        tuple(profile for hunt in hunts if (profile := hunt.profile()).layers),
+        _merged(each.harmless for each in searches),
+        tuple(profile for each in searches if (profile := each.profile()).layers),
         (*notes, *_lone_modes(report.results)),
     )
 
 
-def _bench(subject: Subject, options: Options, result: Result, budget: int, tell: Progress) -> Bench:
+def _runner(workload: Workload, options: Options, result: Result, budget: int, tell: Progress) -> SubgraphRunner:
     if result.stage is Stage.REFERENCE:
         raise Inconclusive("eager PyTorch gives nothing to compare with.")
     if result.stage is Stage.CAPTURE:
@@ -100,15 +101,17 @@ def _bench(subject: Subject, options: Options, result: Result, budget: int, tell
     if result.status is Status.SKIPPED:
         raise Inconclusive("the device computed none of it.")
     tell(f"{result.label}: taking the model apart")
-    parcel = pipeline.pack(subject)
-    # A device that needs no capture still needs a graph to be searched, and any will do.
-    for mode in [result.mode] if result.mode in MODES else ["export", "trace"]:
-        outcome = worker.run(study, parcel, mode, options.shapes == "dynamic", timeout=options.timeout)
+    payload = pipeline.pack(workload)
+    captures = backend_of(result.device)(result.device).captures(options)
+    capture = next(each for each in captures if each.mode == result.mode)
+    for mode in capture.graph_modes:
+        outcome = worker.run(read_graph, payload.open, mode, options.shapes, timeout=options.timeout)
         if not outcome.failure:
             graph, sizes = outcome.value
-            # Tracing a piece of a scripted graph keeps its nodes as they are.
-            narrowed = replace(options, modes=("trace" if mode == "script" else mode,), devices=(result.device,))
-            return Bench(graph, sizes, subject, narrowed, budget, lambda text: tell(f"{result.label}: {text}"))
+            narrowed = replace(options, modes=(capture.parts_mode or mode,), devices=(result.device,))
+            return SubgraphRunner(
+                graph, sizes, workload, narrowed, budget, lambda text: tell(f"{result.label}: {text}")
+            )
     raise Inconclusive(outcome.message.removeprefix("NotImplementedError: "))
 
 

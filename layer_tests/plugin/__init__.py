@@ -5,5 +5,6 @@ pytest_plugins = [
     "layer_tests.plugin.fixtures",
     "layer_tests.plugin.summary",
     "layer_tests.plugin.results",
+    "layer_tests.plugin.sweep",
     "layer_tests.plugin.upstream",
 ]

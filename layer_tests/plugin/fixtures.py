@@ -1,6 +1,5 @@
 """The fixtures of a layer test, and their parameters."""
 
-import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -9,7 +8,7 @@ import pytest
 from layer_tests.plugin import settings
 
 if TYPE_CHECKING:
-    from layer_tests.result import Report
+    from layer_tests.core.result import Report
 
 _CUDA = "CUDA"
 
@@ -93,8 +92,8 @@ def _precisions(metafunc: pytest.Metafunc) -> list[str]:
 
 
 def _modes(metafunc: pytest.Metafunc) -> list[Any]:
-    from layer_tests.names import choose
-    from layer_tests.options import MODES
+    from layer_tests.core.names import choose
+    from layer_tests.core.options import MODES
 
     asked, marker = settings.modes(metafunc.config), metafunc.definition.get_closest_marker("layer_modes")
     if marker is None:
@@ -110,18 +109,9 @@ def _riding_along(request: pytest.FixtureRequest) -> list[str]:
         return [_CUDA]
     if not request.node.get_closest_marker("layer_cuda") or request.config.option.layer_no_cuda:
         return []
-    if obstacle := _cuda_obstacle():
+    from layer_tests.pipeline.devices import cuda_obstacle
+
+    if obstacle := cuda_obstacle():
         request.node.user_properties.append(("layer_notice", f"CUDA was not tested: {obstacle}"))
         return []
     return [_CUDA]
-
-
-@functools.cache
-def _cuda_obstacle() -> str:
-    from layer_tests.devices import cuda, resolve
-
-    try:
-        resolve([_CUDA])
-    except ValueError:
-        return "no GPU was found."
-    return cuda.obstacle()

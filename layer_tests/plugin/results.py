@@ -1,4 +1,4 @@
-"""The options of the results file and of the sweep: what to run, and where its results go."""
+"""The results file, resuming from it, and shards."""
 
 import re
 import zlib
@@ -6,11 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from layer_tests.plugin import settings
-
 if TYPE_CHECKING:
     from layer_tests.reports.results_file import Writer
-    from layer_tests.sweep.cases import Axes
 
 _FINISHED = pytest.StashKey[set[str]]()
 _SHARD = pytest.StashKey[tuple[int, int]]()
@@ -21,14 +18,6 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group.addoption("--layer-results", metavar="FILE", help="write each layer test's results to this JSON Lines file")
     group.addoption("--layer-resume", action="store_true", help="run only the tests that --layer-results lacks")
     group.addoption("--layer-shard", metavar="I/N", help="run only the I-th of N parts of the tests, from 1/N to N/N")
-    for name, text in (
-        ("op", "an operator or module of the sweep (default: all)"),
-        ("dtype", "the sweep's float32 (default), float16, bfloat16, int64, int32 or bool"),
-        ("shapes", "the sweep's dynamic (default) or static shapes"),
-        ("inputs", "the sweep's samples (default), special values (special) or second-shape"),
-    ):
-        group.addoption(f"--layer-{name}", action="append", default=[], metavar="NAME", help=f"{text}; repeatable")
-    group.addoption("--layer-max-samples", type=int, metavar="N", help="of each operator in the sweep (default: all)")
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -43,14 +32,6 @@ def pytest_configure(config: pytest.Config) -> None:
         config.stash[_FINISHED] = set(config.workerinput.get("layer_finished", ()))
     elif config.option.layer_results is not None and not config.option.help:
         config.pluginmanager.register(_Recorder(config), "layer-results")
-
-
-def axes(config: pytest.Config) -> "Axes":
-    from layer_tests.sweep.cases import Axes
-
-    option = config.option
-    given = (option.layer_op, option.layer_dtype, option.layer_inputs, option.layer_shapes, option.layer_max_samples)
-    return Axes(*given, settings.modes(config), settings.devices(config), settings.precisions(config))
 
 
 def is_due(config: pytest.Config, case: str) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from layer_tests.known_failures import Entry
+    from layer_tests.core.known_failures import Entry
 
 KNOWN_FAILURES_NAME = "known_failures.toml"
 _MARKERS = (
@@ -24,9 +24,9 @@ _USAGE_ERROR = pytest.StashKey[str]()
 def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("layer-tests", "PyTorch modules against OpenVINO and CUDA kernels")
     for name, value, text in (
-        ("device", "NAME", "an OpenVINO device, or CUDA (default: $TEST_DEVICE, or CPU)"),
+        ("device", "NAME", "an OpenVINO device, CUDA or ORT (default: $TEST_DEVICE, or CPU)"),
         ("precision", "NAME", "FP32, FP16 or BF16 (default: $TEST_PRECISION, or FP32)"),
-        ("mode", "NAME", "trace, script or export (default: those of each test's layer_modes marker, or trace)"),
+        ("mode", "NAME", "trace, script, export or onnx (default: each test's layer_modes marker, or trace)"),
         ("known-failures", "FILE", f"what is known to be broken, beside any {KNOWN_FAILURES_NAME} next to a test"),
     ):
         group.addoption(f"--layer-{name}", action="append", default=[], metavar=value, help=f"{text}; repeatable")
@@ -59,8 +59,8 @@ def devices(config: pytest.Config) -> list[str]:
 
 
 def precisions(config: pytest.Config) -> list[str]:
-    from layer_tests.names import choose
-    from layer_tests.options import PRECISIONS
+    from layer_tests.core.names import choose
+    from layer_tests.core.options import PRECISIONS
 
     names = _listed(config.option.layer_precision, "TEST_PRECISION") or ["FP32"]
     return list(dict.fromkeys(choose(name, PRECISIONS, "precision") for name in names))
@@ -68,15 +68,15 @@ def precisions(config: pytest.Config) -> list[str]:
 
 def modes(config: pytest.Config) -> list[str]:
     """Those that were asked for, if any."""
-    from layer_tests.names import choose
-    from layer_tests.options import MODES
+    from layer_tests.core.names import choose
+    from layer_tests.core.options import MODES
 
     return list(dict.fromkeys(choose(name, MODES, "mode") for name in _listed(config.option.layer_mode, "")))
 
 
 def known_failures(config: pytest.Config, folder: Path | None) -> "list[Entry]":
     """The entries of the command line's files, and of the one in a test's folder."""
-    from layer_tests.known_failures import load
+    from layer_tests.core.known_failures import load
 
     loaded = config.stash.setdefault(_ENTRIES, {})
     given = [config.invocation_params.dir / name for name in config.option.layer_known_failures]
@@ -151,7 +151,7 @@ def _takes_our_device(item: pytest.Item) -> bool:
 
 def _require_devices(config: pytest.Config) -> None:
     if devices(config) != ["CPU"]:
-        from layer_tests.devices import resolve
+        from layer_tests.pipeline.devices import resolve
 
         resolve(devices(config))
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 from layer_tests.plugin import settings
-from layer_tests.upstream import host
+from layer_tests.upstream import reporting
 
 if TYPE_CHECKING:
-    from layer_tests.result import Result
+    from layer_tests.core.result import Result
 
 _MARKERS = (
     "precommit_torch_export: a quick layer test, for PYTORCH_TRACING_MODE=EXPORT",
@@ -25,7 +25,7 @@ _IMPORT = re.compile(rb"^(?:\xef\xbb\xbf)?[ \t]*(?:from|import)[ \t]+pytorch_lay
 _SUSPECTS_SHOWN = 50
 
 
-class _Host(host.Host):
+class _PytestReporter(reporting.Reporter):
     def __init__(self, config: pytest.Config) -> None:
         self.full_judge = config.option.layer_judge == "full"
         self.timeout = config.option.layer_timeout
@@ -45,8 +45,8 @@ class _Host(host.Host):
 
     def settle(self, result: "Result") -> None:
         __tracebackhide__ = True
+        from layer_tests.core.result import Report
         from layer_tests.plugin.verdict import settle
-        from layer_tests.result import Report
 
         return settle(self.item, Report((result,))) if self.item else super().settle(result)
 
@@ -75,7 +75,7 @@ class _Host(host.Host):
         return self._importers[path]
 
     def seeded(self, node: pytest.Item | pytest.Collector) -> contextlib.AbstractContextManager[None]:
-        from layer_tests.upstream.seeding import seeded
+        from layer_tests.core.seeding import seeded
 
         # From the file's name on, so that a test has one seed from any folder.
         name = f"{self._config.option.layer_seed} {node.path.name}::{node.nodeid.partition('::')[2]}"
@@ -83,7 +83,7 @@ class _Host(host.Host):
         return seeded(self.seed)
 
 
-_HOST = pytest.StashKey[_Host]()
+_REPORTER = pytest.StashKey[_PytestReporter]()
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -102,14 +102,14 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 def pytest_configure(config: pytest.Config) -> None:
     for marker in _MARKERS:
         config.addinivalue_line("markers", marker)
-    outer = host.current
-    host.current = config.stash[_HOST] = _Host(config)
-    config.add_cleanup(lambda: setattr(host, "current", outer))
+    outer = reporting.current
+    reporting.current = config.stash[_REPORTER] = _PytestReporter(config)
+    config.add_cleanup(lambda: setattr(reporting, "current", outer))
 
 
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector: pytest.Collector) -> Any:
-    run = collector.config.stash[_HOST]
+    run = collector.config.stash[_REPORTER]
     if not (isinstance(collector, pytest.Module | pytest.Class) and run.imports_harness(collector.path)):
         return (yield)
     if not collector.config.option.collectonly:
@@ -123,7 +123,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Any:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_protocol(item: pytest.Item) -> Any:
-    run = item.config.stash[_HOST]
+    run = item.config.stash[_REPORTER]
     base = sys.modules.get("layer_tests.upstream.base")
     if not (
         base

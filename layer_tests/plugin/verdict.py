@@ -7,17 +7,19 @@ from typing import Any
 
 import pytest
 
-from layer_tests.known_failures import Standing, standing
+from layer_tests.core.known_failures import Standing, standing
+from layer_tests.core.options import MODES
+from layer_tests.core.result import CheckFailed, Report, Result, Stage, Status
 from layer_tests.plugin import settings
-from layer_tests.result import CheckFailed, Report, Result, Stage, Status
-from layer_tests.upstream.host import MODE_VARIABLE
+from layer_tests.upstream.reporting import MODE_VARIABLE
 
 
 def record(item: pytest.Item, result: Result, **more: Any) -> None:
     """Hands a result to the summary and the results file, as plain data that xdist can carry."""
-    plain = {"status": result.status.value, "stage": result.stage.value, "case": case_name(item)}
+    plain: dict[str, Any] = {"status": result.status.value, "stage": result.stage.value, "case": case_name(item)}
     times = {str(stage): seconds for stage, seconds in result.times.items()}
-    item.user_properties.append(("layer_result", asdict(result) | plain | {"times": times} | more))
+    plain |= {"times": times, "reused": [stage.value for stage in result.reused]}
+    item.user_properties.append(("layer_result", asdict(result) | plain | more))
 
 
 def settle(item: pytest.Item, report: Report, **more: Any) -> None:
@@ -57,13 +59,13 @@ def require(report: Report, op: str | list[str] | None, kernel: str | None) -> R
     def checked(result: Result) -> Result:
         if result.stage in (Stage.REFERENCE, Stage.CAPTURE):
             return result
-        if "openvino" in result.versions:
-            if missing := [name for name in ([op] if isinstance(op, str) else op or []) if name not in result.ops]:
-                message = f"{', '.join(missing)} is not in the captured graph, which has: {', '.join(result.ops)}"
-                return replace(result, status=Status.ERROR, stage=Stage.CAPTURE, message=message)
-        elif kernel and not result.status.failed and not result.launches.get(kernel):
+        if result.mode in MODES:
+            return result.lacking(
+                [name for name in ([op] if isinstance(op, str) else op or []) if name not in result.ops]
+            )
+        if result.backend == "cuda" and kernel and not result.status.failed and not result.launches.get(kernel):
             message = f"The kernel {kernel} did not run. Launches: {dict(result.launches)}"
-            return replace(result, status=Status.ERROR, stage=Stage.INFER, message=message)
+            return result.ending(Status.ERROR, Stage.INFER, message)
         return result
 
     return replace(report, results=tuple(map(checked, report.results)))

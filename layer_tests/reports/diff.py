@@ -5,10 +5,9 @@ from dataclasses import dataclass, field
 
 from rich.console import Console
 
-from layer_tests.reports.cause import cause
+from layer_tests.core.result import Status
 from layer_tests.reports.results_file import Record, Results
 from layer_tests.reports.totals import plain
-from layer_tests.result import Status
 
 Change = tuple[Record, Record]
 
@@ -74,7 +73,7 @@ def _lines(changes: list[Change]) -> list[str]:
         groups[after.name, after.setting, before.status, after.status].append(after)
     lines = []
     for (name, setting, was, now), records in sorted(groups.items()):
-        why = f": {cause(now, records[0].message)}" if now.failed and not now.wrong and records[0].message else ""
+        why = f": {records[0].cause}" if now.failed and not now.wrong and records[0].message else ""
         count = f" in {len(records):,} cases" if len(records) > 1 else ""
         lines.append(f"  {name}{f' ({setting})' if setting else ''}: {was} -> {now}{count}{why}".replace("\n", " "))
     return lines

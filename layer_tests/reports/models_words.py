@@ -51,6 +51,10 @@ def _of_result(result: Data) -> str:
 
 
 def _of_pair(pair: Data) -> str:
+    if pair["at_fault"] == "exporter":
+        return "they agree with each other and not with eager, so the exporter is at fault"
+    if pair["at_fault"]:
+        return f"they differ, and {pair['at_fault']} is at fault"
     if pair["status"] == "pass":
         return "they agree, up to rounding" if pair["max_error"] else "they agree"
     return f"they differ, and {pair['further']} is further from float64" if pair["further"] else "they differ"

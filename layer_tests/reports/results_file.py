@@ -14,8 +14,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from layer_tests.names import choose
-from layer_tests.result import Status
+from layer_tests.core.names import choose
+from layer_tests.core.result import Status
+from layer_tests.reports.migration import recovered_cause
 
 FORMAT = 1
 MAX_LINE = 64 << 20
@@ -24,7 +25,7 @@ _BEGINNING = re.compile(rb'(?=\{"format")')
 _PADDING = b" \t\r\n\0"
 _STATUSES = {status.value: status for status in Status}
 _NAMES = ("op", "case", "variant", "dtype", "inputs", "mode", "shapes", "device", "precision", "stage")
-_PROSE = ("message", "call", "reproducer", "known")
+_PROSE = ("message", "call", "reproducer", "known", "cause")
 _SPELLING = dict.fromkeys(("dtype", "inputs", "mode", "shapes", "stage"), str.lower)
 _SPELLING |= dict.fromkeys(("device", "precision"), str.upper)
 
@@ -48,6 +49,7 @@ class Record:
     call: str = ""
     reproducer: str = ""
     known: str = ""
+    cause: str = ""
     notes: str = ""
     versions: str = ""
     remaining: int = 0
@@ -157,8 +159,11 @@ def _record(fields: Any) -> tuple[Record, int]:
         if text := _typed(fields, name, str):
             texts[name] = sys.intern(text if name in _PROSE else _SPELLING.get(name, str)(text.strip()))
     versions = _typed(fields, "versions", dict)
+    status = _STATUSES.get(fields["status"]) or Status(choose(fields["status"], _STATUSES, "status"))
+    if status is not Status.PASS and "cause" not in texts:
+        texts["cause"] = recovered_cause(status, texts.get("message", ""))
     record = Record(
-        _STATUSES.get(fields["status"]) or Status(choose(fields["status"], _STATUSES, "status")),
+        status,
         notes=sys.intern("\n".join(map(str, _typed(fields, "notes", list)))),
         versions=sys.intern(_versions(versions)),
         remaining=_typed(fields, "remaining", int),

@@ -11,10 +11,9 @@ from typing import Any
 import jinja2
 
 from layer_tests import __version__
-from layer_tests.reports.cause import cause
+from layer_tests.core.result import Status
 from layer_tests.reports.results_file import Record, Results
 from layer_tests.reports.totals import WORST_FIRST
-from layer_tests.result import Status
 
 _AXES = ("inputs", "mode", "shapes", "device", "precision", "dtype")
 _RANK = {status: rank for rank, status in enumerate(WORST_FIRST)}
@@ -26,16 +25,13 @@ def page(results: Results) -> str:
     columns = {column: index for index, column in enumerate(sorted({_column(r) for r in records}))}
     cells: Counter[tuple[int, int, int]] = Counter()
     groups: defaultdict[tuple[int, str, str, str], list[tuple[int, int, Record]]] = defaultdict(list)
-    causes: dict[tuple[Status, str], str] = {}
     for record in records:
-        place, rank, said = (operators[record.op], columns[_column(record)]), _RANK[record.status], record.message
+        place, rank = (operators[record.op], columns[_column(record)]), _RANK[record.status]
         cells[*place, rank] += 1
         if record.status is not Status.PASS:
-            if (record.status, said) not in causes:
-                causes[record.status, said] = cause(record.status, said)
             # A refusal names its cause. Two operators that crash, or are wrong, need have nothing in common.
             owner = record.op if rank < _RANK[Status.ERROR] else ""
-            groups[rank, owner, record.stage, causes[record.status, said]].append((*place, record))
+            groups[rank, owner, record.stage, record.cause].append((*place, record))
     ordered = sorted(groups.items(), key=lambda group: (group[0][0], group[0][1].casefold(), -len(group[1])))
     data = {
         "statuses": WORST_FIRST,

@@ -8,8 +8,8 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from layer_tests.core.result import Status
 from layer_tests.reports.results_file import Record
-from layer_tests.result import Status
 
 WORST_FIRST = (
     *(Status.CRASH, Status.HANG, Status.WRONG_VALUE, Status.WRONG_SHAPE, Status.WRONG_DTYPE, Status.WRONG_STRUCTURE),

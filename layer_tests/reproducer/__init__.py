@@ -1,4 +1,4 @@
-"""A failure as a short script for a bug report. It needs only torch, NumPy and OpenVINO, or custom_ops for CUDA."""
+"""A failure as a short script for a bug report. It needs only torch and the device's own package."""
 
 import contextlib
 import functools
@@ -7,15 +7,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
+import torch
+
 from layer_tests import pipeline, worker
-from layer_tests.options import Options
-from layer_tests.reports.cause import cause
+from layer_tests.backends.base import Backend
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import arrange, layout_of
+from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.workload import Call, Workload, unfused_attention
+from layer_tests.pipeline.device_run import DeviceRun
 from layer_tests.reproducer import models
 from layer_tests.reproducer.literals import Unwritable
 from layer_tests.reproducer.script import Frame
 from layer_tests.reproducer.shrinking import alike, shrunk
-from layer_tests.result import Result, Stage, Status
-from layer_tests.subject import Call, Subject
 
 __all__ = ["recorded_module", "reproducer", "script_for"]
 
@@ -30,67 +34,89 @@ def reproducer(
 
     `function` and `inputs` are those of `check`. A `ValueError` says why no script can be written.
     """
-    subject = Subject.of(function, inputs, more_inputs)
+    workload = Workload.of(function, inputs, more_inputs)
     options = replace(options, modes=options.modes[:1], devices=options.devices[:1])
-    return script_for(subject, options, pipeline.run(subject, options).results[0], SHRINK_SECONDS if shrink else 0)
+    return script_for(workload, options, pipeline.run(workload, options).results[0], SHRINK_SECONDS if shrink else 0)
 
 
-def script_for(subject: Subject, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS) -> str:
+def script_for(workload: Workload, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS) -> str:
     """`reproducer`, for a result that is at hand. The script has been run, and failed as the result did."""
     # Each attempt at a hang would take the whole time limit.
     testable = result.status.failed and result.status is not Status.HANG and result.stage is not Stage.REFERENCE
     shrink = testable and shrink_seconds > 0
     if shrink:
-        subject, result = shrunk(subject, options, result, shrink_seconds)
-    judged_apart = subject.invariants is not None and result.status is Status.WRONG_VALUE
+        workload, result = shrunk(workload, options, result, shrink_seconds)
+    first = ""
     try:
-        frame = Frame(subject, options, result, _write(models.invariants, subject, options) if judged_apart else "")
+        frame = _frame(workload, options, result)
+        for model, stand_in in _models(workload, options, result, shrink):
+            own = _frame(stand_in, options, result) if stand_in else frame
+            if not testable or _fails_alike(own.around(model), own, result):
+                return own.around(model)
+            first = first or own.around(model, _UNCONFIRMED)
     except Unwritable as error:
         raise ValueError(f"no script can be written for {error}") from None
-    first = ""
-    for model in _models(subject, options, result, shrink):
-        if not testable or _fails_alike(frame.around(model), result, options):
-            return frame.around(model)
-        first = first or model
     if not first:
         raise ValueError("no script can be written: the module has no source, and can be neither recorded nor saved")
-    return frame.around(first, _UNCONFIRMED)
+    return first
 
 
-def recorded_module(subject: Subject, options: Options) -> Any:
-    """A module with source, which makes the torch calls of `subject` on its flat tensors; or None."""
-    source = _write(models.recorded, subject, options)
+def recorded_module(workload: Workload, options: Options) -> Any:
+    """A module with source, which makes the torch calls of `workload` on its flat tensors; or None."""
+    source = _write(models.recorded, workload, options)
     return models.execute(source)["model"] if source else None
 
 
-def _models(subject: Subject, options: Options, result: Result, shrink: bool) -> Iterator[str]:
-    """The shortest first."""
-    calls = _write(models.recorded, subject, options)
-    if shrink and "unpack(" in calls:
-        lighter = _write(functools.partial(models.recorded, stand_ins=True), subject, options)
-        flat = tuple(Call(tuple(call.tensors), {}) for call in subject.calls)
-        if lighter and alike(pipeline.run(Subject(models.execute(lighter)["model"], flat), options).results[0], result):
-            yield lighter
+def _frame(workload: Workload, options: Options, result: Result) -> Frame:
+    compares = result.status.wrong or not result.status.failed
+    (job,) = pipeline.jobs(workload, options, judged=compares)
+    judged_apart = workload.invariants is not None and result.status in (Status.WRONG_VALUE, Status.PASS)
+    invariants = _write(models.invariants, workload, options) if judged_apart else ""
+    return Frame(job, workload, result, replace(job.criteria, precision=result.precision), invariants)
+
+
+def _models(
+    workload: Workload, options: Options, result: Result, shrink: bool
+) -> Iterator[tuple[str, Workload | None]]:
+    """Their source, the shortest first. One with other weights comes with its own workload."""
+    calls = _write(models.recorded, workload, options)
+    if shrink and "unpack(" in calls and workload.invariants is None:
+        lighter = _write(functools.partial(models.recorded, stand_ins=True), workload, options)
+        flat = tuple(Call(tuple(call.tensors), {}) for call in workload.calls)
+        stand_in = Workload(models.execute(lighter)["model"], flat) if lighter else None
+        if stand_in and alike(pipeline.run(stand_in, options).results[0], result):
+            yield lighter, stand_in
     if calls:
-        yield calls
-    yield from filter(None, (_write(writer, subject, options) for writer in (models.as_written, models.saved)))
+        yield calls, None
+    for writer in (models.as_written, models.saved):
+        if source := _write(writer, workload, options):
+            yield source, None
 
 
-def _write(writer: models.Writer, subject: Subject, options: Options) -> str:
-    """Nothing, where this way does not suit the subject."""
-    return worker.run(models.write, writer, pipeline.pack(subject), options, timeout=options.timeout).value or ""
+def _write(writer: models.Writer, workload: Workload, options: Options) -> str:
+    """Nothing, where this way does not suit the module."""
+    return worker.run(models.write, writer, pipeline.pack(workload).open, options, timeout=options.timeout).value or ""
 
 
-def _fails_alike(script: str, result: Result, options: Options) -> bool:
-    outcome = worker.run(_run, script, timeout=4 * options.timeout, confirm_crash=False)
-    if result.status.wrong:
-        invalid = outcome.raised and "in invariants" in outcome.raised.traceback
-        return bool(invalid) or outcome.message.startswith("AssertionError")
-    if result.status is Status.CRASH:
-        return outcome.failure is Status.CRASH
-    return bool(outcome.raised) and cause(Status.ERROR, outcome.message) == cause(Status.ERROR, result.message)
+def _fails_alike(script: str, frame: Frame, result: Result) -> bool:
+    """The script must fail, and for the result's reason: our judge looks at the outputs that it got."""
+    job = frame.job
+    outcome = worker.run(_run, script, job.backend, timeout=4 * job.timeout, confirm_crash=False)
+    if outcome.failure or outcome.value is None:
+        return outcome.failure is result.status is Status.CRASH
+    cause, got = outcome.value
+    if not (got and isinstance(job.reference, pipeline.EagerReference)):
+        return not result.status.wrong and cause == result.cause
+    outputs = tuple(arrange(each, layout_of(eager)) for each, eager in zip(got, job.reference.outputs, strict=True))
+    return job.reference.judge(DeviceRun(outputs), frame.criteria, "").status is result.status
 
 
-def _run(script: str) -> None:
-    with contextlib.redirect_stdout(io.StringIO()):
-        models.execute(script)
+def _run(script: str, backend: Backend) -> tuple[str, list[list[torch.Tensor]]] | None:
+    """In the worker: if the script fails, the cause, and the device's outputs if it came so far."""
+    scope: dict[str, Any] = {}
+    try:
+        with contextlib.redirect_stdout(io.StringIO()), unfused_attention():
+            models.execute(script, scope)
+    except Exception as error:
+        return backend.diagnose(error).cause, scope.get("got", [])
+    return None

@@ -1,4 +1,4 @@
-"""Three ways to write a subject as source that defines `model`, which takes flat tensors. For the worker only."""
+"""Three ways to write a module as source that defines `model`, which takes flat tensors. For the worker only."""
 
 import base64
 import hashlib
@@ -14,40 +14,39 @@ from typing import Any
 
 import torch
 
-from layer_tests.capture import capture
-from layer_tests.options import Options
-from layer_tests.outputs import snapshot
+from layer_tests.capture import capture_for
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import snapshot
+from layer_tests.core.workload import Workload, unfused_attention
 from layer_tests.reproducer import literals
 from layer_tests.reproducer.literals import Unwritable, arguments_source, tensor_source
 from layer_tests.reproducer.recording import Recording
-from layer_tests.subject import Subject
-from layer_tests.worker.parcel import Parcel
 
-Writer = Callable[[Subject, Options], str]
+Writer = Callable[[Workload, Options], str]
 
 _IMPORTABLE = ("torch", "numpy", "math", "operator", "typing")
 _NOT_USERS = ("torch.", "layer_tests.")
 
 
-def write(writer: Writer, parcel: Parcel[Subject], options: Options) -> str:
-    with torch.no_grad():
-        return writer(parcel.open().ready(), options)
+def write(writer: Writer, fresh: Callable[[], Workload], options: Options) -> str:
+    with torch.no_grad(), unfused_attention():
+        return writer(fresh().ready(), options)
 
 
-def recorded(subject: Subject, options: Options, stand_ins: bool = False) -> str:
+def recorded(workload: Workload, options: Options, stand_ins: bool = False) -> str:
     """The torch calls that it makes. With `stand_ins`, large weights are random."""
-    call = subject.calls[0]
-    names = _names(subject)
+    call = workload.calls[0]
+    names = _names(workload)
     with Recording(list(zip(call.tensors, names, strict=True)), "self.") as recording:
-        result = call(subject.module)
-    body = recording.body(result, scripted=options.modes[0] == "script")
+        result = call(workload.module)
+    body = recording.body(result, scripted=capture_for(options.modes[0], options.shapes).needs_source)
     weights = (literals.stand_in(c) if stand_ins and literals.wants_stand_in(c) else c for c in recording.constants)
     return _model([f'self.register_buffer("c{n}", {tensor_source(c)})' for n, c in enumerate(weights)], names, body)
 
 
-def as_written(subject: Subject, options: Options) -> str:
+def as_written(workload: Workload, options: Options) -> str:
     """Its own source, which keeps branches and arithmetic on sizes."""
-    module, call, names = subject.module, subject.calls[0], _names(subject)
+    module, call, names = workload.module, workload.calls[0], _names(workload)
     is_module = isinstance(module, torch.nn.Module)
     # Method by method, since the worker's copy of a class belongs to no file.
     functions = list(filter(inspect.isfunction, vars(type(module)).values())) if is_module else [module]
@@ -65,38 +64,39 @@ def as_written(subject: Subject, options: Options) -> str:
     return "\n\n\n".join(filter(None, parts))
 
 
-def saved(subject: Subject, options: Options) -> str:
+def saved(workload: Workload, options: Options) -> str:
     """The captured graph, as bytes."""
-    mode = options.modes[0]
-    program, file = capture(subject, mode, options.shapes == "dynamic").program, io.BytesIO()
-    if mode == "export":
+    mode = capture_for(options.modes[0], options.shapes).graph_modes[0]
+    program, file = capture_for(mode, options.shapes)(workload).program, io.BytesIO()
+    if isinstance(program, torch.export.ExportedProgram):
         torch.export.save(program, file)
         loaded = f"torch.export.load(io.BytesIO({literals.packed(file.getvalue())}))"
-        return f"import io\n\nprogram = {loaded}\nmodel = program.module()"
+        return f"import io\n\nmodel = {loaded}.module()"
     torch.jit.save(program, file)
     return f"import io\n\nmodel = torch.jit.load(io.BytesIO({literals.packed(file.getvalue())}))"
 
 
-def invariants(subject: Subject, options: Options) -> str:
+def invariants(workload: Workload, options: Options) -> str:
     """The source of `invariants(inputs, outputs)`."""
-    assert subject.invariants is not None
-    call = subject.calls[0]
-    outputs = [output.tensor for output in snapshot(call.copy()(subject.module))]
+    assert workload.invariants is not None
+    call = workload.calls[0]
+    outputs = [output.tensor for output in snapshot(call.copy()(workload.module))]
     names = [(tensor, f"inputs[{n}]") for n, tensor in enumerate(call.tensors)]
     with Recording([*names, *((tensor, f"outputs[{n}]") for n, tensor in enumerate(outputs))]) as recording:
-        result = subject.invariants(call, outputs)
+        result = workload.invariants(call, outputs)
     body = recording.body(result)
     constants = [f"c{n} = {tensor_source(constant)}" for n, constant in enumerate(recording.constants)]
     return "\n    ".join(["def invariants(inputs, outputs):", *constants, *body])
 
 
-def execute(source: str) -> dict[str, Any]:
+def execute(source: str, scope: dict[str, Any] | None = None) -> dict[str, Any]:
     """Runs source so that TorchScript can read it back, and gives its globals."""
     name = f"<script {hashlib.sha256(source.encode()).hexdigest()[:12]}>"
     for earlier in [key for key in linecache.cache if key.startswith("<script ")][:-8]:
         del linecache.cache[earlier]
     linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-    scope = {"__name__": "reproducer", "torch": torch, "unpack": _unpack}
+    scope = {} if scope is None else scope
+    scope |= {"__name__": "reproducer", "torch": torch, "unpack": _unpack}
     exec(compile(source, name, "exec"), scope)
     return scope
 
@@ -105,8 +105,8 @@ def _unpack(text: str) -> bytearray:
     return bytearray(zlib.decompress(base64.b64decode(text)))
 
 
-def _names(subject: Subject) -> list[str]:
-    count = len(subject.calls[0].tensors)
+def _names(workload: Workload) -> list[str]:
+    count = len(workload.calls[0].tensors)
     return ["x"] if count == 1 else [f"x{index}" for index in range(count)]
 
 

@@ -1,63 +1,74 @@
-"""The script around a model: its inputs, the way to the device, and the comparison."""
+"""The script around a model. The capture, the back end and the judge each write their own lines of it."""
 
 import functools
-import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import jinja2
 import torch
 
-from layer_tests import pipeline
-from layer_tests.devices import backend_of, cuda
-from layer_tests.judge import Expected, Rule
-from layer_tests.judge.tolerance import Tolerance, flat
-from layer_tests.options import Options
-from layer_tests.reference import Reference
-from layer_tests.reproducer.literals import tensor_source
-from layer_tests.result import Result
-from layer_tests.subject import Subject
+from layer_tests import worker
+from layer_tests.backends.base import Backend
+from layer_tests.capture import Capture, Snippet
+from layer_tests.core.result import Result, Status
+from layer_tests.core.workload import Workload
+from layer_tests.judge import Criteria, Expected
+from layer_tests.judge.values import allowed_errors, comparison_script
+from layer_tests.pipeline import EagerReference, Job
+from layer_tests.reproducer.literals import SPELT_OUT, Unwritable, tensor_source
 
 _COMMENT_LINES, _COMMENT_WIDTH = 10, 200
-_TYPE_NAMES = {"float": "f", "bfloat": "bf", "int": "i", "uint": "u"}
 
 
 class Frame:
     """All of a script but its model."""
 
-    def __init__(self, subject: Subject, options: Options, result: Result, invariants: str = "") -> None:
-        tensors, dynamic = subject.calls[0].tensors, options.shapes == "dynamic"
-        compares = result.status.wrong or not result.status.failed
-        outputs = _eager(subject, options) if compares else []
-        rtol, atol = _tolerance(outputs, Rule(result.precision, options.strict, options.rtol, options.atol))
-        free = "tuple({dim: torch.export.Dim.AUTO for dim in range(x.dim())} for x in next(calls()))"
-        config = {"INFERENCE_PRECISION_HINT": result.precision.lower().replace("fp", "f")}
+    def __init__(self, job: Job, workload: Workload, result: Result, criteria: Criteria, invariants: str = "") -> None:
+        self.job, self.criteria = job, criteria
+        outcome = worker.run(_snippets, job.payload.open, job.capture, job.backend, timeout=job.timeout)
+        if outcome.failure:
+            raise Unwritable(f"this device ({outcome.message})")
+        capture, device = outcome.value
+        known = job.reference.fully_known(criteria) if isinstance(job.reference, EagerReference) else ()
+        expected = [[each for each in call if invariants or not each.derived] for call in known]
+        shapes, hangs = "dynamic" if job.capture.dynamic else "static", result.status is Status.HANG
+        self._imports = {"import torch", *capture.imports, *device.imports}
+        self._imports |= {*["import copy"] * any(expected), *["import faulthandler"] * hangs}
         self._values: dict[str, Any] = {
-            "comment": _comment(f"{result}\nSeen with torch {torch.__version__} and {options.shapes} shapes."),
-            "status": result.status.value,
-            "mode": options.modes[0],
-            "cuda": result.device == cuda.NAME,
-            "device": repr(result.device),
-            "title": repr(f"{backend_of(result.device).title}:"),
-            "config": config,
-            "timeout": min(options.timeout, 3600),
-            "strict": options.strict,
-            "calls": [[tensor_source(tensor) for tensor in call.tensors] for call in subject.calls],
-            "ports": [_port(tensor, dynamic) for tensor in tensors],
-            "free": free if dynamic and tensors else "",
-            "raw": any(tensor.is_complex() or tensor.dtype == torch.bfloat16 for tensor in tensors),
-            "compares": compares,
+            "comment": _comment(f"{result}\nSeen with torch {torch.__version__} and {shapes} shapes."),
+            "calls": [[tensor_source(tensor) for tensor in call.tensors] for call in workload.calls],
             "invariants": invariants,
-            "bfloat16": any(each.output.tensor.dtype == torch.bfloat16 for each in outputs),
-            "complex": any(each.output.tensor.is_complex() for each in outputs),
-            "rtol": rtol,
-            "atol": atol,
+            "timeout": min(job.timeout, 3600) if hangs else 0,
+            "settings": "torch.set_grad_enabled(False)\ntorch.backends.mha.set_fastpath_enabled(False)",
+            "capture": capture.code,
+            "device": device.code,
+            "title": repr(f"{job.backend.title}:"),
+            "allowed": f"[{', '.join(_listed(call, criteria) for call in expected)}]",
+            "comparison": comparison_script(expected[0], criteria) if any(expected) else "",
         }
 
     def around(self, model: str, caveat: str = "") -> str:
-        values: dict[str, Any] = self._values | {"model": model, "exported": model.startswith("import io\n\nprogram =")}
-        values["comment"] = [*values["comment"], *_comment(caveat)]
-        return _template().render(values, packs="unpack(" in f"{model}{values['calls']}{values['invariants']}")
+        values: dict[str, Any] = self._values | {"model": model, "comment": self._values["comment"] + _comment(caveat)}
+        packs = "unpack(" in f"{model}{values['calls']}{values['invariants']}{values['allowed']}"
+        imports = sorted(self._imports | ({"import base64", "import zlib"} if packs else set()))
+        return _template().render(values, packs=packs, imports=imports)
+
+
+def _snippets(fresh: Callable[[], Workload], capture: Capture, backend: Backend) -> tuple[Snippet, Snippet]:
+    workload = fresh()
+    captured = capture.script(workload)
+    return captured, backend.script(captured, workload)
+
+
+def _listed(outputs: list[Expected], criteria: Criteria) -> str:
+    def source(limits: torch.Tensor | None) -> str:
+        if limits is None or limits.numel() <= SPELT_OUT:
+            return "None" if limits is None else tensor_source(limits.float())
+        # Two digits take half the room. They are rounded up, so that a right result never fails.
+        return tensor_source((limits * (1 + torch.finfo(torch.bfloat16).eps)).bfloat16())
+
+    return f"[{', '.join(source(allowed_errors(each, criteria)) for each in outputs)}]"
 
 
 @functools.cache
@@ -71,35 +82,3 @@ def _comment(text: str) -> list[str]:
     if len(lines) > _COMMENT_LINES:
         lines = [*lines[: _COMMENT_LINES - 4], "  …", *lines[-3:]]
     return ["".join(c if c.isprintable() else " " for c in line[:_COMMENT_WIDTH]).rstrip() for line in lines]
-
-
-def _port(tensor: torch.Tensor, dynamic: bool) -> str:
-    name = str(tensor.dtype).removeprefix("torch.")
-    kind = name.rstrip("0123456789")
-    spelt = _TYPE_NAMES[kind] + name[len(kind) :] if kind in _TYPE_NAMES else "boolean" if kind == "bool" else "dynamic"
-    return f"(ov.PartialShape({[-1] * tensor.dim() if dynamic else list(tensor.shape)}), ov.Type.{spelt})"
-
-
-def _eager(subject: Subject, options: Options) -> list[Expected]:
-    reference = Reference(subject, pipeline.pack(subject), options.timeout)
-    return [] if reference.outcome.failure else [each for call in reference.outcome.value.calls for each in call]
-
-
-def _tolerance(outputs: list[Expected], rule: Rule) -> tuple[float, float]:
-    """The widest rtol and atol that refuse all that the judge refuses."""
-    if rule.explicit:
-        return rule.rtol or 0.0, rule.atol or 0.0
-    rtols, atols = [], []
-    for each in outputs:
-        values = flat(each.output.tensor)
-        if each.values_known and values.is_floating_point() and len(values):
-            tolerance, zeros = Tolerance(each, rule), torch.zeros(len(values), dtype=torch.float64)
-            # A unit in the last place is, at the top of its binade, half of what it is at 1.
-            rtols.append(float(tolerance.allowed(slice(None), zeros + 1, zeros).min()) / (2 if rule.strict else 1))
-            atols.append(float(tolerance.allowed(slice(None), zeros, zeros + math.inf).min()))
-    return _rounded_down(min(rtols, default=0.0)), _rounded_down(min(atols, default=0.0))
-
-
-def _rounded_down(value: float) -> float:
-    digit, _, exponent = f"{value:.12e}".partition("e")
-    return float(f"{digit[0]}e{exponent}")

@@ -7,71 +7,72 @@ from dataclasses import replace
 import torch
 
 from layer_tests import pipeline
-from layer_tests.options import Options
-from layer_tests.reports.cause import cause
+from layer_tests.core.options import Options
+from layer_tests.core.result import Result
+from layer_tests.core.workload import Workload
 from layer_tests.reproducer.literals import stand_in, wants_stand_in
-from layer_tests.result import Result
-from layer_tests.subject import Subject
 
 _MAX_CHECKS = 48
 _PATIENCE = 4
 
-Step = Callable[[torch.Tensor], torch.Tensor]
+Change = Callable[[torch.Tensor], torch.Tensor]
 
 
 def alike(first: Result, second: Result) -> bool:
-    return len({(each.status, each.stage, cause(each.status, each.message)) for each in (first, second)}) == 1
+    return len({(each.status, each.stage, each.cause) for each in (first, second)}) == 1
 
 
-def shrunk(subject: Subject, options: Options, result: Result, seconds: float) -> tuple[Subject, Result]:
-    """Greedy, within a budget. A step that failed once is not tried again."""
+def shrunk(workload: Workload, options: Options, result: Result, seconds: float) -> tuple[Workload, Result]:
+    """Greedy, within a budget. A change that failed once is not tried again."""
     deadline, refused, checks = time.monotonic() + seconds, set(), 0
     # Other inputs can hang where these did not.
     options = replace(options, timeout=min(options.timeout, _PATIENCE * (1 + sum(result.times.values()))))
     while checks < _MAX_CHECKS and time.monotonic() + sum(result.times.values()) < deadline:
-        name, candidate = next(((n, make()) for n, make in _steps(subject, result) if n not in refused), ("", None))
+        name, candidate = next(
+            ((n, make()) for n, make in _candidates(workload, result) if n not in refused), ("", None)
+        )
         if candidate is None:
             break
         checks += 1
         (found,) = pipeline.run(candidate, options).results
         if alike(found, result):
-            subject, result = candidate, found
+            workload, result = candidate, found
         else:
             refused.add(name)
-    return subject, result
+    return workload, result
 
 
-def _steps(subject: Subject, result: Result) -> Iterator[tuple[str, Callable[[], Subject]]]:
-    calls = subject.calls
+def _candidates(workload: Workload, result: Result) -> Iterator[tuple[str, Callable[[], Workload]]]:
+    calls = workload.calls
     tensors = [t for call in calls for t in call.tensors if t.layout == torch.strided]
 
-    def stepped(step: Step) -> Callable[[], Subject]:
+    def changed(change: Change) -> Callable[[], Workload]:
         def apply(tensor: torch.Tensor) -> torch.Tensor:
-            return step(tensor) if tensor.layout == torch.strided else tensor
+            return change(tensor) if tensor.layout == torch.strided else tensor
 
-        return lambda: replace(subject, calls=tuple(c.with_tensors(map(apply, c.tensors)) for c in calls))
+        return lambda: replace(workload, calls=tuple(c.with_tensors(map(apply, c.tensors)) for c in calls))
 
-    def without(index: int) -> Callable[[], Subject]:
-        return lambda: replace(subject, calls=calls[:index] + calls[index + 1 :])
+    def without(index: int) -> Callable[[], Workload]:
+        return lambda: replace(workload, calls=calls[:index] + calls[index + 1 :])
 
     for index in range(len(calls) - 1, -1, -1) if len(calls) > 1 else ():
         yield f"drop {index} of {len(calls)}", without(index)
     if not all(tensor.is_contiguous() for tensor in tensors):
-        yield "dense", stepped(lambda tensor: tensor.contiguous())
+        yield "dense", changed(lambda tensor: tensor.contiguous())
     if any(tensor.numel() > 1 for tensor in tensors):
-        yield "one element", stepped(_cutting(lambda *_: True, "one"))
+        yield "one element", changed(_cutting(lambda *_: True, "one"))
     # Only a wrong value can hide in a part of the input.
     parts = ("one", "front", "back") if result.status == "wrong_value" else ("one", "front")
     # Equal sizes usually have to stay equal.
     for size in sorted({size for tensor in tensors for size in tensor.shape if size > 1}, reverse=True):
         for part in parts[size == 2 :]:
-            yield f"size {size} {part}", stepped(_cutting(_of_size(size), part))
+            yield f"size {size} {part}", changed(_cutting(_of_size(size), part))
     places = {(dim, size) for tensor in tensors for dim, size in enumerate(tensor.shape) if size > 1}
     for dim, size in sorted(places):
         for part in parts[size == 2 :]:
-            yield f"dim {dim} {size} {part}", stepped(_cutting(_at(dim, size), part))
+            yield f"dim {dim} {size} {part}", changed(_cutting(_at(dim, size), part))
     if any(wants_stand_in(tensor) and not torch.equal(tensor, stand_in(tensor)) for tensor in tensors):
-        yield "random", stepped(lambda tensor: stand_in(tensor) if wants_stand_in(tensor) else tensor)
+        yield "random", changed(lambda tensor: stand_in(tensor) if wants_stand_in(tensor) else tensor)
 
 
 def _of_size(wanted: int) -> Callable[[int, int], bool]:
@@ -82,7 +83,7 @@ def _at(*wanted: int) -> Callable[[int, int], bool]:
     return lambda *place: place == wanted
 
 
-def _cutting(chosen: Callable[[int, int], bool], part: str) -> Step:
+def _cutting(chosen: Callable[[int, int], bool], part: str) -> Change:
     def cut(tensor: torch.Tensor) -> torch.Tensor:
         for dim, size in enumerate(tensor.shape):
             if size > 1 and chosen(dim, size):

@@ -4,9 +4,8 @@ import math
 
 import torch
 
-from layer_tests import pipeline, worker
-from layer_tests.subject import Call, Subject
-from layer_tests.worker.parcel import Parcel
+from layer_tests.core.workload import Call, Workload
+from layer_tests.pipeline import EagerReference
 
 _SPECIAL = {
     torch.int64: (2**31, -(2**31) - 1, 2**40 + 1),
@@ -27,21 +26,15 @@ def with_special_values(call: Call, dtype: torch.dtype) -> Call | None:
     return call.with_tensors([changed, *rest])
 
 
-def second_shape(subject: Subject, timeout: float) -> Call | None:
+def second_shape(workload: Workload, timeout: float) -> Call | None:
     """The sample with one of its sizes smaller by one, wherever that size occurs, if eager accepts any such."""
-    call = subject.calls[0]
+    call = workload.calls[0]
     if any(tensor.layout != torch.strided for tensor in call.tensors):
         return None
     # Growing would repeat values, which makes ties and singular matrices. A size of 1 would broadcast.
     for size in dict.fromkeys(size for tensor in call.tensors for size in tensor.shape if size > 2):
         cut = (tensor[tuple(slice(n - (n == size)) for n in tensor.shape)].clone() for tensor in call.tensors)
         smaller = call.with_tensors(cut)
-        if not worker.run(_run, pipeline.pack(Subject(subject.module, (smaller,))), timeout=timeout).failure:
+        if not EagerReference(Workload(workload.module, (smaller,)), timeout, "later").refusal:
             return smaller
     return None
-
-
-def _run(parcel: Parcel[Subject]) -> None:
-    subject = parcel.open().ready()
-    with torch.no_grad():
-        subject.calls[0](subject.module)

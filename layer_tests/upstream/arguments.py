@@ -1,17 +1,25 @@
-"""From the arguments of `_test`, in either of its two forms, to a case and its setup."""
+"""From the arguments of `_test`, in either of its two forms, to the parts of a job."""
 
 import inspect
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
-from layer_tests.names import choose, suggestion
-from layer_tests.options import PRECISIONS
-from layer_tests.upstream import host
-from layer_tests.upstream.base import PytorchLayerTest
-from layer_tests.upstream.case import Case, Setup
+from layer_tests.backends.base import Backend
+from layer_tests.backends.registry import backend_of
+from layer_tests.backends.torch_compile import TorchCompile
+from layer_tests.core.names import choose, suggestion
+from layer_tests.core.options import PRECISIONS
+from layer_tests.core.workload import Call, Workload
+from layer_tests.judge import Criteria
+from layer_tests.pipeline.devices import resolve
+from layer_tests.upstream import reporting
+from layer_tests.upstream.captures import UpstreamCapture
+from layer_tests.upstream.criteria import UpstreamCriteria
 
 _REQUIRED = ("kind", "ie_device", "precision", "ir_version")
 _POSITIONAL = ("infer_timeout", "dynamic_shapes")
@@ -20,8 +28,6 @@ _OPTIONS = (
     *("custom_eps", "quantized_ops", "quant_size", "dynamic_quantization_group_size"),
     *("fx_kind", "dynamic_shapes_for_export", "aot_autograd", "dynamic"),
 )
-_HOOKS = ("convert_directly_via_frontend", "convert_via_mo", "_resolve_input_shape_dtype")
-_OWN_HOOKS = {name: getattr(PytorchLayerTest, name) for name in _HOOKS}
 # A short infer_timeout also ends a conversion that hangs, but must not end one that is merely slow.
 _LEAST_SECONDS = 15.0
 
@@ -40,7 +46,26 @@ def _signature(*required: str) -> inspect.Signature:
 _FORMS = (_signature("model", "ref_net", *_REQUIRED), _signature("model", *_REQUIRED))
 
 
-def read(test: PytorchLayerTest, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[PytorchLayerTest, Case, Setup]:
+@dataclass(frozen=True)
+class TestCall:
+    workload: Workload
+    capture: UpstreamCapture
+    backend: Backend
+    criteria: UpstreamCriteria
+    our_criteria: Criteria
+    custom_eps: float | None
+    kinds: tuple[str, ...]
+    fx_kinds: tuple[str, ...]
+    old_signature: bool
+    compare: bool
+    infer_timeout: float
+    timeout: float
+    misspelt: tuple[str, ...]
+    """A sentence for each unknown option."""
+
+
+def read(test: Any, converter: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> TestCall:
+    """`converter` has the methods that convert. It is the test itself if that overrides any."""
     given = _bind(args, kwargs)
     options = given.get("options", {})
     misspelt = tuple(
@@ -50,40 +75,50 @@ def read(test: PytorchLayerTest, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     )
     for text in misspelt:
         warnings.warn(text, stacklevel=3)
-    # The test object travels to the worker only if it has to: its class holds every parameter of every test.
-    overridden = any(getattr(getattr(test, name), "__func__", None) is not own for name, own in _OWN_HOOKS.items())
-    owner = test if overridden else PytorchLayerTest()
-    case = Case(
-        model=given["model"],
-        inputs=tuple(test._prepare_input(**options.get("kwargs_to_prepare_input") or {})),
-        convert=owner.convert_via_mo if options.get("use_convert_model") else owner.convert_directly_via_frontend,
-        resolve=owner._resolve_input_shape_dtype,
-        export_shapes=options.get("dynamic_shapes_for_export"),
-    )
-    group_size = options.get("dynamic_quantization_group_size")
-    infer_timeout, timeout = _timeouts(given.get("infer_timeout"))
-    setup = Setup(
-        mode=_mode(test, options),
-        device=given["ie_device"],
-        precision=choose(given["precision"], PRECISIONS, "precision"),
-        kinds=_names(given["kind"]),
-        fx_kinds=_names(options.get("fx_kind")),
+    inputs = tuple(test._prepare_input(**options.get("kwargs_to_prepare_input") or {}))
+    mode, precision = _mode(test, options), choose(given["precision"], PRECISIONS, "precision")
+    quantum, (infer_timeout, timeout) = _quantum(options), _timeouts(given.get("infer_timeout"))
+    criteria = UpstreamCriteria.of(mode, precision, options.get("custom_eps"), quantum)
+    (device,), group_size = resolve([given["ie_device"]]), options.get("dynamic_quantization_group_size")
+    config = {} if group_size is None else {"DYNAMIC_QUANTIZATION_GROUP_SIZE": str(group_size)}
+    backend = backend_of(device)(device, precision, config)
+    if mode == "compile" and backend.name == "openvino":
+        aot_autograd, dynamic = bool(options.get("aot_autograd")), options.get("dynamic", False)
+        backend = TorchCompile(device, precision, config, True, aot_autograd, dynamic, infer_timeout)
+    return TestCall(
+        Workload(given["model"], (Call(_as_tensors(inputs), {}),)),
+        UpstreamCapture(
+            mode,
+            dynamic=bool(given.get("dynamic_shapes", True)),
+            owner=converter,
+            overridden=converter is test,
+            seed=reporting.current.seed,
+            freeze=bool(options.get("freeze_model", True)),
+            use_convert_model=bool(options.get("use_convert_model")),
+            export_shapes=options.get("dynamic_shapes_for_export"),
+        ),
+        backend,
+        criteria,
+        # A tie that rounds the other way moves an element by a whole quantum, and is no defect.
+        Criteria() if quantum is None else Criteria(atol=criteria.atol),
+        options.get("custom_eps"),
+        _names(given["kind"]),
+        _names(options.get("fx_kind")),
         old_signature="ref_net" in given,
-        dynamic_shapes=bool(given.get("dynamic_shapes", True)),
-        freeze=bool(options.get("freeze_model", True)),
-        custom_eps=options.get("custom_eps"),
-        quantum=_quantum(options),
-        config={} if group_size is None else {"DYNAMIC_QUANTIZATION_GROUP_SIZE": str(group_size)},
-        aot_autograd=bool(options.get("aot_autograd")),
-        dynamic_compile=options.get("dynamic", False),
         compare=not test.skip_framework,
-        overridden=overridden,
         infer_timeout=infer_timeout,
         timeout=timeout,
-        seed=host.current.seed,
         misspelt=misspelt,
     )
-    return test, case, setup
+
+
+def _as_tensors(value: Any) -> Any:
+    """What a list holds stays as it is."""
+    if isinstance(value, tuple):
+        return tuple(map(_as_tensors, value))
+    if isinstance(value, dict):
+        return {key: _as_tensors(item) for key, item in value.items()}
+    return torch.from_numpy(np.array(value)) if isinstance(value, np.ndarray) else value
 
 
 def _bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +136,7 @@ def _bind(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
     raise TypeError(f"_test takes (model, [ref_net,] kind, ie_device, precision, ir_version, …): {problem}")
 
 
-def _mode(test: PytorchLayerTest, options: Mapping[str, Any]) -> str:
+def _mode(test: Any, options: Mapping[str, Any]) -> str:
     if test.use_torch_compile_backend():
         return "compile"
     if test.use_torch_export():
@@ -124,7 +159,7 @@ def _quantum(options: Mapping[str, Any]) -> float | None:
 def _timeouts(infer_timeout: float | None) -> tuple[float, float]:
     """For inference, and for each other stage."""
     if infer_timeout is None:
-        return host.current.timeout, host.current.timeout
+        return reporting.current.timeout, reporting.current.timeout
     if not infer_timeout > 0:
         raise ValueError(f"infer_timeout must be a positive number of seconds, not {infer_timeout}")
-    return infer_timeout, max(infer_timeout, min(_LEAST_SECONDS, host.current.timeout))
+    return infer_timeout, max(infer_timeout, min(_LEAST_SECONDS, reporting.current.timeout))

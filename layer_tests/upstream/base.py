@@ -8,7 +8,7 @@ from typing import Any
 
 import pytest
 
-from layer_tests.upstream import host
+from layer_tests.upstream import reporting
 from layer_tests.upstream.seeding import SeededRandom
 
 
@@ -22,11 +22,11 @@ class PytorchLayerTest:
 
     @staticmethod
     def use_torch_export() -> bool:
-        return os.environ.get(host.MODE_VARIABLE, "").strip().upper() == "EXPORT"
+        return os.environ.get(reporting.MODE_VARIABLE, "").strip().upper() == "EXPORT"
 
     @staticmethod
     def use_torch_compile_backend() -> bool:
-        return os.environ.get(host.MODE_VARIABLE, "").strip().upper() == "TORCHFX"
+        return os.environ.get(reporting.MODE_VARIABLE, "").strip().upper() == "TORCHFX"
 
     def _prepare_input(self, *args: Any, **kwargs: Any) -> Sequence[Any]:
         raise NotImplementedError(f"{type(self).__name__} must define _prepare_input, which returns the model's inputs")
@@ -42,7 +42,9 @@ class PytorchLayerTest:
         worker.shared.start()
         from layer_tests.upstream import arguments, runner
 
-        runner.run(*arguments.read(self, args, kwargs))
+        # The test travels to the worker only if it has to: its class holds every parameter of every test.
+        own = all(getattr(getattr(self, name), "__func__", None) is method for name, method in _CONVERSIONS.items())
+        runner.run(self, arguments.read(self, PytorchLayerTest() if own else self, args, kwargs))
 
     def convert_directly_via_frontend(
         self,
@@ -87,14 +89,22 @@ class PytorchLayerTest:
 
     @staticmethod
     def _check_kind_exist(graph: Any, kind: str) -> bool:
-        from layer_tests.capture import script_ops
+        from layer_tests.capture.torchscript import script_ops
 
         return kind in script_ops(graph)
 
 
+_CONVERSIONS = {
+    name: getattr(PytorchLayerTest, name)
+    for name in ("convert_directly_via_frontend", "convert_via_mo", "_resolve_input_shape_dtype")
+}
+
+
 def get_params(ie_device: Sequence[str] | None = None, precision: Sequence[str] | None = None) -> list[tuple[str, str]]:
     """Each pair of device and precision. Upstream's conftest takes these arguments' names for the fixtures'."""
-    return list(itertools.product(ie_device or host.current.devices(), precision or host.current.precisions()))
+    return list(
+        itertools.product(ie_device or reporting.current.devices(), precision or reporting.current.precisions())
+    )
 
 
 def skip_if_export(*values: Any, reason: str = "not for torch.export") -> Any:

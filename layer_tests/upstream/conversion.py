@@ -1,4 +1,4 @@
-"""Upstream's three ways from a module to an OpenVINO model. They differ from `check`'s, and its tests rely on that."""
+"""Upstream's two ways from TorchScript to an OpenVINO model, which its tests call and override."""
 
 import functools
 from collections.abc import Sequence
@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from layer_tests import worker
-from layer_tests.result import Stage
+from layer_tests.backends.openvino import to_model
+from layer_tests.core import progress
+from layer_tests.core.result import Stage
 
 
 def by_frontend(model: Any, inputs: Sequence[Any], trace: bool, freeze: bool) -> tuple[Any, Any]:
@@ -28,29 +29,7 @@ def by_convert_model(
         hints["input"] = shapes
     elif not trace and all(isinstance(each, torch.Tensor) for each in inputs):
         hints["input"] = [(each.dtype, openvino.PartialShape([-1] * each.dim())) for each in inputs]
-    return decoder.pt_module, openvino.convert_model(decoder, **hints)
-
-
-def by_export(model: Any, inputs: Sequence[Any], shapes: Any) -> tuple[tuple[str, ...], Any, Any]:
-    """The targets of the graph that OpenVINO sees, the model, and the decoder, whose tensors the model shares."""
-    import openvino
-    from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
-
-    program = torch.export.export(model, tuple(inputs), dynamic_shapes=shapes or None)
-    worker.enter(Stage.CONVERT)
-    decoder = TorchFXPythonDecoder.from_exported_program(program)
-    graphs = [module.graph for module in decoder.fx_gm.modules() if isinstance(module, torch.fx.GraphModule)]
-    targets = (str(node.target) for graph in graphs for node in graph.nodes if node.op == "call_function")
-    return tuple(dict.fromkeys(targets)), openvino.convert_model(decoder, example_input=list(inputs)), decoder
-
-
-def still_read(model: Any, decoder: Any, inputs: list[Any]) -> list[Any]:
-    """Conversion drops an input of which the exported graph kept only the size or the dtype."""
-    names = [node.name for node in decoder.fx_gm.graph.nodes if node.op == "placeholder"]
-    if len(model.inputs) >= len(inputs) or len(names) != len(inputs):
-        return inputs
-    kept = {name for port in model.inputs for name in port.names}
-    return [value for name, value in zip(names, inputs, strict=True) if name in kept]
+    return decoder.pt_module, to_model(decoder, **hints)
 
 
 def as_array(value: Any) -> np.ndarray:
@@ -80,7 +59,7 @@ def _decoder(model: Any, inputs: Sequence[Any], trace: bool, freeze: bool) -> An
     # Constants are copied: a compiled model that is kept must not see the module change its buffers, or free them.
     example = inputs if trace else None
     decoder = TorchScriptPythonDecoder(model, example_input=example, skip_freeze=not freeze, shared_memory=False)
-    worker.enter(Stage.CONVERT)
+    progress.enter(Stage.CONVERT)
     return decoder
 
 

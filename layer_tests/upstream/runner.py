@@ -1,171 +1,190 @@
-"""The test's side of one `_test`: from the worker's outcome to a pass, a suspect or an exception."""
+"""One `_test`: from its job's result to a pass, a suspect or an exception."""
 
 import contextlib
 import pickle
+import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import pytest
+import torch
 
-from layer_tests import devices, pipeline, worker
-from layer_tests.devices import cuda
-from layer_tests.judge import Verdict
-from layer_tests.options import Options
-from layer_tests.reference import Reference
-from layer_tests.result import CheckFailed, Result, Stage, Status
-from layer_tests.subject import Subject
-from layer_tests.torch_private import registered_operators
-from layer_tests.upstream import cache, host, job
-from layer_tests.upstream.case import Case, Doubt, Setup, call_of
-from layer_tests.worker import Outcome
-from layer_tests.worker.parcel import Parcel
+from layer_tests import pipeline, worker
+from layer_tests.backends.cache import Key
+from layer_tests.capture.torchscript import script_ops
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import flatten
+from layer_tests.core.result import CheckFailed, Result, Stage, Status
+from layer_tests.core.workload import Workload
+from layer_tests.pipeline import CapturedReference, EagerReference, Execution, Job
+from layer_tests.upstream import blind_spots, reporting
+from layer_tests.upstream.arguments import TestCall
+from layer_tests.upstream.captures import CaptureEffects
+from layer_tests.upstream.conversion import as_array
+from layer_tests.upstream.nesting import flattenize_inputs
+from layer_tests.worker.payload import Payload, Prepacked, Unsent
 
-_RESULT_FACTS = ("precision", "versions", "ops")
+_NOT_COMPARED = "skip_framework is set, so nothing was compared."
 
 
-def run(test: object, case: Case, setup: Setup) -> None:
+def run(test: object, given: TestCall) -> None:
     __tracebackhide__ = True
-    (device,) = devices.resolve([setup.device])
-    setup = replace(setup, device=device)
-    if device == cuda.NAME:
-        _conclude(_on_cuda(case, setup), [], setup, None)
-        return
-    outcome, isolated = _attempt(case, setup)
-    for name, pickled in outcome.facts.get("attributes", {}).items():
+    if given.backend.name != "openvino":
+        return _conclude(_by_check(given), [], given, None)
+    execution, workload = _executed(given)
+    for name, pickled in (execution.outcome.latest(CaptureEffects) or CaptureEffects()).attributes.items():
         with contextlib.suppress(Exception):
             setattr(test, name, pickle.loads(pickled))
-    result = _result(outcome, setup)
-    doubts = [] if result.status.failed else outcome.value or []
-    suspects = [_confirmed(doubt, case, setup, result.precision) if isolated else doubt.verdict for doubt in doubts]
-    if outcome.failure and not result.status.failed:
-        suspects += _interrupted(outcome)
-    error = outcome.raised.exception() if outcome.raised and result.status.failed else None
+    if missing := _missing_kinds(execution, given):
+        return _conclude(execution.result.lacking(missing), [], given, None)
+    result, suspects = _judged(execution, workload, given)
+    if suspects and Stage.COMPILE in result.reused:
+        # The cache must decide nothing, so a run without it has the last word.
+        execution = pipeline.execute(replace(execution.job, backend=replace(execution.job.backend, reuse=False)))
+        result, suspects = _judged(execution, workload, given)
+    error = raised.exception() if (raised := execution.outcome.raised) else None
     if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
         raise error
-    _conclude(result, [verdict for verdict in suspects if verdict.status.failed], setup, error)
+    _conclude(result, suspects, given, error)
 
 
-def _attempt(case: Case, setup: Setup) -> tuple[Outcome[list[Doubt]], bool]:
-    """The outcome, and whether it is the worker's."""
+def _executed(given: TestCall) -> tuple[Execution, Workload]:
+    """With the workload in the form that is quickest to send again."""
+    workload, capture = given.workload, given.capture
+    reference = CapturedReference("eager" if capture.mode in ("export", "compile") else "TorchScript")
+    job = Job(Unsent(workload), capture, given.backend, reference if given.compare else None, given.criteria)
+    job = replace(job, timeout=given.timeout, infer_timeout=given.infer_timeout, confirm_crash=False)
     try:
-        parcel, inputs = Parcel.of(replace(case, inputs=())), Parcel.of(case.inputs)
+        module = Payload.of(workload.module)
+        packed = replace(workload, module=Prepacked(module))
+        sent = replace(job, payload=pipeline.pack(packed), capture_key=_key(module, given))
+        if capture.overridden or capture.export_shapes:
+            Payload.of(capture)
     except Exception as error:
-        return _in_this_process(case, setup, f"{type(error).__name__}: {error}"), False
-    source = cache.Key(parcel.digest(), sum(memoryview(buffer).nbytes for buffer in parcel.buffers))
-
-    def in_worker(setup: Setup) -> Outcome[list[Doubt]]:
-        arguments = (parcel, inputs, source, setup)
-        return worker.run(job.run, *arguments, timeout=setup.timeout, stage=Stage.CAPTURE, confirm_crash=False)
-
-    outcome = in_worker(setup)
-    if outcome.raised and outcome.stage is Stage.CAPTURE and (cause := _lost_on_the_way(outcome)):
-        return _in_this_process(case, setup, cause), False
-    if outcome.facts.get("reused") and not _clean(outcome):
-        # The cache must decide nothing, so a run without it has the last word.
-        outcome = in_worker(replace(setup, reuse=False))
-        if _clean(outcome):
-            host.current.notice("A model that had run another test's inputs failed. The verdict is a new model's.")
-    return outcome, True
+        cause = f"{type(error).__name__}: {error}"
+    else:
+        execution = pipeline.execute(replace(sent, keep_capture=capture.mode in ("script", "trace")))
+        if not (cause := _lost_on_the_way(execution, packed)):
+            return execution, workload if capture.mode == "export" else packed
+    cause = cause.splitlines()[0]
+    reporting.current.notice(f"A test could not be sent to the worker, and ran without isolation ({cause}).")
+    return pipeline.execute(job), workload
 
 
-def _clean(outcome: Outcome[list[Doubt]]) -> bool:
-    """Nothing speaks against OpenVINO."""
-    if outcome.failure or outcome.facts["verdict"].status.failed:
-        return False
-    return not any(doubt.title == "OpenVINO" for doubt in outcome.value)
+def _key(module: Payload[Any], given: TestCall) -> Key:
+    """Scripting depends on the module's code and data and on the inputs' types, so other tests can share it."""
+    capture, (call,) = given.capture, given.workload.calls
+    if capture.mode != "script" or capture.overridden:
+        return Key(uuid.uuid4().bytes, 2 * module.size)
+    forms = [(type(each), as_array(each).dtype, as_array(each).shape) for each in flattenize_inputs(call.args)]
+    nesting = call.with_tensors(None for _ in call.tensors)
+    settings = (capture.dynamic, capture.freeze, capture.use_convert_model, torch.get_default_dtype())
+    return Key(module.digest() + repr((forms, nesting, settings)).encode(), 2 * module.size)
 
 
-def _lost_on_the_way(outcome: Outcome[Any]) -> str:
+def _lost_on_the_way(execution: Execution, workload: Workload) -> str:
     """Why the worker's copy of the test is not the test, if that is what failed."""
-    if not outcome.facts.get("arrived"):
-        return outcome.message
-    # An operator that an import or a decorator registered here is unknown there.
-    theirs = worker.run(registered_operators, timeout=60).value or set()
-    for name in sorted(registered_operators() - theirs):
-        if all(part in outcome.message for part in name.split("::")):
-            return f"{name} is registered only here"
-    return ""
+    if not (execution.outcome.raised and execution.result.stage is Stage.CAPTURE):
+        return ""
+    if not execution.info.loaded:
+        return execution.result.message
+    eager = EagerReference(workload, execution.job.timeout, "later")
+    return f"{eager.unknown_operator} is registered only here" if eager.unknown_operator else ""
 
 
-def _in_this_process(case: Case, setup: Setup, cause: str) -> Outcome[list[Doubt]]:
-    host.current.notice(f"A test could not be sent to the worker, and ran without isolation ({cause.splitlines()[0]}).")
-    outcome: Outcome[list[Doubt]] = Outcome(Stage.COMPARE)
-    outcome.value = job.run_here(case, setup, outcome.facts.update)
-    outcome.facts.pop("attributes", None)
-    return outcome
+def _missing_kinds(execution: Execution, given: TestCall) -> list[str]:
+    ops, mode = execution.info.ops, given.capture.mode
+    if ops is None or mode == "compile":
+        return []
+    if mode != "export":
+        return [kind for kind in given.kinds if kind not in ops]
+
+    def lacks(name: str) -> bool:
+        # aten.add stands for each of its overloads.
+        return not any(f"{op}.".startswith(f"{name.replace('::', '.')}.") for op in ops)
+
+    missing = list(filter(lacks, given.fx_kinds or [kind for kind in given.kinds if not kind.startswith("prim::")]))
+    if missing and given.old_signature and not given.fx_kinds:
+        # Files from before `fx_kind` name TorchScript's operations, which export may spell otherwise or drop.
+        scripted = _probe(_torchscript_ops, execution) or ()
+        missing = [kind for kind in missing if kind not in scripted]
+    return [name.replace("::", ".") for name in missing]
 
 
-def _result(outcome: Outcome[Any], setup: Setup) -> Result:
-    result = Result(Status.ERROR, outcome.stage, setup.mode, setup.device, setup.precision, times=outcome.times)
-    result = replace(result, **{name: outcome.facts[name] for name in _RESULT_FACTS if name in outcome.facts})
-    if result.precision != setup.precision:
-        result = replace(
-            result, notes=(f"{setup.precision} was asked for, but {setup.device} ran in {result.precision}.",)
-        )
-    if verdict := outcome.facts.get("verdict"):
-        return replace(
-            result, status=verdict.status, stage=Stage.COMPARE, message=verdict.message, max_error=verdict.max_error
-        )
-    assert outcome.failure
-    converting = outcome.raised and outcome.stage in (Stage.CONVERT, Stage.COMPILE)
-    lacking = converting and devices.backend_of(setup.device).lacks_operation(outcome.message)
-    status = Status.UNSUPPORTED if lacking else outcome.failure
-    return replace(result, status=status, message=outcome.message, signal=outcome.signal)
+def _judged(execution: Execution, workload: Workload, given: TestCall) -> tuple[Result, list[Result]]:
+    """Upstream's verdict, and what our judge holds against a pass."""
+    result, reference = execution.result, execution.job.reference
+    if reference is None:
+        return result if result.status.failed else result.ending(Status.SKIPPED, Stage.COMPARE, _NOT_COMPARED), []
+    if result.status is Status.WRONG_VALUE and given.capture.mode == "compile":
+        # Upstream gives both sides the same tensors, so an output that is an input always passes there.
+        ignored = _probe(_outputs_that_are_inputs, execution) or frozenset()
+        result = pipeline.judged(execution, reference, replace(given.criteria, ignored=ignored))
+    if result.status.failed:
+        return result, []
+    criteria = replace(given.our_criteria, precision=result.precision)
+    return result, [each for each in blind_spots.suspects(execution, workload, criteria) if each.status.failed]
 
 
-def _interrupted(outcome: Outcome[Any]) -> list[Verdict]:
-    """The worker failed after the verdict: on the inputs from before tracing, or in eager."""
-    assert outcome.failure
-    if outcome.stage is Stage.INFER:
-        return [Verdict(outcome.failure, f"On the inputs as they were before tracing: {outcome.message}")]
-    host.current.notice(f"Our judge could not look at a test's outputs ({outcome.message.splitlines()[0]}).")
-    return []
+def _probe(function: Callable[[Callable[[], Workload]], Any], execution: Execution) -> Any:
+    job = execution.job
+    return (
+        None if isinstance(job.payload, Unsent) else worker.run(function, job.payload.open, timeout=job.timeout).value
+    )
 
 
-def _confirmed(doubt: Doubt, case: Case, setup: Setup, precision: str) -> Verdict:
-    """With all that `check` would learn of eager: its rounding, and whether it agrees with itself."""
-    verdict = doubt.verdict
-    if doubt.call is not None:
-        model = case.model
-        # Upstream exports a module in the mode that it is in, and `check` would switch a module to evaluation.
-        subject = Subject((lambda *inputs: model(*inputs)) if setup.mode == "export" else model, (doubt.call,))
-        reference = Reference(subject, pipeline.pack(subject), setup.timeout)
-        if not reference.outcome.failure:
-            verdict = reference.judge((doubt.got,), setup.our_rule(precision), doubt.title)
-    return replace(verdict, message=doubt.preface + verdict.message)
+def _torchscript_ops(fresh: Callable[[], Workload]) -> set[str]:
+    found, inputs = set[str](), fresh().calls[0].args
+    for capture in (torch.jit.script, lambda module: torch.jit.trace(module, inputs, check_trace=False)):
+        with contextlib.suppress(Exception):
+            found.update(script_ops(capture(fresh().module).inlined_graph))
+    return found
 
 
-def _on_cuda(case: Case, setup: Setup) -> Result:
-    """Upstream has no verdict on these kernels, so this is `check`'s, at the test's own tolerance if it names one."""
-    rtol = setup.custom_eps if setup.quantum is None else None
-    atol = setup.custom_eps if setup.quantum is None else setup.quantum + setup.eps
-    options = Options(devices=(cuda.NAME,), rtol=rtol, atol=atol, timeout=max(setup.timeout, setup.infer_timeout))
-    (result,) = pipeline.run(Subject(case.model, (call_of(case.inputs),)), options).results
+def _outputs_that_are_inputs(fresh: Callable[[], Workload]) -> frozenset[int]:
+    workload = fresh().ready()
+    memory = {tensor.untyped_storage().data_ptr() for tensor in workload.calls[0].tensors}
+    outputs = enumerate(flatten(workload.calls[0](workload.module)))
+    return frozenset(number for number, each in outputs if each.tensor.untyped_storage().data_ptr() in memory)
+
+
+def _by_check(given: TestCall) -> Result:
+    """Upstream has no verdict on this device, so this is `check`'s, at the test's own tolerance if it names one."""
+    rtol, atol = (None, given.our_criteria.atol) if given.our_criteria.explicit else (given.custom_eps,) * 2
+    timeout = max(given.timeout, given.infer_timeout)
+    options = Options(devices=(given.backend.device,), rtol=rtol, atol=atol, timeout=timeout)
+    (result,) = pipeline.run(given.workload, options).results
     if result.stage is Stage.REFERENCE and result.status is Status.ERROR:
         # Some of upstream's modules run only as TorchScript.
         return replace(result, status=Status.SKIPPED)
-    if not setup.compare and result.stage is Stage.COMPARE:
-        return replace(result, status=Status.SKIPPED, message="skip_framework is set, so nothing was compared.")
+    if not given.compare and result.stage is Stage.COMPARE:
+        return result.ending(Status.SKIPPED, Stage.COMPARE, _NOT_COMPARED)
     return result
 
 
-def _conclude(result: Result, suspects: list[Verdict], setup: Setup, error: BaseException | None) -> None:
+def _conclude(result: Result, suspects: list[Result], given: TestCall, error: BaseException | None) -> None:
     __tracebackhide__ = True
-    suspects = [*suspects, *(Verdict(Status.ERROR, text) for text in setup.misspelt)]
+    suspects = [*suspects, *(result.ending(Status.ERROR, Stage.COMPARE, text) for text in given.misspelt)]
     if suspects and not result.status.failed:
-        suspected = replace(result, status=suspects[0].status, message="\n".join(each.message for each in suspects))
-        if host.current.full_judge:
+        suspected = replace(
+            result,
+            status=suspects[0].status,
+            cause=suspects[0].cause,
+            message="\n".join(each.message for each in suspects),
+        )
+        if reporting.current.full_judge:
             result = replace(
                 suspected, notes=(*result.notes, "Upstream's verdict is a pass; --layer-judge=full fails it.")
             )
         else:
-            host.current.suspect(str(suspected))
+            reporting.current.suspect(str(suspected))
             result = replace(result, notes=(*result.notes, f"suspect: {suspected.message}"))
-    if result.status is Status.SKIPPED and not setup.compare:
-        host.current.record(result)
+    if result.status is Status.SKIPPED and not given.compare:
+        reporting.current.record(result)
         return
     try:
-        host.current.settle(result)
+        reporting.current.settle(result)
     except CheckFailed as failure:
         if error is None or isinstance(error, CheckFailed):
             raise

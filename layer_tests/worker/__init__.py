@@ -2,11 +2,10 @@
 
     outcome = worker.run(function, *arguments, timeout=60)
 
-`function` calls `worker.enter(stage)` as it goes: each stage has the whole time limit.
+`function` calls `progress.enter(stage)` as it goes: each stage has the whole time limit.
 """
 
-from layer_tests.worker.client import Worker, run, shared
-from layer_tests.worker.job import enter, loading, record, retire
-from layer_tests.worker.outcome import Outcome, Raised
+from layer_tests.worker.client import Worker, run, run_here, shared
+from layer_tests.worker.outcome import Outcome
 
-__all__ = ["Outcome", "Raised", "Worker", "enter", "loading", "record", "retire", "run", "shared"]
+__all__ = ["Outcome", "Worker", "run", "run_here", "shared"]

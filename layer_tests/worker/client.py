@@ -18,14 +18,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, TypeVar
 
-from layer_tests.result import Stage, Status
+import psutil
+
+from layer_tests.core import progress
+from layer_tests.core.result import Stage, Status
 from layer_tests.worker import channel, memory
-from layer_tests.worker.deadlock import deadlocked
-from layer_tests.worker.job import Context, Entered, Finished
-from layer_tests.worker.outcome import Outcome
+from layer_tests.worker.outcome import Outcome, Raised
+from layer_tests.worker.server import Context, Finished
 
 if TYPE_CHECKING:
-    from layer_tests.worker.parcel import Parcel
+    from layer_tests.worker.payload import Payload
 
 T = TypeVar("T")
 
@@ -88,28 +90,27 @@ class Worker:
         *arguments: Any,
         timeout: float,
         stage: Stage = Stage.REFERENCE,
-        meanwhile: Callable[[], object] | None = None,
         confirm_crash: bool = True,
     ) -> Outcome[T]:
-        """Calls `function(*arguments)` in the worker, and `meanwhile()` here while that runs.
+        """Calls `function(*arguments)` in the worker.
 
         `stage` is the one that holds until the function enters another. A memory fault or a deadlock in a worker
         that has run other jobs may be their doing, so with `confirm_crash` a new worker has the last word.
         """
         self.start()
-        from layer_tests.worker.parcel import Parcel
+        from layer_tests.worker.payload import Payload
 
-        parcel = Parcel.of((function, arguments))
+        payload = Payload.of((function, arguments))
         with self._lock:
             try:
-                self._connect(parcel)
+                self._connect(payload)
                 used = self._used
-                outcome: Outcome[T] = self._attempt(parcel, timeout, stage, meanwhile)
+                outcome: Outcome[T] = self._attempt(payload, timeout, stage)
                 if confirm_crash and used and (outcome.deadlocked or outcome.signal in _MAY_BE_INHERITED):
                     fate = "deadlocked" if outcome.deadlocked else f"died of {outcome.signal}"
                     first = f"A worker that had run other cases {fate} in {outcome.stage}"
-                    self._connect(parcel)
-                    again: Outcome[T] = self._attempt(parcel, timeout, stage, None)
+                    self._connect(payload)
+                    again: Outcome[T] = self._attempt(payload, timeout, stage)
                     # Corrupted memory can as well hang a process, which then clears the job of nothing.
                     if again.failure not in (Status.CRASH, Status.HANG):
                         return replace(again, notes=(f"{first}; this result is from a new one.",))
@@ -138,16 +139,16 @@ class Worker:
             self._control.close()
             self._log.close()
 
-    def _connect(self, parcel: "Parcel") -> None:
+    def _connect(self, payload: "Payload") -> None:
         """Leaves a live worker that has no outdated copy of what the job imports."""
         limit = memory.limit()
-        outdated = any(self._imported.get(name, spec) is not spec for name, spec in parcel.imports.items())
+        outdated = any(self._imported.get(name, spec) is not spec for name, spec in payload.imports.items())
         if self._connection is not None and (outdated or limit != self._limit or not _answers(self._connection)):
             self.restart()
         if self._connection is None:
             self._used, self._imported, self._limit = False, {}, limit
             self._spawn()
-        self._imported |= parcel.imports
+        self._imported |= payload.imports
 
     def _spawn(self) -> None:
         self.start()
@@ -166,10 +167,8 @@ class Worker:
             self._supervisor.kill()
             raise
 
-    def _attempt(
-        self, parcel: "Parcel", timeout: float, stage: Stage, meanwhile: Callable[[], object] | None
-    ) -> Outcome[Any]:
-        from layer_tests.worker.parcel import Parcel
+    def _attempt(self, payload: "Payload", timeout: float, stage: Stage) -> Outcome[Any]:
+        from layer_tests.worker.payload import Payload
 
         connection, self._used = self._connection, True
         assert connection is not None
@@ -180,10 +179,8 @@ class Worker:
 
         connection.settimeout(_START_SECONDS)
         with contextlib.suppress(OSError):  # A worker that dies here is found by the first read.
-            channel.send(connection, [pickle.dumps(_context()), *parcel.buffers])
+            channel.send(connection, [pickle.dumps(_context()), *payload.buffers])
         since, allowed = time.monotonic(), timeout
-        if meanwhile is not None:
-            meanwhile()
         while True:
             try:
                 connection.settimeout(min(max(since + allowed - time.monotonic(), 1e-3), threading.TIMEOUT_MAX))
@@ -196,23 +193,22 @@ class Worker:
             except (EOFError, OSError):
                 close_stage(time.monotonic())
                 return self._crashed(outcome)
-            match Parcel(buffers).open():
-                case Entered() as entered:
+            match Payload(buffers).open():
+                case progress.Entered() as entered:
                     close_stage(entered.at)
                     outcome.stage, since, allowed = entered.stage, entered.at, entered.limit(timeout)
+                    outcome.tracked = entered.tracked
                 case Finished() as finished:
                     close_stage(finished.at)
-                    self._slow_imports = finished.slow_imports
+                    self._slow_imports, outcome.tracked = finished.slow_imports, finished.tracked
                     if finished.retiring:
                         self.restart()
                     if raised := finished.raised:
                         return replace(outcome, failure=Status.ERROR, message=raised.summary, raised=raised)
                     return replace(outcome, value=finished.value)
-                case facts:
-                    outcome.facts |= facts
 
     def _hung(self, outcome: Outcome[T], allowed: float) -> Outcome[T]:
-        stuck = deadlocked(self._pid)
+        stuck = _deadlocked(self._pid)
         self.restart()
         cause = " The worker was waiting for a lock, which corrupted memory can cause." if stuck else ""
         return replace(
@@ -252,6 +248,29 @@ class Worker:
         said, _, stack = text.partition("Fatal Python error")
         innermost = [line for line in stack.splitlines() if line.startswith("  File")][:1]
         return "\n".join([said[-_LOG_TAIL:].strip(), *innermost]).strip("\n")
+
+
+def run_here(function: Callable[..., T], *arguments: Any, stage: Stage) -> Outcome[T]:
+    """For what cannot be sent to the worker: the same outcome, with no isolation and no time limit."""
+    outcome: Outcome[T] = Outcome(stage)
+    token = progress.current.set(progress.Progress(lambda now: setattr(outcome, "stage", now.stage), outcome.tracked))
+    try:
+        outcome.value = function(*arguments)
+    except Exception as error:
+        outcome.raised = Raised.of(error)
+        outcome.failure, outcome.message = Status.ERROR, outcome.raised.summary
+    finally:
+        progress.current.reset(token)
+    return outcome
+
+
+def _deadlocked(pid: int) -> bool:
+    """Whether it waits for a lock while none of its threads runs, as `free` does on a corrupt heap."""
+    try:
+        states = {psutil.Process(thread.id).status() for thread in psutil.Process(pid).threads()}
+        return states == {psutil.STATUS_SLEEPING} and "futex" in Path(f"/proc/{pid}/wchan").read_text()
+    except (OSError, psutil.Error):
+        return False
 
 
 def _answers(connection: socket.socket) -> bool:

@@ -5,14 +5,15 @@ import math
 import os
 from pathlib import Path
 
+import psutil
+
 LIMIT_VARIABLE = "LAYER_TESTS_MEMORY_GIB"
 GIB = 1 << 30
-_PAGE = os.sysconf("SC_PAGE_SIZE")
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def resident(pid: int) -> int:
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * _PAGE
+    return psutil.Process(pid).memory_info().rss
 
 
 def limit() -> int:
@@ -22,7 +23,7 @@ def limit() -> int:
             if 0 < float(text) < math.inf:
                 return int(float(text) * GIB)
         raise ValueError(f"{LIMIT_VARIABLE} must be a positive number of GiB, not {text!r}")
-    total = os.sysconf("SC_PHYS_PAGES") * _PAGE
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             total = min(total, int(Path(path).read_text()))

@@ -1,15 +1,16 @@
 """How a job ended."""
 
 import pickle
-import traceback
 from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import cloudpickle
+from tblib import pickling_support
 
-from layer_tests.result import Stage, Status
+from layer_tests.core.result import Stage, Status
 
 T = TypeVar("T")
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
@@ -32,16 +33,16 @@ def _pytest_outcome(name: str, message: str) -> BaseException:
 
 @dataclass(frozen=True)
 class Raised:
-    """An exception on its way out of the worker."""
+    """An exception on its way out of the worker, with its traceback."""
 
     summary: str
-    traceback: str
     pickled: bytes
 
     @classmethod
     def of(cls, error: BaseException) -> "Raised":
         summary = f"{type(error).__name__}: {error}".strip()
         try:
+            pickling_support.install(error)
             is_pytests = any(kind.__name__ == "OutcomeException" for kind in type(error).__mro__)
             pickled = cloudpickle.dumps(_PytestOutcome(type(error).__name__, str(error)) if is_pytests else error)
             pickle.loads(pickled)
@@ -49,11 +50,10 @@ class Raised:
             # Its class cannot be rebuilt; the nearest built-in one still suits `pytest.raises`.
             base: Any = next(kind for kind in type(error).__mro__ if kind.__module__ == "builtins")
             pickled = pickle.dumps((RuntimeError if issubclass(base, UnicodeError) else base)(summary))
-        return cls(summary, "".join(traceback.format_exception(error)), pickled)
+        return cls(summary, pickled)
 
     def exception(self) -> BaseException:
         error: BaseException = pickle.loads(self.pickled)
-        error.add_note(f"In the worker:\n{self.traceback}")
         return error
 
 
@@ -69,8 +69,11 @@ class Outcome(Generic[T]):
     raised: Raised | None = None
     signal: str | None = None
     times: dict[str, float] = field(default_factory=dict)
-    facts: dict[str, Any] = field(default_factory=dict)
-    """What the function gave to `record`. It outlives a crash."""
+    tracked: list[object] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     deadlocked: bool = False
     """It hung waiting for a lock, with no thread at work."""
+
+    def latest(self, kind: type[Record]) -> Record | None:
+        """What the function gave to `progress.track`, as it was when last heard of."""
+        return next((record for record in self.tracked if isinstance(record, kind)), None)

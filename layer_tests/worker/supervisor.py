@@ -16,11 +16,13 @@ import signal
 import socket
 from pathlib import Path
 
-from layer_tests.worker import job, memory
+import psutil
+
+from layer_tests.worker import memory, server
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
-_PRELOADED = ("torch", "openvino", "openvino.frontend.pytorch.ts_decoder", "layer_tests.worker.parcel")
+_PRELOADED = ("torch", "openvino", "openvino.frontend.pytorch.ts_decoder", "layer_tests.worker.payload")
 
 
 def main(descriptor: int, caller: int) -> None:
@@ -70,7 +72,7 @@ def _become_worker(connection: int, log: int) -> None:
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.set_inheritable(connection, False)
-        job.serve(socket.socket(fileno=connection))
+        server.serve(socket.socket(fileno=connection))
     finally:
         os._exit(0)
 
@@ -79,7 +81,7 @@ def _watch(pid: int, limit: int, control: socket.socket, caller: int) -> tuple[i
     """The worker's exit code, and whether it ran out of memory."""
     too_big = False
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(psutil.Error):
             too_big = memory.resident(pid) > limit
         if too_big or os.getppid() != caller or select.select([control], [], [], _POLL_SECONDS)[0]:
             break

@@ -1,7 +1,7 @@
 import pytest
 
 from layer_tests import Result, Stage, Status
-from layer_tests.known_failures import Standing, load, standing
+from layer_tests.core.known_failures import Standing, load, standing
 
 # Format 1, as users have stored it. Every later release must read this text.
 STORED = """format = 1
@@ -29,7 +29,9 @@ def read(tmp_path):
 
 def kind(entries, name="test_other", status="wrong_value", version="2026.5.1", device="CPU", mode="trace"):
     versions = {"openvino": version} if version else {}
-    return standing(entries, [name], Result(Status(status), Stage.COMPARE, mode, device, "FP32", versions=versions))[0]
+    backend = "cuda" if device == "CUDA" else "openvino"
+    result = Result(Status(status), Stage.COMPARE, mode, device, "FP32", versions=versions, backend=backend)
+    return standing(entries, [name], result)[0]
 
 
 @pytest.mark.parametrize(

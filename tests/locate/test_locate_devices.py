@@ -1,15 +1,18 @@
 """`locate` at lower precision and on CUDA. Few CPUs have FP16, so a stand-in device computes in it."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.nn.functional as F
 from torch import nn
 
-from layer_tests import devices, locate, worker
-from layer_tests.devices.interface import Run
-from layer_tests.outputs import snapshot
-from layer_tests.result import Stage
-from layer_tests.torch_private import DispatchMode, op_name, tree_map
+from layer_tests import locate
+from layer_tests.backends import registry
+from layer_tests.backends.base import Backend
+from layer_tests.capture import Capture
+from layer_tests.core.outputs import snapshot
+from layer_tests.core.torch_private import DispatchMode, op_name, tree_map
 
 X = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
 
@@ -35,36 +38,32 @@ class InHalf(DispatchMode):
         return rounded(result * (1 + self.bias) if self.precision == "FP16" and self.bias else result)
 
 
-class StandIn:
+class StandIn(Backend):
     """A device that needs no capture, as CUDA, and takes celu for relu."""
 
     title = "the stand-in"
-    first_stage = Stage.INFER
-    absence = ""
 
-    def claims(self, device):
-        return device in ("HALF", "BIASED")
-
-    def needs(self, device):
+    @classmethod
+    def needs(cls, device):
         return []
 
-    def modes(self, subject, options):
-        return ("direct",)
+    def captures(self, options):
+        return [Capture("direct")]
 
-    def lacks_operation(self, message):
-        return False
+    @contextlib.contextmanager
+    def build(self, captured, workload, info):
+        def run(call):
+            with torch.no_grad(), InHalf(self.precision, bias=1e-3 if self.device == "BIASED" else 0):
+                result = call(captured.program)
+            return snapshot(result)
 
-    def run(self, parcel, device, mode, options):
-        worker.record(precision=options.precision)
-        subject = parcel.open().ready()
-        with torch.no_grad(), InHalf(options.precision, bias=1e-3 if device == "BIASED" else 0):
-            results = [call(subject.module) for call in subject.calls]
-        return Run(tuple(map(snapshot, results)))
+        yield run
 
 
 @pytest.fixture
 def stand_in(monkeypatch):
-    monkeypatch.setattr(devices, "_BACKENDS", (StandIn(), *devices._BACKENDS))
+    for device in ("HALF", "BIASED"):
+        monkeypatch.setitem(registry.NAMED, device, StandIn)
 
 
 class Apply(nn.Module):

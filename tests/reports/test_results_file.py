@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
+from layer_tests.backends.openvino_errors import diagnose
 from layer_tests.cli import main
 from layer_tests.reports import results_file
-from layer_tests.reports.cause import cause
 from layer_tests.reports.results_file import Writer, read
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
@@ -187,7 +187,7 @@ def test_a_test_is_finished_only_with_its_last_result(save):
 def test_causes_differ_in_kind_not_in_size():
     frame = "RuntimeError: Exception from src/core.cpp:117:\nCheck 'a == b' failed at src/node.cpp:16:\n"
     one, same, other = (
-        cause("error", frame + line)
+        diagnose(frame + line).cause
         for line in ("Axis 3 is not in [2,5] of aten::flip/Slice_1", "Axis -1 is not in [7] of aten::roll/Roll", "No")
     )
     assert one == same == "Axis N is not in […] of …"

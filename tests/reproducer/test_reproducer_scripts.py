@@ -10,11 +10,11 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from layer_tests import pipeline
-from layer_tests.options import Options
+from layer_tests import Status, pipeline
+from layer_tests.core.options import Options
+from layer_tests.core.workload import Workload
 from layer_tests.reproducer import models, reproducer, script_for
 from layer_tests.reproducer.literals import stand_in, tensor_source, value_source
-from layer_tests.subject import Subject
 
 UNCONFIRMED = "did not fail in that way"
 
@@ -34,8 +34,8 @@ def run(tmp_path):
 def test_wrong_value_is_shrunk_and_passes_once_it_is_mended(run):
     script = reproducer(torch.nn.Softplus(beta=3), (torch.linspace(-1, 1, 6000).view(20, 300),), Options())
     assert "torch.tensor([[-1.0]])" in script
-    assert len(script.splitlines()) < 50
-    assert "Tensor-likes are not close" in run(script).stderr
+    assert len(script.splitlines()) < 60
+    assert "Tensor-likes are not equal" in run(script).stderr
     assert run(script.replace("softplus(x, 3,", "softplus(x, 1,")).returncode == 0
 
 
@@ -51,7 +51,7 @@ def test_a_result_that_is_written_into_an_earlier_input(run):
     assert (result.status, result.notes) == ("wrong_value", ())
     script = reproducer(lambda x: x.float(), first, Options(), more_inputs=more)
     assert UNCONFIRMED not in script
-    assert "Tensor-likes are not close" in run(script).stderr
+    assert "Tensor-likes are not equal" in run(script).stderr
 
 
 def test_aten_call_under_export(run):
@@ -76,7 +76,7 @@ def test_shrinking_keeps_the_element_that_matters():
 def test_large_weights_become_one_line():
     model = torch.nn.Sequential(torch.nn.Linear(300, 200), torch.nn.Softplus(beta=3))
     script = reproducer(model, (torch.ones(8, 300),), Options())
-    assert len(script) < 3000
+    assert len(script) < 4000
     assert UNCONFIRMED not in script
 
 
@@ -102,19 +102,48 @@ def test_a_scripted_module_is_saved():
 def test_the_script_of_a_right_result_passes(dtype):
     script = reproducer(lambda x: x.permute(1, 0), (torch.arange(6.0).view(2, 3).to(dtype),), Options())
     assert "# pass" in script
-    assert models.execute(script)["got"][0].dtype == dtype
+    assert models.execute(script)["got"][0][0].dtype == dtype
 
 
-def test_a_message_stays_a_comment():
-    subject = Subject.of(torch.sin, (torch.ones(1),))
-    result = replace(pipeline.run(subject, Options()).results[0], message='coding: x\rboom()\x00"""\u2028boom()')
-    assert "boom" not in ast.dump(ast.parse(script_for(subject, Options(), result).encode()))
+@pytest.mark.parametrize("line_break", ["\n", "\r", "\x00", "\x0c", "\u2028", "\\\n"])
+def test_a_message_stays_a_comment(line_break):
+    workload = Workload.of(torch.sin, (torch.ones(1),))
+    result = pipeline.run(workload, Options()).results[0]
+    plain, hostile = (
+        script_for(workload, Options(), replace(result, message=message))
+        for message in ("", f'coding: x{line_break}boom(){line_break}"""')
+    )
+    assert "boom()" in hostile
+    assert ast.dump(ast.parse(hostile.encode())) == ast.dump(ast.parse(plain))
+
+
+def test_a_script_allows_what_the_check_allows(run):
+    """Adding 16,384 like terms one by one loses more than any fixed tolerance, and less than the judge allows."""
+    arguments = (lambda x: x.sum(), (torch.full((16384,), 0.1),))
+    (result,) = pipeline.check(*arguments).results
+    assert (result.status, result.max_error > 0.01) == ("pass", True)
+    assert run(reproducer(*arguments, Options())).returncode == 0
+
+
+def test_a_script_has_the_settings_of_the_check():
+    script = reproducer(torch.nn.Softplus(beta=3), (torch.ones(1),), Options(devices=("HETERO:CPU",)))
+    assert models.execute(script.replace("softplus(x, 3,", "softplus(x, 1,"))["config"]["DEVICE_PROPERTIES"]["CPU"] == {
+        "INFERENCE_PRECISION_HINT": "f32",
+        "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+def test_an_assertion_of_another_kind_confirms_nothing():
+    workload = Workload.of(torch.nn.Softplus(3), (torch.ones(1),))
+    other = replace(pipeline.run(workload, Options()).results[0], status=Status.WRONG_SHAPE)
+    assert UNCONFIRMED in script_for(workload, Options(), other, shrink_seconds=0)
 
 
 def test_a_script_that_does_not_fail_says_so():
-    subject = Subject.of(torch.sin, (torch.ones(1),))
-    wrong = pipeline.run(Subject.of(torch.nn.Softplus(3), (torch.ones(1),)), Options()).results[0]
-    assert UNCONFIRMED in script_for(subject, Options(), wrong, shrink_seconds=0)
+    workload = Workload.of(torch.sin, (torch.ones(1),))
+    wrong = pipeline.run(Workload.of(torch.nn.Softplus(3), (torch.ones(1),)), Options()).results[0]
+    assert UNCONFIRMED in script_for(workload, Options(), wrong, shrink_seconds=0)
 
 
 @pytest.mark.parametrize(

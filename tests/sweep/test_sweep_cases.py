@@ -5,14 +5,16 @@ import torch
 import torch.nn.functional as F
 
 from layer_tests import pipeline
-from layer_tests.options import Options
+from layer_tests.core.outputs import snapshot
+from layer_tests.core.torch_private.samples import operators
+from layer_tests.core.workload import Call, Workload
+from layer_tests.judge import Criteria
+from layer_tests.pipeline.device_run import DeviceRun
 from layer_tests.reproducer import models
-from layer_tests.subject import Call, Subject
 from layer_tests.sweep import invariants
 from layer_tests.sweep.cases import Axes, cases
 from layer_tests.sweep.rules import RULES
 from layer_tests.sweep.running import run_case
-from layer_tests.torch_private.samples import operators
 
 
 def findings(name, most=2, **axes):
@@ -78,7 +80,7 @@ def test_special_values_and_a_second_shape_find_what_the_samples_miss():
 
 def test_the_reproducer_of_a_sample_fails():
     (finding,) = (each for each in findings("vstack", None) if each.result.status.failed)
-    with pytest.raises(AssertionError, match="another shape"):
+    with pytest.raises(AssertionError, match="another dtype or shape"):
         models.execute(finding.reproducer)
 
 
@@ -135,5 +137,13 @@ def test_only_what_a_mask_leaves_undefined_is_ignored():
 
 
 def test_the_signs_of_singular_vectors_are_no_alarm():
-    subject = Subject(torch.svd, (Call((SQUARE.flip(0),), {"some": True}),), invariants=invariants.svd)
-    assert pipeline.run(subject, Options()).results[0].status in ("pass", "unsupported")
+    calls = (Call((SQUARE,), {"some": True}),)
+
+    def status(u, s, v, **judged_by):
+        reference = pipeline.EagerReference(Workload(torch.svd, calls, **judged_by), 60)
+        return reference.judge(DeviceRun((snapshot((u, s, v)),)), Criteria(), "device").status
+
+    u, s, v = torch.svd(SQUARE)
+    assert status(-u, s, -v) == "wrong_value"
+    assert status(-u, s, -v, invariants=invariants.svd) == "pass"
+    assert status(-u, s, v, invariants=invariants.svd) == "wrong_value"

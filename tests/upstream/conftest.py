@@ -1,9 +1,9 @@
 import pytest
 
-from layer_tests.upstream import host
+from layer_tests.upstream import reporting
 
 
-class Recording(host.Host):
+class Recording(reporting.Reporter):
     def __init__(self):
         self.results, self.suspects, self.notices = [], [], []
 
@@ -23,15 +23,15 @@ class Recording(host.Host):
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for variable in (host.MODE_VARIABLE, "TEST_DEVICE", "TEST_PRECISION"):
+    for variable in (reporting.MODE_VARIABLE, "TEST_DEVICE", "TEST_PRECISION"):
         monkeypatch.delenv(variable, raising=False)
 
 
 @pytest.fixture
 def seen(monkeypatch):
     """What `_test` reports, kept out of this run's own summary."""
-    monkeypatch.setattr(host, "current", Recording())
-    return host.current
+    monkeypatch.setattr(reporting, "current", Recording())
+    return reporting.current
 
 
 @pytest.fixture

@@ -1,0 +1,85 @@
+"""What every back end gives the pipeline."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+
+from layer_tests.capture import Capture, Captured, Snippet, capture_for
+from layer_tests.core.causes import cause_of
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import Outputs
+from layer_tests.core.result import Diagnosis, Stage
+from layer_tests.core.workload import Call, Workload
+
+Executable = Callable[[Call], Outputs]
+
+
+@dataclass
+class RunInfo:
+    """What is learnt while a job runs. The caller has it even if the worker then dies."""
+
+    precision: str
+    versions: dict[str, str] = field(default_factory=lambda: {"torch": str(torch.__version__)})
+    loaded: bool = False
+    """The module has arrived in the worker."""
+    ops: tuple[str, ...] | None = None
+    replayable: bool = False
+    stored_precision: str = "FP32"
+    reused: list[Stage] = field(default_factory=list)
+    output_names: list[set[str]] = field(default_factory=list)
+    launches: dict[str, int] = field(default_factory=dict)
+    skipped: str = ""
+    """Why the outputs prove nothing."""
+    fallback: str = ""
+    """Why PyTorch computed a part of them."""
+    diagnosis: Diagnosis | None = None
+
+
+@dataclass(frozen=True)
+class Backend:
+    """One device, with its settings. It travels to the worker."""
+
+    device: str
+    precision: str = "FP32"
+    config: Mapping[str, Any] = field(default_factory=dict)
+    reuse: bool = True
+    """Work that the worker kept from an earlier job may be used."""
+    name: ClassVar[str] = ""
+    title: ClassVar[str] = ""
+    """Its name in messages."""
+    first_stage: ClassVar[Stage] = Stage.CAPTURE
+    torch_device: ClassVar[str] = "cpu"
+    """Where the module and its inputs are put."""
+    absence: ClassVar[str] = ""
+    """Why its device can be missing, if it has only one."""
+
+    @classmethod
+    def needs(cls, device: str) -> list[str]:
+        """What `devices` must list for this name to work."""
+        return [device]
+
+    @classmethod
+    def devices(cls) -> dict[str, str]:
+        """In the worker: its devices on this machine, with their full names."""
+        raise NotImplementedError
+
+    def captures(self, options: Options) -> list[Capture]:
+        """It is run once for each of these."""
+        return [capture_for(mode, options.shapes) for mode in options.modes]
+
+    def describe(self, info: RunInfo) -> None:
+        """In the worker, before anything else: the versions, and the precision that the device will really use."""
+
+    def build(self, captured: Captured, workload: Workload, info: RunInfo) -> AbstractContextManager[Executable]:
+        """In the worker: converts and compiles, and says which stage it is in."""
+        raise NotImplementedError
+
+    def diagnose(self, error: BaseException) -> Diagnosis:
+        return Diagnosis(cause_of(f"{type(error).__name__}: {error}"), isinstance(error, NotImplementedError))
+
+    def script(self, captured: Snippet, workload: Workload) -> Snippet:
+        """In the worker: the same steps, after those of the capture. They define `run(inputs)` for a script."""
+        raise NotImplementedError(f"no script can be written for {self.title}")

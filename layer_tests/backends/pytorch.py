@@ -1,0 +1,21 @@
+"""A captured graph in PyTorch itself, which tells a fault of the capture from one of a device."""
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+
+from layer_tests.backends.base import Backend, Executable, RunInfo
+from layer_tests.capture import Captured
+from layer_tests.core.workload import Workload
+
+
+class PyTorch(Backend):
+    name, title = "pytorch", "the captured graph"
+
+    @contextlib.contextmanager
+    def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
+        if captured.replay is None:
+            raise NotImplementedError("PyTorch cannot run this program")
+        with torch.no_grad(), torch.jit.optimized_execution(False):
+            yield captured.replay

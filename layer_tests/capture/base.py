@@ -1,0 +1,73 @@
+"""What every capture gives the pipeline."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+import torch
+
+from layer_tests.core.outputs import Layout, Outputs
+from layer_tests.core.workload import Call, Workload
+
+
+@dataclass
+class Captured:
+    program: Any
+    """What a back end takes: TorchScript, an ExportedProgram, an ONNX file in memory, an `ov.Model` or the module."""
+    layout: Layout = ()
+    ops: tuple[str, ...] = ()
+    replay: Callable[[Call], Outputs] | None = None
+    """Runs the program in PyTorch."""
+    feed: Callable[[Call], Sequence[torch.Tensor]] = lambda call: call.tensors
+    """The program's inputs in a call."""
+    names: Sequence[str] = ()
+    """Of those inputs, where conversion drops the ones that the program does not read."""
+    hints: dict[str, Any] = field(default_factory=dict)
+    """Further arguments for OpenVINO's conversion."""
+    static_shapes: Sequence[torch.Size] | None = None
+    stored_precision: str = "FP32"
+    """What the weights were rounded to when the model was saved."""
+    owner: Any = None
+    """What must stay alive as long as the program is used."""
+    cacheable: bool = True
+    """Nothing can change the program's weights, so a model that was compiled from it may serve later jobs."""
+    converted: Any = None
+    """OpenVINO's back end keeps its conversion here, for the next device."""
+
+
+@dataclass(frozen=True)
+class Snippet:
+    """Lines of a standalone script."""
+
+    code: str
+    imports: tuple[str, ...] = ()
+    hints: str = ""
+    names: str = ""
+    static: bool = False
+    """These three are a capture's, and stand for the fields of `Captured`. The first two are source."""
+
+
+@dataclass(frozen=True)
+class Capture:
+    """One way from a module to a program. This one leaves the module as it is, for a device that runs PyTorch."""
+
+    mode: str
+    dynamic: bool = True
+    graph_modes: ClassVar[tuple[str, ...]] = ("export", "trace")
+    """The modes whose graph `locate` may search for this one, the best first."""
+    parts_mode: ClassVar[str | None] = None
+    """The mode in which `locate` checks parts of that graph, if that is not the graph's own."""
+    needs_source: ClassVar[bool] = False
+    extra: ClassVar[tuple[str, ...]] = ()
+    """The extra of this package that it needs, and then the modules which that installs."""
+
+    def prepare(self, workload: Workload) -> Workload:
+        return workload.ready()
+
+    def __call__(self, workload: Workload) -> Captured:
+        """In the worker, on its own copy, which `prepare` has returned."""
+        return Captured(workload.module)
+
+    def script(self, workload: Workload) -> Snippet:
+        """The same steps, from a script's `model` and `calls()`. They define `program`."""
+        return Snippet("")

@@ -1,0 +1,64 @@
+"""What the judge is given, and what it gives."""
+
+from dataclasses import dataclass
+
+import torch
+
+from layer_tests.core.outputs import Output
+from layer_tests.core.result import Status
+
+PRECISION_DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16}
+
+
+@dataclass(frozen=True)
+class Expected:
+    """One of eager's outputs, with what is known of its rounding."""
+
+    output: Output
+    error: torch.Tensor | None = None
+    """The float64 run minus eager, for each element."""
+    spread: torch.Tensor | None = None
+    """How far from the float64 run each element strays when every rounding goes a random way."""
+    values_known: bool = True
+    """False where eager disagrees with itself, or other results are just as right."""
+    shape_known: bool = True
+    derived: bool = False
+    """It is no output, but an invariant of the outputs."""
+
+
+@dataclass(frozen=True)
+class Criteria:
+    precision: str = "FP32"
+    strict: bool = False
+    rtol: float | None = None
+    atol: float | None = None
+    slack: float = 1.0
+    """Scales what is allowed. Two devices that each agree with eager can be twice as far from each other."""
+    of_largest: float = 0.0
+    """This share of an output's largest element is allowed on top, for a quick look that seeks large errors."""
+    exact_integers: bool = True
+    """If not, `rtol` and `atol` hold for integers too."""
+    values: bool = True
+    """If not, only structure, dtypes and shapes are judged."""
+
+    def aligned(self, wanted: Expected, got: Output, position: int) -> tuple[Expected, Output]:
+        """Two outputs as they are compared. Criteria of another harness may undo differences that it ignores."""
+        return wanted, got
+
+    @property
+    def explicit(self) -> bool:
+        return self.rtol is not None or self.atol is not None
+
+    def working_dtype(self, dtype: torch.dtype) -> torch.dtype:
+        """The coarser of an output's own dtype and the device's."""
+        return max(PRECISION_DTYPES[self.precision], dtype, key=lambda each: torch.finfo(each).eps)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    status: Status
+    message: str = ""
+    max_error: float | None = None
+    roundable: bool = False
+    """Knowing more of eager's rounding could turn this failure into a pass."""
+    cause: str = ""

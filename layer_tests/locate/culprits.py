@@ -1,0 +1,275 @@
+"""The search in one mode on one device. Each culprit is taken out, and eager's values stand in for its results."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from layer_tests import pipeline
+from layer_tests.core.options import Options
+from layer_tests.core.result import Result, Status
+from layer_tests.core.workload import Workload
+from layer_tests.judge.criteria import PRECISION_DTYPES
+from layer_tests.judge.tolerance import largest
+from layer_tests.locate import bisection, scan
+from layer_tests.locate.findings import Culprit, Kind, Layer, Operation, Profile
+from layer_tests.locate.graph import Step, Tap
+from layer_tests.locate.runner import Inconclusive, SubgraphRunner, Trial
+from layer_tests.locate.subgraph import together
+from layer_tests.reproducer import reproducer
+
+MAX_BISECTIONS = 16
+_JUMP, _JUMPS_NAMED = 3.0, 5
+_INT32_END = 2.0**31
+_BREAKING_TIES = ("sort", "argsort", "topk", "argmax", "argmin")
+
+
+class CulpritSearch:
+    def __init__(self, runner: SubgraphRunner, result: Result) -> None:
+        self._runner, self._graph, self._result = runner, runner.graph, result
+        self._live = list(runner.graph.steps)
+        self._readings: dict[Tap, scan.Reading] = {}
+        self._excused: dict[Step, Culprit] = {}
+        self._shown: set[Step] = set()
+        self._bisections = 0
+        self.culprits: list[Culprit] = []
+        self.notes: list[str] = []
+
+    @property
+    def harmless(self) -> list[Culprit]:
+        return list(self._excused.values())
+
+    def run(self) -> None:
+        status = self._result.status
+        if status.failed and not status.wrong and not self._find_what_stops():
+            return
+        self._find_wrong_operations()
+        if status.failed:
+            self._find_combinations()
+
+    def profile(self) -> Profile:
+        eps = torch.finfo(PRECISION_DTYPES[self._result.precision]).eps
+        layers = []
+        for number, step in enumerate(self._graph.steps):
+            if errors := self._errors(step.results):
+                growth = max(errors) / max([eps, *self._errors(self._graph.needs[step])])
+                layers.append(Layer(**vars(self._operation(step)), step=number, error=max(errors), growth=growth))
+        # At float32 the first matrix product is a jump too, and of no interest.
+        steep = [layer for layer in layers if layer.growth >= _JUMP and layer.error > 1e-4]
+        jumps = sorted(sorted(steep, key=lambda layer: -layer.growth)[:_JUMPS_NAMED], key=lambda layer: layer.step)
+        return Profile(self._result.label, self._result.precision, len(self._graph.steps), tuple(layers), tuple(jumps))
+
+    def _find_what_stops(self) -> bool:
+        """Crashes, hangs and errors. True if the rest of the model then runs."""
+        timeout = self._runner.options.timeout
+        if self._result.status is Status.HANG:
+            # Each subgraph that hangs takes the whole limit, so that is cut to what the sound stages suggest.
+            sound = sum(time for stage, time in self._result.times.items() if stage != self._result.stage)
+            timeout = min(timeout, 5 + 5 * sound)
+
+        def attempt(steps: Sequence[Step], expecting: Status | None) -> Trial | None:
+            self._runner.progress(f"bisecting: trying {_count(len(steps))}")
+            trial = self._runner.check(steps, expecting, values=False, timeout=timeout)
+            return trial if trial.failed else None
+
+        whole = attempt(self._live, self._result.status)
+        if whole is None:
+            self.notes.append(f"The {self._result.status} does not come back when the graph is run again.")
+        while whole and not whole.result.status.wrong:
+            status = whole.result.status
+            # The converter names all the operations that it lacks.
+            named = {op.replace("::", ".") for op in whole.result.missing_ops}
+            listed = [step for step in self._live if self._family(step) in named]
+            found = [t for step in listed if (t := attempt([step], status)) and t.result.status is status]
+            if not found:
+                if not self._may_bisect():
+                    return False
+                span = bisection.smallest(self._graph, whole, functools.partial(attempt, expecting=status))
+                first = self._sharpened(span)
+                # The other layers probably hold the same operation, and trying those saves a bisection each.
+                family = self._family(first.steps[0]) if len(first.steps) == 1 else None
+                twins = [step for step in self._live if step not in first.steps and self._family(step) == family]
+                found = [first, *filter(None, (attempt([step], None) for step in twins))]
+            for trial in found:
+                self._blame(trial)
+            whole = attempt(self._live, None)
+        return True
+
+    def _find_wrong_operations(self) -> None:
+        runner, live, confirmed = self._runner, list(self._live), []
+        batches = list(runner.batches(live))
+        for number, batch in enumerate(batches, 1):
+            part = f" (part {number} of {len(batches)})" if len(batches) > 1 else ""
+            runner.progress(f"comparing the results of {_count(len(batch))}{part}")
+            runner.values(self._taps_of(batch))
+            readings = scan.flowing(runner, live, batch)
+            self._readings |= readings or {}
+            touched = [s for s in batch if readings is None or self._differ([*s.results, *self._graph.needs[s]])]
+            if touched:
+                runner.progress(f"running {_count(len(touched))} on eager's inputs{part}")
+            suspects = set(scan.suspects(runner, touched, self._result.precision))
+            if self._result.precision == "FP32":
+                # Where a difference begins, the cause may be the free sizes that the suspects were not given.
+                suspects |= {s for s in touched if self._differ(s.results) and not self._differ(self._graph.needs[s])}
+            for step in sorted(suspects):
+                runner.progress(f"confirming {self._operation(step)}")
+                trial = runner.check([step])
+                # An error here is the cut's: in the model the operation ran.
+                counts = trial.result.status.wrong or trial.result.status is Status.CRASH
+                if trial.failed and counts and (culprit := self._described(trial)):
+                    confirmed.append((step, culprit, self._is_excusable(trial, culprit)))
+        self._shown = self._reaching_outputs() if self._result.status.failed else set()
+        for step, culprit, excusable in confirmed:
+            if not excusable or (culprit.kind is not Kind.DEFECT and step in self._shown):
+                self.culprits.append(culprit)
+                self._live.remove(step)
+            else:
+                self._excused[step] = culprit
+
+    def _find_combinations(self) -> None:
+        """What is still wrong with every culprit taken out."""
+        precision = "FP32"
+
+        def attempt(steps: Sequence[Step], **changes: Any) -> Trial | None:
+            self._runner.progress(f"trying {_count(len(steps))} together")
+            trial = self._runner.check(steps, None, precision=precision, **changes)
+            return trial if trial.failed and trial.result.status.wrong else None
+
+        # The failure has its explanation, so a quicker look will do: export takes most of its time over free sizes.
+        quick = self.culprits and self._runner.options.modes == ("export",) and self._runner.workload.one_shape
+        if quick and not attempt(self._live, shapes="static"):
+            return
+        whole = attempt(self._live)
+        if whole and self._excused:
+            # The excuse was that the outputs do not show them.
+            self._live = [step for step in self._live if step not in self._excused]
+            whole = attempt(self._live)
+            shown = [step for step in self._excused if step in self._shown]
+            self.culprits += [self._excused.pop(step) for step in shown or ([] if whole else list(self._excused))]
+        while whole and self._may_bisect():
+            self._blame(self._sharpened(bisection.smallest(self._graph, whole, attempt)))
+            whole = attempt(self._live)
+        if self.culprits or not self._result.status.wrong:
+            return
+        again = self._runner.check(self._graph.steps, precision=precision)
+        if again.result.status is not Status.PASS:
+            raise Inconclusive(f"its graph does not run again: {again.result.message}")
+        if self._result.precision != precision:
+            self._explain_lower_precision()
+        else:
+            self.notes.append("The device computes the captured graph rightly, so look at how it was captured.")
+
+    def _explain_lower_precision(self) -> None:
+        precision = self._result.precision
+        for step in self._graph.steps:
+            if any(self._readings[tap].not_finite for tap in step.results if tap in self._readings):
+                self.notes.append(f"{precision} overflows first at {self._operation(step)}. In FP32 all is right.")
+                return
+        self.notes.append(
+            f"No operation is defective, and in FP32 the outputs agree: this is drift, {precision}'s rounding "
+            "adding up from layer to layer."
+        )
+
+    def _sharpened(self, span: Trial) -> Trial:
+        """A wrong index stops only the operation that uses it, and the cause is the one that computed it."""
+        alone = (self._runner.check([step]) for step in (span.steps if len(span.steps) > 1 else ()))
+        return next((trial for trial in alone if trial.failed and trial.result.status.wrong), span)
+
+    def _may_bisect(self) -> bool:
+        self._bisections += 1
+        if self._bisections > MAX_BISECTIONS:
+            self.notes.append(f"The search ended after {MAX_BISECTIONS} bisections. There are more culprits.")
+        return self._bisections <= MAX_BISECTIONS
+
+    def _blame(self, trial: Trial) -> None:
+        self.culprits.extend(filter(None, [self._described(trial)]))
+        self._live = [step for step in self._live if step not in trial.steps]
+
+    def _described(self, trial: Trial) -> Culprit | None:
+        """None for an operation that overflows only because an earlier one did."""
+        kind = Kind.DEFECT if len(trial.steps) == 1 else Kind.COMBINATION
+        last, result = trial.steps[-1], trial.result
+        lowered = result.status.wrong and result.precision != "FP32"
+        if lowered and not self._runner.check(trial.steps, precision="FP32").failed:
+            end = torch.finfo(PRECISION_DTYPES[result.precision]).max
+            too_large = [tap for tap in self._taps_of(trial.steps) if end < self._largest([tap]) < torch.inf]
+            kind = Kind.OVERFLOW if too_large else Kind.PRECISION
+            if any(tap.after in self._graph.step_at for tap in too_large if tap not in last.results):
+                return None
+        plan = together(self._graph, trial.steps)
+        forms = [self._runner.workload_of(plan, in_python) for in_python in (True, False)]
+        span = tuple(map(self._operation, trial.steps))
+        return Culprit(
+            **vars(span[-1]),
+            kind=kind,
+            status=result.status,
+            message=result.message,
+            max_error=result.max_error,
+            steps={self._result.label: self._graph.steps.index(last)},
+            span=span,
+            depth=self._graph.steps.index(last) / len(self._graph.steps),
+            _write=functools.cache(functools.partial(_reproducer, forms, trial.options, result.status)),
+        )
+
+    def _is_excusable(self, trial: Trial, culprit: Culprit) -> bool:
+        """Whether it is no culprit, provided that the outputs do not show it."""
+        if culprit.status is not Status.WRONG_VALUE:
+            return culprit.status.wrong
+        if culprit.kind is not Kind.DEFECT or self._family(trial.steps[0]).removeprefix("aten.") in _BREAKING_TIES:
+            return True
+        return trial.slight or self._largest(self._taps_of(trial.steps)) >= _INT32_END
+
+    def _reaching_outputs(self) -> set[Step]:
+        """The steps from which an unbroken chain of differences leads to an output."""
+        reaching: set[Step] = set()
+        # What feeds an operation that was taken out is as good as an output.
+        taken_out = set(self._graph.steps).difference(self._live)
+        pending = [*self._graph.final, *(tap for step in taken_out for tap in self._graph.needs[step])]
+        while pending:
+            tap = pending.pop()
+            step = self._graph.step_at.get(tap.after)
+            if step and step not in reaching and (tap not in self._readings or self._readings[tap].differs):
+                reaching.add(step)
+                pending += self._graph.needs[step]
+        return reaching
+
+    def _taps_of(self, steps: Sequence[Step]) -> list[Tap]:
+        positions = {position for step in steps for position in step.nodes}
+        changed = [tap for tap in self._runner.sizes if tap.after in positions]
+        return [
+            *changed,
+            *(tap for step in steps for tap in self._graph.needs[step] if tap.value not in self._graph.weights),
+        ]
+
+    def _largest(self, taps: Sequence[Tap]) -> float:
+        return max((largest(t) for tensors in self._runner.values(taps).values() for t in tensors), default=0.0)
+
+    def _differ(self, taps: Sequence[Tap]) -> bool:
+        return any(self._readings[tap].differs for tap in taps if tap in self._readings)
+
+    def _errors(self, taps: Sequence[Tap]) -> list[float]:
+        errors = (self._readings[tap].error for tap in taps if tap in self._readings)
+        return [error for error in errors if error is not None]
+
+    def _operation(self, step: Step) -> Operation:
+        node = self._graph.head(step)
+        return Operation(node.origin.module_path, node.op, node.origin.source)
+
+    def _family(self, step: Step) -> str:
+        """Its operator, without the overload."""
+        return ".".join(self._graph.head(step).op.split(".")[:2])
+
+
+def _reproducer(forms: Sequence[Workload], options: Options, status: Status) -> str:
+    """From the first form of the subgraph that fails as it did: plain torch calls read best."""
+    *plainer, exact = forms
+    alike = (
+        form for form in plainer if status is Status.HANG or pipeline.run(form, options).results[0].status is status
+    )
+    workload = next(alike, exact)
+    return reproducer(workload.module, workload.calls[0], options, more_inputs=workload.calls[1:])
+
+
+def _count(operations: int) -> str:
+    return f"{operations} operation{'' if operations == 1 else 's'}"

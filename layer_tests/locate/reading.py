@@ -1,0 +1,52 @@
+"""In the worker: captures a workload, and takes it apart."""
+
+import itertools
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from layer_tests.capture import Capture, capture_for
+from layer_tests.core import progress
+from layer_tests.core.result import Stage
+from layer_tests.core.torch_private import tree_leaves
+from layer_tests.core.torch_private.graphs import exported_arguments
+from layer_tests.core.workload import Workload
+from layer_tests.locate import from_export, from_script
+from layer_tests.locate.graph import START, Graph, Ref, Tap
+from layer_tests.locate.origin import ModulePaths
+from layer_tests.locate.subgraph import Subgraph, together
+
+
+def read_graph(fresh: Callable[[], Workload], mode: str, shapes: str) -> tuple[Graph, dict[Tap, int]]:
+    """The graph, and how many elements each of its intermediate values has in all calls together."""
+    progress.enter(Stage.CAPTURE)
+    given = fresh()
+    workload = given.ready()
+    graph = _read(given.module, workload, capture_for(mode, shapes))
+    progress.enter(Stage.REFERENCE)
+    taps = [tap for step in graph.steps for tap in (*step.results, *graph.needs[step]) if tap.after != START]
+    plan = together(graph, graph.steps, [*taps, *graph.final], measure=True)
+    if not plan.taps:
+        return graph, {}
+    # This run must not move a counter that the model keeps in a buffer.
+    written = {v: w.clone() for v, w in graph.weights.items() if graph.writers(v, START, len(graph.nodes))}
+    subgraph = Subgraph(replace(graph, weights={**graph.weights, **written}), plan)
+    with torch.no_grad():
+        counts = [subgraph(*(call.tensors[graph.inputs.index(t.value)] for t in plan.feeds)) for call in workload.calls]
+    return graph, {tap: sum(map(int, each)) for tap, *each in zip(plan.taps, *counts, strict=True)}
+
+
+def _read(original: Any, workload: Workload, capture: Capture) -> Graph:
+    call, paths = workload.calls[0], ModulePaths(workload.module)
+    if isinstance(original, torch.export.ExportedProgram):
+        # Capturing it once more would lose the modules and lines that it remembers.
+        named = call.with_tensors(map(Ref, itertools.count()))
+        names, positional, _ = exported_arguments(original)
+        leaves = tree_leaves((named.args, [named.kwargs[name] for name in names[positional:]]))
+        return from_export.read(original, leaves, ModulePaths(None), "")
+    program = capture(workload).program
+    if isinstance(program, torch.export.ExportedProgram):
+        return from_export.read(program, [Ref(n) for n in range(len(call.tensors))], paths, "module.")
+    return from_script.read(program, paths)

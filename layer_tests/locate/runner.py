@@ -1,0 +1,138 @@
+"""Runs parts of one graph on one device, fed with eager's own intermediate values."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from layer_tests import pipeline
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import Outputs
+from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.workload import Call, Workload
+from layer_tests.locate.graph import START, Graph, Step, Tap
+from layer_tests.locate.subgraph import Plan, Subgraph, together
+
+_BYTES_PER_ELEMENT = 4
+# Of the largest result: a smaller error is a loose approximation, which matters only if the outputs show it.
+_SLIGHT = 1e-3
+
+Values = dict[Tap, tuple[torch.Tensor, ...]]
+"""One tensor for each call."""
+
+
+class Inconclusive(Exception):
+    """The model cannot be taken apart. The message says why."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Some steps, and how they fared."""
+
+    steps: tuple[Step, ...]
+    result: Result
+    options: Options
+    slight: bool = False
+    """Its values are wrong, but by little."""
+
+    @property
+    def failed(self) -> bool:
+        # Where PyTorch cannot run or capture a subgraph, the cut is at fault and not the device.
+        return self.result.status.failed and self.result.stage not in (Stage.REFERENCE, Stage.CAPTURE)
+
+
+@dataclass
+class SubgraphRunner:
+    graph: Graph
+    sizes: dict[Tap, int]
+    workload: Workload
+    options: Options
+    """Of one mode and one device."""
+    budget: int
+    """How many bytes of intermediate values are held at a time."""
+    progress: Callable[[str], object]
+    _held: Values = field(default_factory=dict)
+
+    def check(
+        self, steps: Sequence[Step], expecting: Status | None = None, values: bool = True, **changes: Any
+    ) -> Trial:
+        """These steps alone, judged in full or without their `values`. `changes` replace options."""
+        options = replace(self.options, **changes)
+        plan = together(self.graph, steps)
+        if not plan.taps:
+            nothing = Result(Status.SKIPPED, Stage.COMPARE, options.modes[0], options.devices[0], options.precision)
+            return Trial(tuple(steps), nothing, options)
+        workload = self.workload_of(plan)
+        (job,) = pipeline.jobs(workload, options)
+        execution = pipeline.execute(replace(job, criteria=replace(job.criteria, values=values)))
+        status = execution.result.status
+        # In the model some sizes at a cut were known. Leaving them all free can be an obstacle of our own making.
+        obstacle = status in (Status.ERROR, Status.UNSUPPORTED) and status is not expecting
+        if obstacle and options.shapes == "dynamic" and workload.one_shape:
+            return self.check(steps, expecting, values, **changes | {"shapes": "static"})
+        if status is not Status.WRONG_VALUE or job.reference is None:
+            return Trial(tuple(steps), execution.result, options)
+        lenient = replace(execution.criteria, strict=False, rtol=None, atol=None, of_largest=_SLIGHT)
+        slight = (
+            bool(execution.result.max_error) and not pipeline.judged(execution, job.reference, lenient).status.failed
+        )
+        return Trial(tuple(steps), execution.result, options, slight)
+
+    def run(self, plan: Plan, static: bool = False) -> tuple[Outputs, ...] | None:
+        """What the device gives, unjudged. None if it fails, and nothing if it computed none of it."""
+        workload = self.workload_of(plan)
+        options = replace(self.options, shapes="static") if static and workload.one_shape else self.options
+        execution = pipeline.execute(*pipeline.jobs(workload, options, judged=False))
+        complete = all(len(outputs) == len(plan.taps) for outputs in execution.run.outputs)
+        return execution.run.outputs if complete and not execution.result.status.failed else None
+
+    def workload_of(self, plan: Plan, in_python: bool = False) -> Workload:
+        values = self.values(plan.feeds)
+        calls = (Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self.workload.calls)))
+        return Workload(Subgraph(self.graph, plan, in_python), tuple(calls))
+
+    def values(self, taps: Iterable[Tap]) -> Values:
+        """What eager computes there. Values that are not asked for may be forgotten."""
+        wanted = dict.fromkeys(taps)
+        inner = [tap for tap in wanted if tap.after != START]
+        if any(tap not in self._held for tap in inner):
+            self._held = {}
+            self._held = self._evaluate(self.sizes if self._bytes(self.sizes) <= self.budget else inner)
+        return {tap: self._given(tap) if tap.after == START else self._held[tap] for tap in wanted}
+
+    def batches(self, steps: Sequence[Step]) -> Iterator[list[Step]]:
+        """Runs of steps whose inputs and results fit the budget. One step is never split."""
+        batch: list[Step] = []
+        counted: set[Tap] = set()
+        total = 0
+        for step in steps:
+            own = {*step.results, *self.graph.needs[step]}
+            if batch and total + self._bytes(own - counted) > self.budget:
+                yield batch
+                batch, counted, total = [], set(), 0
+            total += self._bytes(own - counted)
+            batch.append(step)
+            counted |= own
+        if batch:
+            yield batch
+
+    def _bytes(self, taps: Iterable[Tap]) -> int:
+        return _BYTES_PER_ELEMENT * sum(self.sizes.get(tap, 0) for tap in taps)
+
+    def _given(self, tap: Tap) -> tuple[torch.Tensor, ...]:
+        if tap.value in self.graph.weights:
+            return (self.graph.weights[tap.value],) * len(self.workload.calls)
+        return tuple(call.tensors[self.graph.inputs.index(tap.value)] for call in self.workload.calls)
+
+    def _evaluate(self, taps: Iterable[Tap]) -> Values:
+        wanted = list(taps)
+        # A later call may depend on what the rest of an earlier one wrote.
+        last = max(tap.after for tap in wanted) if len(self.workload.calls) == 1 else len(self.graph.nodes)
+        plan = together(self.graph, [step for step in self.graph.steps if step.nodes[0] <= last], wanted)
+        eager = pipeline.EagerReference(self.workload_of(plan), self.options.timeout, "later")
+        if eager.refusal:
+            raise Inconclusive(f"its graph does not run in PyTorch: {eager.refusal.message}")
+        return {
+            tap: tuple(each.tensor for each in column) for tap, *column in zip(plan.taps, *eager.outputs, strict=True)
+        }

@@ -1,0 +1,107 @@
+"""`check`: one job for each mode and device, against one eager reference."""
+
+import itertools
+import uuid
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from layer_tests.backends.cache import Key
+from layer_tests.backends.pytorch import PyTorch
+from layer_tests.backends.registry import backend_of
+from layer_tests.core.options import Options
+from layer_tests.core.result import Report, Result, Stage, Status
+from layer_tests.core.workload import Workload
+from layer_tests.judge import Criteria
+from layer_tests.pipeline import devices as known_devices
+from layer_tests.pipeline.job import Execution, Job, execute
+from layer_tests.pipeline.pairs import pairs
+from layer_tests.pipeline.references import EagerReference, pack
+
+
+def check(
+    module: Any,
+    inputs: Any,
+    more_inputs: Sequence[Any] = (),
+    modes: Sequence[str] | None = None,
+    devices: Sequence[str] = ("CPU",),
+    precision: str = "FP32",
+    shapes: str = "dynamic",
+    strict: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float = 60,
+) -> Report:
+    """Whether `module` computes the same on each device as it does eagerly, in evaluation mode.
+
+    Wrong arguments raise. What goes wrong in the thing under test is a result. The caller's module, inputs and
+    random state are left as they were.
+
+    Args:
+        module: an nn.Module, a ScriptModule, an ExportedProgram or a function.
+        inputs: a tuple, or a dict of keyword arguments; tensors or arrays, nested at will.
+        more_inputs: further inputs, run in order through the same compiled model and request.
+        modes: of "trace", "script", "export" and "onnx". The default is "trace", or "export" for an
+            ExportedProgram.
+        devices: any OpenVINO device, "CUDA" and "ORT".
+        precision: "FP32", "FP16" or "BF16".
+        shapes: "dynamic" (every dimension is free) or "static".
+        strict: also judge the sign of zero, and allow only a few ULP in each element.
+        rtol, atol: replace the judge's rule for floats. The one that is left out is 0.
+        timeout: seconds, for each stage.
+    """
+    workload = Workload.of(module, inputs, more_inputs)
+    chosen: Any = default_modes(module) if modes is None else modes
+    named: Any = devices
+    return run(workload, Options(chosen, named, precision, shapes, strict, rtol, atol, timeout))
+
+
+def default_modes(module: Any) -> tuple[str, ...]:
+    return ("export",) if isinstance(module, torch.export.ExportedProgram) else ("trace",)
+
+
+def jobs(workload: Workload, options: Options, judged: bool = True) -> list[Job]:
+    """One for each device and mode. They share one reference, whose first eager run is made now."""
+    if options.shapes == "static" and not workload.one_shape:
+        raise ValueError('more_inputs has other shapes than inputs, which needs shapes="dynamic"')
+    backends = [backend_of(device)(device, options.precision) for device in known_devices.resolve(options.devices)]
+    routes = [(capture, backend) for backend in backends for capture in backend.captures(options)]
+    reference = EagerReference(workload, options.timeout) if judged else None
+    payload = reference.payload if reference else pack(workload)
+    criteria = Criteria(options.precision, options.strict, options.rtol, options.atol)
+    return [Job(payload, capture, backend, reference, criteria, options.timeout) for capture, backend in routes]
+
+
+def run(workload: Workload, options: Options) -> Report:
+    """`check`, for arguments that are already in order."""
+    planned = jobs(workload, options)
+    paired = len({job.backend.device for job in planned}) > 1
+    results: dict[int, Result] = {}
+    executions: dict[int, Execution] = {}
+    for capture in dict.fromkeys(job.capture for job in planned):
+        numbers = [number for number, job in enumerate(planned) if job.capture == capture]
+        key = Key(uuid.uuid4().bytes, planned[0].payload.size)
+        for number, following in itertools.zip_longest(numbers, numbers[1:]):
+            execution = execute(replace(planned[number], capture_key=key, keep_capture=following is not None))
+            results[number] = _with_capture_blamed(execution)
+            # Outputs can be gigabytes, and only pairs need them.
+            executions |= {number: execution} if paired else {}
+            del execution
+    reference = planned[0].reference
+    assert isinstance(reference, EagerReference)
+    compared = pairs([executions[number] for number in sorted(executions)], reference)
+    return Report(tuple(results[number] for number in sorted(results)), tuple(compared))
+
+
+def _with_capture_blamed(execution: Execution) -> Result:
+    """Where a device disagrees, the captured graph is run in PyTorch too."""
+    job, result = execution.job, execution.result
+    if not (result.status.wrong and execution.info.replayable):
+        return result
+    again = execute(Job(job.payload, job.capture, PyTorch("PyTorch"), job.reference, timeout=job.timeout)).result
+    if not (again.status.wrong or (again.status is Status.ERROR and again.stage is Stage.INFER)):
+        return result
+    note = f"The graph that {result.mode} captured already differs from eager in PyTorch, before OpenVINO sees it."
+    return replace(result, capture_differs=True).noting(note)

@@ -1,0 +1,51 @@
+"""The devices of this machine. They are listed in the worker, because a driver can crash."""
+
+import functools
+from collections.abc import Iterable
+
+import cachetools
+
+from layer_tests import worker
+from layer_tests.backends import cuda
+from layer_tests.backends.base import Backend
+from layer_tests.backends.registry import NAMED, backend_of
+from layer_tests.core.names import suggestion
+from layer_tests.core.result import Stage
+
+
+def available() -> dict[str, str]:
+    """Every device, with its full name."""
+    return {name: title for kind in map(backend_of, ["CPU", *NAMED]) for name, title in _listed(kind).items()}
+
+
+def resolve(devices: Iterable[str]) -> tuple[str, ...]:
+    """The devices as their back ends spell them. A `ValueError` names one that is absent."""
+    return tuple(dict.fromkeys(map(_resolve, devices)))
+
+
+@functools.cache
+def cuda_obstacle() -> str:
+    """Why the kernels of custom_ops cannot be tested here, or nothing."""
+    if not _listed(cuda.Cuda):
+        return "no GPU was found."
+    return worker.run(cuda.obstacle, timeout=cuda.BUILD_SECONDS, stage=Stage.COMPILE).value or ""
+
+
+def _resolve(device: str) -> str:
+    name = device.strip().upper()
+    backend = backend_of(name)
+    for needed in backend.needs(name):
+        if needed not in _listed(backend):
+            if backend.absence:
+                raise ValueError(f"the device {name} is not available: {backend.absence}")
+            hint = suggestion(needed, [*available(), *NAMED])
+            raise ValueError(f"the device {needed!r} is not available.{hint} Here are: {', '.join(available())}.")
+    return name
+
+
+@cachetools.cached({})
+def _listed(backend: type[Backend]) -> dict[str, str]:
+    outcome = worker.run(backend.devices, timeout=300)
+    if outcome.failure:
+        raise RuntimeError(f"listing the devices failed: {outcome.message}")
+    return outcome.value

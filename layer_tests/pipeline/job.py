@@ -1,0 +1,133 @@
+"""A job is a capture, a back end, a reference and criteria. `execute` turns one into a result."""
+
+import time
+from dataclasses import dataclass, field, replace
+
+from layer_tests import worker
+from layer_tests.backends.base import Backend, RunInfo
+from layer_tests.backends.cache import Key
+from layer_tests.capture import Capture
+from layer_tests.core.causes import cause_of
+from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.workload import Workload
+from layer_tests.judge import Criteria
+from layer_tests.pipeline.device_run import DeviceRun, run_on_device
+from layer_tests.pipeline.references import Reference
+from layer_tests.worker import Outcome
+from layer_tests.worker.payload import Payload, Unsent
+
+_MESSAGE_LIMIT = 4000
+
+
+@dataclass(frozen=True)
+class Job:
+    payload: Payload[Workload]
+    capture: Capture
+    backend: Backend
+    reference: Reference | None
+    """Without one, the outputs are not judged."""
+    criteria: Criteria = field(default_factory=Criteria)
+    timeout: float = 60
+    """Seconds, for each stage."""
+    infer_timeout: float | None = None
+    capture_key: Key | None = None
+    """Jobs with one key may share one capture, if the earlier has `keep_capture`."""
+    keep_capture: bool = False
+    confirm_crash: bool = True
+
+
+@dataclass(frozen=True)
+class Execution:
+    job: Job
+    result: Result
+    outcome: Outcome[DeviceRun]
+    info: RunInfo
+
+    @property
+    def run(self) -> DeviceRun:
+        """It has no outputs if the device failed, or computed nothing."""
+        return DeviceRun() if self.outcome.failure or self.info.skipped else self.outcome.value or DeviceRun()
+
+    @property
+    def criteria(self) -> Criteria:
+        """The job's, at the precision that was really used."""
+        precision = self.info.stored_precision if self.info.precision == "FP32" else self.info.precision
+        return replace(self.job.criteria, precision=precision)
+
+
+def execute(job: Job) -> Execution:
+    execution = _attempt(job)
+    if Stage.COMPILE in execution.info.reused and execution.result.status.failed:
+        # The cache must decide nothing, so a run without it has the last word.
+        execution = _attempt(replace(job, backend=replace(job.backend, reuse=False)))
+        if not execution.result.status.failed:
+            note = "A compiled model that had run other inputs failed. This result is a new one's."
+            return replace(execution, result=execution.result.noting(note))
+    return execution
+
+
+def judged(execution: Execution, reference: Reference, criteria: Criteria) -> Result:
+    """The result of a run that gave outputs. It may be asked for again, with another reference or other criteria."""
+    start, result = time.monotonic(), execution.result
+    verdict = reference.judge(execution.run, criteria, execution.job.backend.title)
+    times = {**result.times, Stage.COMPARE: time.monotonic() - start}
+    return replace(
+        result.ending(verdict.status, Stage.COMPARE, verdict.message, verdict.cause),
+        max_error=verdict.max_error,
+        times=times,
+    ).noting(*reference.notes)
+
+
+def _attempt(job: Job) -> Execution:
+    backend, reference = job.backend, job.reference
+    if reference and (refusal := reference.refusal):
+        info = RunInfo(backend.precision)
+        return Execution(job, _result(job, refusal, info), refusal, info)
+    replay = bool(reference and reference.replays)
+    arguments = (job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
+    if isinstance(job.payload, Unsent):
+        outcome = worker.run_here(run_on_device, *arguments, stage=backend.first_stage)
+    else:
+        outcome = worker.run(
+            run_on_device, *arguments, timeout=job.timeout, stage=backend.first_stage, confirm_crash=job.confirm_crash
+        )
+    info = outcome.latest(RunInfo) or RunInfo(backend.precision)
+    execution = Execution(job, _result(job, outcome, info), outcome, info)
+    if reference and execution.run.outputs:
+        return replace(execution, result=judged(execution, reference, execution.criteria))
+    return execution
+
+
+def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
+    """All of a result but the judge's verdict."""
+    backend, diagnosis = job.backend, info.diagnosis if outcome.raised else None
+    message, notes = _shortened(outcome.message or info.skipped), list(outcome.notes)
+    if info.precision != backend.precision:
+        notes.append(f"{backend.precision} was asked for, but {backend.device} ran in {info.precision}.")
+    if info.precision == "FP32" and info.stored_precision == "FP16":
+        notes.append("Its weights were saved as FP16 (compress_to_fp16=True), so FP16's rounding is allowed.")
+    unsupported = diagnosis and diagnosis.unsupported and outcome.stage is not Stage.CAPTURE
+    before = job.reference.times if job.reference else {}
+    return Result(
+        Status.UNSUPPORTED if unsupported else outcome.failure or Status.SKIPPED,
+        outcome.stage,
+        job.capture.mode,
+        backend.device,
+        info.precision,
+        message,
+        tuple(notes),
+        signal=outcome.signal,
+        times={**before, **outcome.times},
+        versions=info.versions,
+        ops=info.ops or (),
+        launches=info.launches,
+        backend=backend.name,
+        cause=diagnosis.cause if diagnosis else cause_of(message),
+        missing_ops=tuple(op for op in info.ops or () if diagnosis and op.replace("::", ".") in diagnosis.named),
+        reused=tuple(info.reused),
+    )
+
+
+def _shortened(message: str) -> str:
+    half = _MESSAGE_LIMIT // 2
+    return message if len(message) <= _MESSAGE_LIMIT else f"{message[:half]}\n…\n{message[-half:]}"

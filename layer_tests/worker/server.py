@@ -1,0 +1,104 @@
+"""The worker's side: it runs one job after another, and tells the caller how far each has come."""
+
+import contextlib
+import faulthandler
+import importlib
+import os
+import pickle
+import resource
+import socket
+import sys
+import time
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+from layer_tests.core import progress
+from layer_tests.worker import channel, memory
+from layer_tests.worker.outcome import Raised
+
+# Converters leak. A worker that has grown by this much since its first job is replaced.
+_GROWTH_LIMIT = memory.GIB
+# Imports that take seconds. Once a worker has needed one, its successors are born with it.
+_SLOW_IMPORTS = ("torch._dynamo", "openvino.frontend.pytorch.fx_decoder")
+
+
+@dataclass(frozen=True)
+class Context:
+    """The state of the caller's process that a job would see if it ran there."""
+
+    directory: str
+    path: list[str]
+    environment: dict[str, str]
+    default_dtype: Any
+
+
+@dataclass(frozen=True)
+class Finished:
+    value: Any
+    raised: Raised | None
+    at: float
+    tracked: list[object]
+    retiring: bool
+    slow_imports: list[str]
+
+
+def serve(connection: socket.socket) -> None:
+    faulthandler.enable(all_threads=False)
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    warnings.simplefilter("ignore")
+    state = progress.Progress(lambda message: channel.send(connection, [pickle.dumps(message)]))
+    progress.current.set(state)
+    channel.send(connection, [pickle.dumps(os.getpid())])
+    settled_size = 0
+    with contextlib.suppress(EOFError, OSError):
+        while not state.retiring:
+            context, *buffers = channel.receive(connection)
+            if buffers:
+                _run(connection, context, buffers, state, settled_size)
+                settled_size = settled_size or memory.resident(os.getpid())
+            else:  # The caller only asks whether this worker still lives.
+                channel.send(connection, [b""])
+
+
+def _run(
+    connection: socket.socket, context: bytearray, buffers: list[Any], state: progress.Progress, settled: int
+) -> None:
+    from layer_tests.worker.payload import Payload
+
+    with contextlib.suppress(OSError):
+        os.ftruncate(2, 0)
+    value = raised = frames = None
+    state.tracked = []
+    try:
+        _adopt(pickle.loads(context))
+        function, arguments = Payload[Any](buffers).open()
+        value = function(*arguments)
+        del function, arguments
+    except BaseException as error:
+        # What the frames hold lives until the reply is out: a device may still be reading the failed request.
+        raised, frames = Raised.of(error), error.__traceback__
+    buffers.clear()
+    state.retiring |= bool(settled) and memory.resident(os.getpid()) > settled + _GROWTH_LIMIT
+    rest = (time.monotonic(), state.tracked, state.retiring, [name for name in _SLOW_IMPORTS if name in sys.modules])
+    try:
+        reply = Payload.of(Finished(value, raised, *rest))
+    except Exception as error:
+        reply = Payload.of(Finished(None, Raised.of(error), *rest))
+    channel.send(connection, reply.buffers)
+    del frames
+
+
+def _adopt(context: Context) -> None:
+    import torch
+
+    with contextlib.suppress(OSError):
+        os.chdir(context.directory)
+    if sys.path != context.path:
+        sys.path[:] = context.path
+        importlib.invalidate_caches()
+    for name in os.environ.keys() - context.environment.keys():
+        del os.environ[name]
+    os.environ.update(context.environment.items() - os.environ.items())
+    torch.set_default_dtype(context.default_dtype)
+    torch.set_grad_enabled(True)

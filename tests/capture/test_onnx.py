@@ -1,0 +1,81 @@
+"""The mode "onnx" and the device "ORT", through every caller of the pipeline."""
+
+import importlib.util
+import subprocess
+import sys
+
+import pytest
+import torch
+from torch import nn
+
+from layer_tests import check, locate
+from layer_tests.cli import main
+from layer_tests.options import Options
+from layer_tests.reports.results_file import read
+from layer_tests.reproducer import reproducer
+
+X = torch.linspace(-2, 2, 12).reshape(3, 4)
+BOTH = {"modes": ["onnx"], "devices": ["CPU", "ORT"]}
+
+
+class OtherWhenExported(nn.Module):
+    def forward(self, x):
+        return x + (1 if torch.onnx.is_in_onnx_export() else 2)
+
+
+class Wide(nn.Module):
+    """OpenVINO computes int64 in 32 bits."""
+
+    def forward(self, x):
+        return x.long() * 2**40
+
+
+def test_a_sound_model_passes_on_both_with_other_sizes_and_an_unused_input():
+    network = nn.Sequential(nn.Linear(4, 8), nn.GELU(), nn.LayerNorm(8)).eval()
+    report = check(lambda unused, x: {"y": network(x), "n": x.argmax(1)}, (X, X), [(X, X[:2])], **BOTH)
+    assert [(r.label, r.status, r.notes) for r in report.results] == [
+        (f"onnx on {d}", "pass", ()) for d in BOTH["devices"]
+    ]
+    assert [(pair.status, pair.at_fault) for pair in report.pairs] == [("pass", None)]
+
+
+@pytest.mark.parametrize(
+    ("module", "statuses", "at_fault"),
+    [(OtherWhenExported(), ["wrong_value"] * 2, "exporter"), (Wide(), ["wrong_value", "pass"], "OpenVINO")],
+)
+def test_the_pair_says_who_is_at_fault(module, statuses, at_fault):
+    report = check(module.eval(), (X,), **BOTH)
+    assert ([result.status for result in report.results], report.pairs[0].at_fault) == (statuses, at_fault)
+    assert f"{at_fault} is at fault" in str(report)
+
+
+def test_ort_runs_only_its_own_mode():
+    report = check(torch.tanh, (X,), devices=["CPU", "ORT"])
+    assert [(pair.first, pair.second) for pair in report.pairs] == [("trace on CPU", "onnx on ORT")]
+
+
+def test_locate():
+    findings = locate(nn.Sequential(nn.Linear(4, 4), nn.Hardtanh(-9, 9), Wide()).eval(), (X * 9,), **BOTH)
+    assert [(each.module_path, each.seen) for each in findings.culprits] == [("2", ("onnx on CPU",))]
+    assert "torch.onnx.export" in findings.first.reproducer
+
+
+@pytest.mark.parametrize(("device", "fails"), [("CPU", True), ("ORT", False)])
+def test_a_reproducer(device, fails, tmp_path):
+    (tmp_path / "script.py").write_text(reproducer(Wide().eval(), (X,), Options(("onnx",), (device,)), shrink=False))
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert (done.returncode, "Tensor-likes are not equal" in done.stderr) == (fails, fails), done.stderr
+
+
+def test_the_sweep(tmp_path):
+    axes = ["--op", "sin,tanh", "--mode", "onnx", "--device", "CPU", "--device", "ORT", "--max-samples", "1"]
+    assert main(["sweep", *axes, "--results", str(tmp_path / "results.jsonl")]) == 0
+    records = read([tmp_path / "results.jsonl"]).records.values()
+    assert sorted((record.device, record.status) for record in records) == [("CPU", "pass")] * 2 + [("ORT", "pass")] * 2
+
+
+def test_without_the_extra_the_error_names_it(monkeypatch):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name.startswith("onnx") else find(name))
+    with pytest.raises(ValueError, match=r"pip install 'layer-tests\[onnx\]'"):
+        check(torch.tanh, (X,), modes=["onnx"])
