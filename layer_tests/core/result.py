@@ -56,6 +56,21 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class OutputResult:
+    """The values of one output, against eager's."""
+
+    name: str
+    status: Status
+    max_error: float | None = None
+    """The largest finite difference. None if no element is finite on both sides."""
+    not_finite: int = 0
+    """How many elements are NaN or infinite on one side only."""
+    message: str = ""
+    call: int = 0
+    """0 for `inputs`, and from 1 on for `more_inputs`."""
+
+
+@dataclass(frozen=True)
 class Result:
     """One mode on one device, against eager."""
 
@@ -88,6 +103,8 @@ class Result:
     """The captured graph is already wrong in PyTorch."""
     reused: tuple[Stage, ...] = ()
     """The stages whose work was kept from an earlier job."""
+    outputs: tuple[OutputResult, ...] = ()
+    """Each output whose values were judged, the worst first."""
 
     @property
     def label(self) -> str:
@@ -97,7 +114,7 @@ class Result:
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))
 
     def ending(self, status: Status, stage: Stage, message: str, cause: str = "") -> "Result":
-        return replace(self, status=status, stage=stage, message=message, cause=cause, max_error=None)
+        return replace(self, status=status, stage=stage, message=message, cause=cause, max_error=None, outputs=())
 
     def lacking(self, ops: Sequence[str]) -> "Result":
         """A test whose graph lacks the operations that it is about has failed."""

@@ -4,12 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from layer_tests.core.outputs import Outputs
-from layer_tests.core.result import Status
+from layer_tests.core.result import OutputResult, Status
 from layer_tests.judge.criteria import Criteria, Expected, Verdict
 from layer_tests.judge.structure import compare_structure, conform
 from layer_tests.judge.values import compare_values, distance_from_float64
 
-__all__ = ["Criteria", "Expected", "Verdict", "distance_from_float64", "judge"]
+__all__ = ["Criteria", "Expected", "Verdict", "distance_from_float64", "judge", "worst_of"]
+
+_ORDER = (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE, Status.WRONG_SHAPE, Status.WRONG_VALUE, Status.PASS)
 
 
 def judge(expected: Sequence[Expected], got: Outputs, criteria: Criteria, names: tuple[str, str]) -> Verdict:
@@ -24,11 +26,29 @@ def judge(expected: Sequence[Expected], got: Outputs, criteria: Criteria, names:
         for wanted, output in zip(expected, got, strict=True)
         if wanted.values_known and criteria.values
     ]
-    max_error = max((verdict.max_error or 0.0 for verdict in verdicts), default=None)
-    wrong = [verdict for verdict in verdicts if verdict.status.failed]
-    if not wrong:
-        return Verdict(Status.PASS, max_error=max_error)
-    others = f"\n{len(wrong)} of the {len(verdicts)} outputs differ." if len(wrong) > 1 else ""
-    # An output that no rounding can excuse says more than one whose tolerance may yet grow.
-    shown = min(wrong, key=lambda verdict: verdict.roundable)
-    return replace(shown, message=shown.message + others, max_error=max_error)
+    verdict, wrong = worst_of(verdicts), sum(each.status.failed for each in verdicts)
+    others = f"\n{wrong} of the {len(verdicts)} outputs differ." if wrong > 1 else ""
+    return replace(verdict, message=verdict.message + others)
+
+
+def worst_of(verdicts: Sequence[Verdict]) -> Verdict:
+    """The worst of several, with the largest error and the outputs of all."""
+
+    def badness(status: Status, rows: Sequence[OutputResult]) -> tuple[int, bool, float]:
+        return (
+            -_ORDER.index(status),
+            any(row.not_finite for row in rows),
+            max([0.0, *(row.max_error or 0 for row in rows)]),
+        )
+
+    shown = max(verdicts, key=lambda each: badness(each.status, each.outputs), default=Verdict(Status.PASS))
+    rows = sorted(
+        (row for each in verdicts for row in each.outputs), key=lambda row: badness(row.status, [row]), reverse=True
+    )
+    return replace(
+        shown,
+        max_error=max((each.max_error for each in verdicts if each.max_error is not None), default=None),
+        # Learning more of eager's rounding is of use if it can clear any output.
+        roundable=any(each.roundable for each in verdicts),
+        outputs=tuple(rows),
+    )

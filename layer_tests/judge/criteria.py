@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 
 from layer_tests.core.outputs import Output
-from layer_tests.core.result import Status
+from layer_tests.core.result import OutputResult, Status
 
 PRECISION_DTYPES = {"FP32": torch.float32, "FP16": torch.float16, "BF16": torch.bfloat16}
 
@@ -62,3 +62,4 @@ class Verdict:
     roundable: bool = False
     """Knowing more of eager's rounding could turn this failure into a pass."""
     cause: str = ""
+    outputs: tuple[OutputResult, ...] = ()

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import torch
 
 from layer_tests.core.outputs import Outputs
-from layer_tests.core.result import Status
+from layer_tests.core.result import OutputResult, Status
 from layer_tests.judge.criteria import Criteria, Expected, Verdict
 from layer_tests.judge.message import Worst, wrong_values
 from layer_tests.judge.structure import conform
@@ -18,7 +18,7 @@ _SAMPLE = 1 << 15
 def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria, names: tuple[str, str]) -> Verdict:
     eager, got = flat(expected.output.tensor), flat(tensor)
     tolerance = Tolerance(expected, criteria) if eager.is_floating_point() or not criteria.exact_integers else None
-    count, max_error = 0, 0.0
+    count, not_finite, max_error = 0, 0, 0.0
     worst: Worst | None = None
     for part in chunks(len(eager)):
         if torch.equal(eager[part].view(torch.uint8), got[part].view(torch.uint8)):
@@ -34,6 +34,7 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
         else:
             allowed = tolerance.allowed(part, torch.where(finite, left.abs(), 0.0), difference)
             misplaced = ~finite & (left != right) & ~(left.isnan() & right.isnan())
+            not_finite += int(misplaced.sum())
             if criteria.strict:
                 misplaced |= (left == 0) & (right == 0) & (left.signbit() != right.signbit())
             wrong = misplaced | (difference > allowed)
@@ -46,12 +47,14 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
                 index = part.start + at
                 worst = Worst(index, eager[index], got[index], float(allowed[at]), float(excess[at]))
     if worst is None:
-        return Verdict(Status.PASS, max_error=max_error)
+        row = OutputResult(expected.output.name, Status.PASS, max_error)
+        return Verdict(Status.PASS, max_error=max_error, outputs=(row,))
     roundable = tolerance is not None and not criteria.explicit and math.isfinite(worst.excess)
     cause = "Other values" if worst.eager.isfinite() and worst.got.isfinite() else "NaN or infinity in other places"
-    return Verdict(
-        Status.WRONG_VALUE, wrong_values(expected, count, worst, criteria, names), max_error, roundable, cause
-    )
+    message = wrong_values(expected, count, worst, criteria, names)
+    largest = None if not_finite and not (eager.isfinite() & got.isfinite()).any() else max_error
+    row = OutputResult(expected.output.name, Status.WRONG_VALUE, largest, not_finite, message)
+    return Verdict(Status.WRONG_VALUE, message, largest, roundable, cause, (row,))
 
 
 def allowed_errors(expected: Expected, criteria: Criteria) -> torch.Tensor | None:

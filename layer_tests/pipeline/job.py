@@ -75,6 +75,7 @@ def judged(execution: Execution, reference: Reference, criteria: Criteria) -> Re
         result.ending(verdict.status, Stage.COMPARE, verdict.message, verdict.cause),
         max_error=verdict.max_error,
         times=times,
+        outputs=verdict.outputs,
     ).noting(*reference.notes)
 
 

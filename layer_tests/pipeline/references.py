@@ -12,7 +12,7 @@ from layer_tests import worker
 from layer_tests.core.outputs import Output, Outputs
 from layer_tests.core.result import Stage, Status
 from layer_tests.core.workload import Workload
-from layer_tests.judge import Criteria, Expected, Verdict, judge
+from layer_tests.judge import Criteria, Expected, Verdict, judge, worst_of
 from layer_tests.judge.criteria import PRECISION_DTYPES
 from layer_tests.judge.structure import conform
 from layer_tests.pipeline.device_run import DeviceRun
@@ -20,7 +20,6 @@ from layer_tests.reference import eager
 from layer_tests.worker import Outcome
 from layer_tests.worker.payload import Payload
 
-_ORDER = (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE, Status.WRONG_SHAPE, Status.WRONG_VALUE, Status.PASS)
 # From here on, a plain float32 loop over like terms can be wrong in the third digit.
 _LONG_SUM = 100_000
 
@@ -223,7 +222,10 @@ class EagerReference(Reference):
 
 def _worst(verdicts: list[Verdict]) -> Verdict:
     """Of the verdicts on each call."""
-    errors = [verdict.max_error for verdict in verdicts if verdict.max_error is not None]
-    number, first = min(enumerate(verdicts), key=lambda each: _ORDER.index(each[1].status))
-    where = f"With more_inputs[{number - 1}], " if number else ""
-    return replace(first, message=where + first.message, max_error=max(errors, default=None))
+
+    def numbered(number: int, verdict: Verdict) -> Verdict:
+        where = f"With more_inputs[{number - 1}], " if number and verdict.status.failed else ""
+        rows = tuple(replace(row, call=number) for row in verdict.outputs)
+        return replace(verdict, message=where + verdict.message, outputs=rows)
+
+    return worst_of([numbered(*each) for each in enumerate(verdicts)])

@@ -18,7 +18,8 @@ def record(item: pytest.Item, result: Result, **more: Any) -> None:
     """Hands a result to the summary and the results file, as plain data that xdist can carry."""
     plain: dict[str, Any] = {"status": result.status.value, "stage": result.stage.value, "case": case_name(item)}
     times = {str(stage): seconds for stage, seconds in result.times.items()}
-    plain |= {"times": times, "reused": [stage.value for stage in result.reused]}
+    wrong = [asdict(each) | {"status": each.status.value} for each in result.outputs if each.status.failed]
+    plain |= {"times": times, "reused": [stage.value for stage in result.reused], "outputs": wrong}
     item.user_properties.append(("layer_result", asdict(result) | plain | more))
 
 

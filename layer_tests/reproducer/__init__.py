@@ -16,10 +16,11 @@ from layer_tests.core.outputs import arrange, layout_of
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload, unfused_attention
 from layer_tests.pipeline.device_run import DeviceRun
+from layer_tests.pipeline.shrinking import alike
 from layer_tests.reproducer import models
 from layer_tests.reproducer.literals import Unwritable
 from layer_tests.reproducer.script import Frame
-from layer_tests.reproducer.shrinking import alike, shrunk
+from layer_tests.reproducer.smaller_inputs import shrunk
 
 __all__ = ["recorded_module", "reproducer", "script_for"]
 

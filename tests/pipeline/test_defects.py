@@ -3,10 +3,10 @@
 import importlib.metadata
 
 import pytest
-from tests.pipeline.defects import arange, elementwise, other
-from tests.pipeline.defects.case import SEEN_WITH
 
 from layer_tests import check, worker
+from tests.pipeline.defects import arange, elementwise, other
+from tests.pipeline.defects.case import SEEN_WITH
 
 CASES = arange.CASES | elementwise.CASES | other.CASES
 # OpenVINO fills 16 GiB for this one.

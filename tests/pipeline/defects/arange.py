@@ -1,8 +1,9 @@
 """Defects of OpenVINO in arange."""
 
 import torch
-from tests.pipeline.defects.case import Case
 from torch import nn
+
+from tests.pipeline.defects.case import Case
 
 
 class ArangeCountExtra(nn.Module):

@@ -4,8 +4,9 @@ import math
 
 import torch
 import torch.nn.functional as F
-from tests.pipeline.defects.case import Case
 from torch import nn
+
+from tests.pipeline.defects.case import Case
 
 
 class FillLargeInt64(nn.Module):

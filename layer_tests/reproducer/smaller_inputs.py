@@ -1,6 +1,5 @@
 """Smaller inputs that fail in the same way."""
 
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -10,39 +9,21 @@ from layer_tests import pipeline
 from layer_tests.core.options import Options
 from layer_tests.core.result import Result
 from layer_tests.core.workload import Workload
+from layer_tests.pipeline.shrinking import shrink
 from layer_tests.reproducer.literals import stand_in, wants_stand_in
 
-_MAX_CHECKS = 48
 _PATIENCE = 4
 
 Change = Callable[[torch.Tensor], torch.Tensor]
 
 
-def alike(first: Result, second: Result) -> bool:
-    return len({(each.status, each.stage, each.cause) for each in (first, second)}) == 1
-
-
 def shrunk(workload: Workload, options: Options, result: Result, seconds: float) -> tuple[Workload, Result]:
-    """Greedy, within a budget. A change that failed once is not tried again."""
-    deadline, refused, checks = time.monotonic() + seconds, set(), 0
     # Other inputs can hang where these did not.
     options = replace(options, timeout=min(options.timeout, _PATIENCE * (1 + sum(result.times.values()))))
-    while checks < _MAX_CHECKS and time.monotonic() + sum(result.times.values()) < deadline:
-        name, candidate = next(
-            ((n, make()) for n, make in _candidates(workload, result) if n not in refused), ("", None)
-        )
-        if candidate is None:
-            break
-        checks += 1
-        (found,) = pipeline.run(candidate, options).results
-        if alike(found, result):
-            workload, result = candidate, found
-        else:
-            refused.add(name)
-    return workload, result
+    return shrink(workload, result, smaller_inputs, lambda each: pipeline.run(each, options).results[0], seconds)
 
 
-def _candidates(workload: Workload, result: Result) -> Iterator[tuple[str, Callable[[], Workload]]]:
+def smaller_inputs(workload: Workload, result: Result) -> Iterator[tuple[str, Callable[[], Workload]]]:
     calls = workload.calls
     tensors = [t for call in calls for t in call.tensors if t.layout == torch.strided]
 
