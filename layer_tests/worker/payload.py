@@ -68,7 +68,7 @@ class Payload(Generic[T]):
                 more, pickler.sources, pickler.annotations = (pickler.sources, pickler.annotations), {}, []
                 pickler.dump(more)
         # Arrays, because Python's garbage collector crashes on a memoryview in a cycle, such as a kept traceback.
-        arrays = (np.frombuffer(buffer, np.uint8) for buffer in buffers)
+        arrays = (np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)
         return cls([file.getvalue(), *arrays], pickler.imports, pickler.class_ids)
 
     @property
@@ -149,7 +149,7 @@ class _Pickler(cloudpickle.Pickler):
                 return typed_storage, (untyped_storage(value), value.dtype)
             case torch.UntypedStorage():
                 flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
-                return _storage, (pickle.PickleBuffer(flat.cpu().numpy()),)
+                return _storage, (pickle.PickleBuffer(flat.cpu().numpy()),)  # type: ignore[arg-type]
             case np.ndarray():
                 return value.__reduce_ex__(4)  # A copy, so that two openings share nothing.
             case torch.jit.ScriptFunction() if (source := script_source(value)) is not None:
