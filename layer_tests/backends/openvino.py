@@ -109,6 +109,10 @@ class OpenVino(Backend):
         else:
             # The compiled model shares the weights of what was captured.
             kept = compile_model(converted.model, self.device, settings), captured
+        if len(_candidates(self.device)) > 1:
+            # Only now is it known which of them computes, and so how much rounding to allow.
+            chosen = re.findall(r"[A-Z][\w.]*", str(kept[0].get_property("EXECUTION_DEVICES")))
+            info.precision = _coarsest(chosen, self.precision) if chosen else info.precision
 
         def infer(request: Request, call: Call) -> Outputs:
             tensors = captured.feed(call)
@@ -131,7 +135,6 @@ class OpenVino(Backend):
     def settings(self) -> dict[str, Any]:
         """The precision is pinned, because a CPU with bfloat16 would otherwise use it."""
         wanted = {
-            "INFERENCE_PRECISION_HINT": _HINTS[precision_on(self.device, self.precision)],
             # Quantising activations on the fly is an approximation that nobody asked for.
             "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
             # Several workers would all pin their threads to the same cores.
@@ -139,11 +142,14 @@ class OpenVino(Backend):
         }
 
         def supported(name: str) -> dict[str, Any]:
-            return {key: value for key, value in wanted.items() if key in _property(name, "SUPPORTED_PROPERTIES")}
+            # Each device gets a precision that it has: the NPU refuses f32.
+            own = {"INFERENCE_PRECISION_HINT": _HINTS[precision_on(name, self.precision)]} | wanted
+            return {key: value for key, value in own.items() if key in _property(name, "SUPPORTED_PROPERTIES")}
 
-        if self.device.partition(":")[0] not in _VIRTUAL:
-            return supported(self.device) | dict(self.config)
-        each = {name: supported(name) for name in _physical(self.device) or core().available_devices}
+        each = {name: supported(name) for name in _candidates(self.device)}
+        # BATCH has one device, hands its settings on to that, and refuses DEVICE_PROPERTIES.
+        if self.device.partition(":")[0] not in _VIRTUAL or self.device.startswith("BATCH"):
+            return next(iter(each.values()), {}) | dict(self.config)
         # AUTO would let the CPU answer while another device is compiling, or after it has failed.
         falls_back = self.device.startswith("AUTO") and len(each) > 1
         fallbacks = ("ENABLE_STARTUP_FALLBACK", "ENABLE_RUNTIME_FALLBACK") if falls_back else ()
@@ -159,9 +165,13 @@ def core() -> Any:
 
 def precision_on(device: str, wanted: str) -> str:
     """What the device will really compute in. One that lacks a precision ignores the hint silently."""
-    names = _physical(device) or core().available_devices
-    capabilities = [_property(name, "OPTIMIZATION_CAPABILITIES") for name in names]
-    return next((each for each in (wanted, *_HINTS) if all(each in listed for listed in capabilities)), wanted)
+    return _coarsest(_candidates(device), wanted)
+
+
+def _coarsest(devices: Sequence[str], wanted: str) -> str:
+    capabilities = [_property(name, "OPTIMIZATION_CAPABILITIES") for name in devices]
+    used = [next((each for each in (wanted, *_HINTS) if each in listed), wanted) for listed in capabilities]
+    return max(used, key=list(_HINTS).index, default=wanted)
 
 
 def to_model(program: Any, **hints: Any) -> Any:
@@ -232,6 +242,11 @@ def _physical(device: str) -> list[str]:
     """HETERO:GPU,CPU names two. AUTO alone names none."""
     first, _, rest = device.partition(":")
     return re.findall(r"(?<![-\w.(])[A-Z][\w.]*", rest) if first in _VIRTUAL else [device]
+
+
+def _candidates(device: str) -> list[str]:
+    """The devices that may do the computing."""
+    return _physical(device) or list(core().available_devices)
 
 
 @functools.cache
