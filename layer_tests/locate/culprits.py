@@ -50,15 +50,19 @@ class CulpritSearch:
 
     def profile(self) -> Profile:
         eps = torch.finfo(PRECISION_DTYPES[self._result.precision]).eps
-        layers = []
+        layers, not_finite = [], []
         for number, step in enumerate(self._graph.steps):
             if errors := self._errors(step.results):
                 growth = max(errors) / max([eps, *self._errors(self._graph.needs[step])])
                 layers.append(Layer(**vars(self._operation(step)), step=number, error=max(errors), growth=growth))
+            if any(self._readings[tap].not_finite for tap in step.results if tap in self._readings):
+                error = max(errors, default=0.0)
+                not_finite.append(Layer(**vars(self._operation(step)), step=number, error=error, growth=0.0))
         # At float32 the first matrix product is a jump too, and of no interest.
         steep = [layer for layer in layers if layer.growth >= _JUMP and layer.error > 1e-4]
         jumps = sorted(sorted(steep, key=lambda layer: -layer.growth)[:_JUMPS_NAMED], key=lambda layer: layer.step)
-        return Profile(self._result.label, self._result.precision, len(self._graph.steps), tuple(layers), tuple(jumps))
+        label, precision = self._result.label, self._result.precision
+        return Profile(label, precision, len(self._graph.steps), tuple(layers), tuple(jumps), tuple(not_finite))
 
     def _find_what_stops(self) -> bool:
         """Crashes, hangs and errors. True if the rest of the model then runs."""

@@ -90,6 +90,8 @@ class Profile:
     layers: tuple[Layer, ...]
     jumps: tuple[Layer, ...]
     """Where the error grows most, in execution order."""
+    not_finite: tuple[Layer, ...] = ()
+    """The results with NaN or infinity where eager has a number. Their `error` is that of the other elements."""
 
 
 @dataclass(frozen=True)

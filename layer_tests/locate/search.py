@@ -88,7 +88,7 @@ def search(
         report,
         culprits,
         _merged(each.harmless for each in searches),
-        tuple(profile for each in searches if (profile := each.profile()).layers),
+        tuple(profile for each in searches if (profile := each.profile()).layers or profile.not_finite),
         (*notes, *_lone_modes(report.results)),
     )
 

@@ -1,13 +1,15 @@
 """The outcome of compare or locate, as one page that needs no network and no script."""
 
 import math
+import re
 
 import jinja2
+from markupsafe import Markup, escape
 
-from layer_tests.reports.models_words import Data, number, place
+from layer_tests.reports.models_words import Data, culprit_cards, details, largest_error, number, place
 
-_WIDTH, _HEIGHT = 960, 280
-_LEFT, _RIGHT, _TOP, _BOTTOM = 56, 16, 14, 40
+# In pixels. Widths are in percent, so that the chart fits any screen and its text keeps its size.
+_HEIGHT, _TOP, _BOTTOM, _BAND = 290, 22, 40, 24
 # Below float32's last digit every error is as good as none.
 _FLOOR = -8
 
@@ -15,40 +17,46 @@ _FLOOR = -8
 def page(data: Data) -> str:
     loader = jinja2.PackageLoader("layer_tests.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.filters |= {"number": number, "place": place}
-    plots = [_plot(profile, data["culprits"]) for profile in data.get("profiles", ())]
-    return environment.get_template("models.html").render(data | {"plots": plots})
+    environment.filters |= {"number": number, "place": place, "largest_error": largest_error, "prose": _prose}
+    cards = culprit_cards(data)
+    plots = [_plot(profile, cards) for profile in data.get("profiles", ())]
+    return environment.get_template("models.html").render(data, plots=plots, cards=cards, details=details(data))
 
 
-def _plot(profile: Data, culprits: list[Data]) -> Data:
-    """Error against depth, on a logarithmic scale."""
-    powers = [math.log10(max(layer["error"], 10.0**_FLOOR)) for layer in profile["layers"]]
-    top = max(math.ceil(max(powers)), _FLOOR + 2)
+def _prose(text: str) -> Markup:
+    """What stands between backticks is shown as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
-    def x(step: float) -> float:
-        return round(_LEFT + (_WIDTH - _LEFT - _RIGHT) * step / max(profile["steps"] - 1, 1), 1)
+
+def _plot(profile: Data, cards: list[Data]) -> Data:
+    """Error against depth, on a logarithmic scale. NaN and infinity have a band of their own above it."""
+    lost = {layer["step"] for layer in profile["not_finite"]}
+    layers = [layer for layer in profile["layers"] if layer["step"] not in lost]
+    powers = [math.log10(max(layer["error"], 10.0**_FLOOR)) for layer in layers]
+    top, start = math.ceil(max([_FLOOR + 2, *powers])), _TOP + _BAND * bool(lost)
+
+    def x(step: float) -> str:
+        return f"{2 + 96 * step / max(profile['steps'] - 1, 1):.2f}%"
 
     def y(power: float) -> float:
-        return round(_TOP + (_HEIGHT - _TOP - _BOTTOM) * (top - power) / (top - _FLOOR), 1)
+        return round(start + (_HEIGHT - start - _BOTTOM) * (top - power) / (top - _FLOOR), 1)
 
     jumps = {layer["step"] for layer in profile["jumps"]}
     points = [
         layer | {"x": x(layer["step"]), "y": y(power), "jump": layer["step"] in jumps}
-        for layer, power in zip(profile["layers"], powers, strict=True)
+        for layer, power in zip(layers, powers, strict=True)
     ]
-    seen = [(n, culprit) for n, culprit in enumerate(culprits, 1) if profile["label"] in culprit["seen"]]
-    stride = math.ceil(profile["steps"] / 80) * 10 if profile["steps"] > 16 else 1
+    label, stride = profile["label"], math.ceil(profile["steps"] / 60) * 10 if profile["steps"] > 16 else 1
     return profile | {
-        "box": {
-            "width": _WIDTH,
-            "height": _HEIGHT,
-            "left": x(0),
-            "right": _WIDTH - _RIGHT,
-            "top": _TOP,
-            "bottom": y(_FLOOR),
-        },
+        "box": {"height": _HEIGHT, "top": _TOP, "bottom": y(_FLOOR)},
         "points": points,
-        "marks": [{"number": n, "x": x(culprit["steps"][profile["label"]])} for n, culprit in seen],
+        "lost": [layer | {"x": x(layer["step"])} for layer in profile["not_finite"]],
+        "marks": [
+            {"number": card["number"], "x": x(each["steps"][label])}
+            for card in cards
+            for each in card["members"]
+            if label in each["steps"]
+        ],
         "rows": [{"y": y(power), "power": power} for power in range(top, _FLOOR - 1, -math.ceil((top - _FLOOR) / 10))],
         "columns": [{"x": x(step), "step": step} for step in range(0, profile["steps"], stride)],
     }

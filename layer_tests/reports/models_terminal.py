@@ -9,10 +9,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from layer_tests.reports.models_words import Data, number, place
+from layer_tests.reports.models_words import Data, culprit_cards, details, largest_error, number, place
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"pass": "green", "skipped": "yellow"}
+_AGREEING_SHOWN = 10
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -30,23 +31,29 @@ def print_outcome(data: Data, console: Console) -> None:
             console.print(plain(indent(text, " " * depth), style), soft_wrap=True)
 
     def row(each: Data, *first: str) -> list[str | Text]:
-        status = plain(each["status"], _STYLES.get(each["status"], "red"))
-        return [*first, status, number(each["max_error"]), each["verdict"]]
+        return [*first, _status(each), largest_error(each), each["verdict"]]
 
     columns = ["status", "largest error", "verdict"]
     rows = [row(each, each["label"], each["precision"]) for each in data["results"]]
     console.print(_table(["against eager", "precision", *columns], rows))
     if data["pairs"]:
         console.print(_table(["device", "against", *columns], [row(e, e["first"], e["second"]) for e in data["pairs"]]))
-    for each in data["results"]:
-        if details := "\n".join(filter(None, [each["message"], *each["notes"]])):
-            say(f"{each['label']}:", "bold")
-            say(f"{details}\n", depth=2)
-    for position, culprit in enumerate(data.get("culprits", ()), 1):
-        say(f"Culprit {position}: {culprit['op']} in {place(culprit)} ({', '.join(culprit['seen'])})", "bold red")
-        others = [f"after {each['op']} in {place(each)}, {each['source']}" for each in culprit["span"][:-1]]
-        script = f"Reproducer: {culprit['reproducer']}" if culprit.get("reproducer") else ""
-        lines = [culprit["source"], *others, culprit["verdict"], culprit["message"], script]
+    for each in details(data):
+        say(f"{', '.join(each['labels'])}:", "bold")
+        say(each["message"], depth=2)
+        for note in each["notes"]:
+            say(f"Note: {note}", "yellow", depth=2)
+        if each["outputs"]:
+            _print_outputs(each["outputs"], console)
+        else:
+            console.print()
+    for card in culprit_cards(data):
+        say(f"Culprit {card['number']}: {card['op']} in {place(card)} ({', '.join(card['seen'])})", "bold red")
+        lines = [card["source"], f"It fails in {card['times']} of its calls." if card["times"] > 1 else ""]
+        for failure in card["failures"]:
+            lines += [f"after {each['op']} in {place(each)}, {each['source']}" for each in failure["span"][:-1]]
+            script = f"Reproducer: {failure['reproducer']}" if failure.get("reproducer") else ""
+            lines += [failure["verdict"], failure["message"], script]
         say("\n".join(filter(None, lines)) + "\n", depth=2)
     for profile in data.get("profiles", ()):
         if profile["jumps"] and profile["precision"] != "FP32":
@@ -57,6 +64,19 @@ def print_outcome(data: Data, console: Console) -> None:
     for note in data.get("notes", ()):
         say(note)
     say(data["verdict"], "bold green" if data["ok"] else "bold red")
+
+
+def _print_outputs(outputs: Sequence[Data], console: Console) -> None:
+    """Every output that differs. A language model has dozens more that agree."""
+    shown = outputs[: sum(each["status"] != "pass" for each in outputs) + _AGREEING_SHOWN]
+    rows: list[list[str | Text]] = [[each["name"], _status(each), largest_error(each)] for each in shown]
+    if len(shown) < len(outputs):
+        rows.append([f"{len(outputs) - len(shown)} more", _status(outputs[-1]), ""])
+    console.print(_table(["outputs, worst first", "status", "largest error"], rows))
+
+
+def _status(each: Data) -> Text:
+    return plain(each["status"], _STYLES.get(each["status"], "red"))
 
 
 def _table(titles: Sequence[str], rows: Iterable[Sequence[str | Text]]) -> Table:

@@ -40,8 +40,48 @@ def number(value: float | None) -> str:
     return "" if value is None else f"{value:.3g}"
 
 
+def largest_error(each: Data) -> str:
+    """Of a result, a pair or an output. The largest finite difference alone would hide a NaN."""
+    count = each.get("not_finite", 0) + sum(row["not_finite"] for row in each.get("outputs", ()))
+    # Where something differs, 0 is only what is left of it: the rest is NaN, or the sign of zero.
+    finite = number(each["max_error"]) if each["max_error"] or each["status"] == "pass" else ""
+    return f"{count:,} NaN or infinite{f', else {finite}' if finite else ''}" if count else finite
+
+
+def details(data: Data) -> list[Data]:
+    """What the results have to say beyond their status. Those that say the same share one entry."""
+    explained = {(label, each["message"]) for each in data.get("culprits", ()) for label in each["seen"]}
+    entries: dict[str, Data] = {}
+    for each in data["results"]:
+        rows = [row | {"name": _output_name(row)} for row in each["outputs"]] if len(each["outputs"]) > 1 else []
+        message = "" if (each["label"], each["message"]) in explained else each["message"]
+        entry = {"message": message, "notes": list(each["notes"]), "outputs": rows}
+        if any(entry.values()):
+            entries.setdefault(repr(entry), entry | {"labels": []})["labels"].append(each["label"])
+    return list(entries.values())
+
+
+def culprit_cards(data: Data) -> list[Data]:
+    """One for each operation of the source, however often it runs and in however many ways it fails."""
+    cards: dict[object, Data] = {}
+    for each in data.get("culprits", ()):
+        key = (each["module_path"], *each["op"].split(".")[:2], each["source"])
+        card = cards.setdefault(key, each | {"number": len(cards) + 1, "seen": [], "members": [], "failures": []})
+        card["seen"] = list(dict.fromkeys([*card["seen"], *each["seen"]]))
+        card["members"].append(each)
+        if each["verdict"] not in [known["verdict"] for known in card["failures"]]:
+            card["failures"].append(each)
+    for card in cards.values():
+        card["times"] = max(sum(label in each["seen"] for each in card["members"]) for label in card["seen"])
+    return list(cards.values())
+
+
 def place(operation: Data) -> str:
     return str(operation["module_path"] or "the model itself")
+
+
+def _output_name(row: Data) -> str:
+    return str(row["name"]) + (f" with more_inputs[{row['call'] - 1}]" if row["call"] else "")
 
 
 def _of_result(result: Data) -> str:
@@ -75,6 +115,6 @@ def _of_whole(data: Data) -> str:
         return f"{said} `layer-tests locate` finds the operation." if failed else said
     if not data["culprits"]:
         return f"{said} No operation is to blame."
-    first, count = data["culprits"][0], len(data["culprits"])
+    first, count = data["culprits"][0], len(culprit_cards(data))
     lead = "The culprit is" if count == 1 else f"There are {count} culprits. The first is"
     return f"{said} {lead} {first['op']} in {place(first)}."

@@ -1,7 +1,6 @@
 """The report, in Chromium."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
@@ -11,14 +10,6 @@ from layer_tests.cli import main
 pytestmark = pytest.mark.browser
 RECORDS = [json.loads(line) for line in Path(__file__).with_name("format-1.jsonl").read_bytes().splitlines()]
 BY_STATUS = {record["status"]: record for record in RECORDS}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
 
 
 @pytest.fixture
