@@ -9,6 +9,7 @@ _PARTICULARS = (
     (re.compile(r"\S+(::|/)\S*[/_]\S*"), "…"),
     (re.compile(r"[\[({][-\d?.,; ]*[\])}]"), "[…]"),
     (re.compile(r"(?<![A-Za-z\d])-?\d[\d.]*(e[-+]?\d+)?"), "N"),
+    (re.compile(r"N(\s+-?(N|nan|inf))+"), "N"),
 )
 
 

@@ -53,7 +53,7 @@ class Worker:
         self._log: IO[bytes]
         self._connection: socket.socket | None = None
         self._pid = 0
-        self._used = False
+        self._used = self._accepted = False
         self._limit = 0
         self._slow_imports: list[str] = []
         self._imported: dict[str, object] = {}
@@ -106,6 +106,10 @@ class Worker:
                 self._connect(payload)
                 used = self._used
                 outcome: Outcome[T] = self._attempt(payload, timeout, stage)
+                if used and not self._accepted:
+                    # It had died since the last job, or was dying.
+                    self._connect(payload)
+                    return self._attempt(payload, timeout, stage)
                 if confirm_crash and used and (outcome.deadlocked or outcome.signal in _MAY_BE_INHERITED):
                     fate = "deadlocked" if outcome.deadlocked else f"died of {outcome.signal}"
                     first = f"A worker that had run other cases {fate} in {outcome.stage}"
@@ -143,7 +147,7 @@ class Worker:
         """Leaves a live worker that has no outdated copy of what the job imports."""
         limit = memory.limit()
         outdated = any(self._imported.get(name, spec) is not spec for name, spec in payload.imports.items())
-        if self._connection is not None and (outdated or limit != self._limit or not _answers(self._connection)):
+        if self._connection is not None and (outdated or limit != self._limit):
             self.restart()
         if self._connection is None:
             self._used, self._imported, self._limit = False, {}, limit
@@ -170,7 +174,7 @@ class Worker:
     def _attempt(self, payload: "Payload", timeout: float, stage: Stage) -> Outcome[Any]:
         from layer_tests.worker.payload import Payload
 
-        connection, self._used = self._connection, True
+        connection, self._used, self._accepted = self._connection, True, False
         assert connection is not None
         outcome: Outcome[Any] = Outcome(stage)
 
@@ -193,6 +197,7 @@ class Worker:
             except (EOFError, OSError):
                 close_stage(time.monotonic())
                 return self._crashed(outcome)
+            self._accepted = True
             match Payload(buffers).open():
                 case progress.Entered() as entered:
                     close_stage(entered.at)
@@ -271,17 +276,6 @@ def _deadlocked(pid: int) -> bool:
         return states == {psutil.STATUS_SLEEPING} and "futex" in Path(f"/proc/{pid}/wchan").read_text()
     except (OSError, psutil.Error):
         return False
-
-
-def _answers(connection: socket.socket) -> bool:
-    """A killed worker's socket stays open until its last thread is gone, so only an answer shows that it lives."""
-    connection.settimeout(_DYING_SECONDS)
-    try:
-        channel.send(connection, [b"?"])
-        channel.receive(connection)
-    except (EOFError, OSError):
-        return False
-    return True
 
 
 def _import_path() -> list[str]:

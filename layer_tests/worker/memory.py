@@ -1,6 +1,7 @@
 """How much memory a worker has, and may have."""
 
 import contextlib
+import functools
 import math
 import os
 from pathlib import Path
@@ -10,10 +11,11 @@ import psutil
 LIMIT_VARIABLE = "LAYER_TESTS_MEMORY_GIB"
 GIB = 1 << 30
 _CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_process = functools.lru_cache(maxsize=1)(psutil.Process)
 
 
 def resident(pid: int) -> int:
-    return psutil.Process(pid).memory_info().rss
+    return _process(pid).memory_info().rss
 
 
 def limit() -> int:
@@ -23,6 +25,11 @@ def limit() -> int:
             if 0 < float(text) < math.inf:
                 return int(float(text) * GIB)
         raise ValueError(f"{LIMIT_VARIABLE} must be a positive number of GiB, not {text!r}")
+    return _default_limit()
+
+
+@functools.cache
+def _default_limit() -> int:
     total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):

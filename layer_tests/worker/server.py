@@ -54,11 +54,10 @@ def serve(connection: socket.socket) -> None:
     with contextlib.suppress(EOFError, OSError):
         while not state.retiring:
             context, *buffers = channel.receive(connection)
-            if buffers:
-                _run(connection, context, buffers, state, settled_size)
-                settled_size = settled_size or memory.resident(os.getpid())
-            else:  # The caller only asks whether this worker still lives.
-                channel.send(connection, [b""])
+            # From here on, a death is this job's.
+            channel.send(connection, [pickle.dumps(None)])
+            _run(connection, context, buffers, state, settled_size)
+            settled_size = settled_size or memory.resident(os.getpid())
 
 
 def _run(
