@@ -28,7 +28,7 @@ def read(path: Path) -> Call:
         with warnings.catch_warnings(action="ignore"):
             call = Call.of(_READERS[path.suffix.lower()](path))
     except pickle.UnpicklingError:
-        raise ValueError(f"{path} is damaged, or holds more than tensors, numbers, lists and dicts") from None
+        raise ValueError(f"{path} is damaged, or holds more than tensors, arrays, numbers, lists and dicts") from None
     except Exception as error:
         cause = str(error).strip().partition(". ")[0] or type(error).__name__
         raise ValueError(f"cannot read the inputs in {path}: {cause}") from None
@@ -113,7 +113,11 @@ def _numpy(path: Path) -> Any:
 
 
 def _torch(path: Path) -> Any:
-    with path.open("rb") as file:
+    # What NumPy's arrays and numbers are rebuilt from, by the names of NumPy 1 and 2. None of it runs the file's code.
+    builders: list[Any] = [each.__reduce__()[0] for each in (np.zeros(1), np.float32(0))]
+    allowed: list[Any] = [np.ndarray, np.dtype, bytes, *{type(np.dtype(code)) for code in "?bhilqBHILQefdFD"}]
+    allowed += [(each, f"numpy.{core}.multiarray.{each.__name__}") for each in builders for core in ("core", "_core")]
+    with path.open("rb") as file, torch.serialization.safe_globals(allowed):
         return torch.load(file, map_location="cpu", weights_only=True)
 
 

@@ -12,12 +12,14 @@ from packaging.version import Version
 
 from layer_tests.core.names import choose
 from layer_tests.core.options import MODES, PRECISIONS
-from layer_tests.core.result import Result, Status
+from layer_tests.core.result import Result, Stage, Status
 
 FORMAT = 1
 MAX_BYTES = 16 << 20
 _REQUIRED = ("cases", "status", "reason")
-_OPTIONAL = ("openvino", "fixed", "devices", "hardware", "modes", "precisions")
+_OPTIONAL = ("openvino", "fixed", "devices", "hardware", "modes", "precisions", "stage", "message")
+# Results have more modes than can be asked for.
+_MODES = (*MODES, "compile", "ir", "custom_ops")
 
 
 class Standing(Enum):
@@ -43,6 +45,24 @@ class Entry:
     modes: tuple[str, ...] = ()
     precisions: tuple[str, ...] = ()
     fixed: Version | None = None
+    stages: tuple[str, ...] = ()
+    messages: tuple[str, ...] = ()
+    """The result's message must hold one of these."""
+
+    @property
+    def expectation(self) -> str:
+        stage = f" in {' or '.join(self.stages)}" if self.stages else ""
+        message = f" with the message {' or '.join(map(repr, self.messages))}" if self.messages else ""
+        return f"{self.status}{stage}{message}"
+
+    def expects(self, result: Result) -> bool:
+        """Whether a result that it covers fails in the way that it lists."""
+        message = " ".join(result.message.split())
+        return (
+            result.status is self.status
+            and result.stage in (self.stages or (result.stage,))
+            and any(_matches(f"*{part}*", message) for part in self.messages or [""])
+        )
 
     def covers(self, names: Sequence[str], result: Result) -> bool:
         if self.devices:
@@ -68,7 +88,7 @@ def standing(entries: Iterable[Entry], names: Sequence[str], result: Result) -> 
     if not covering or result.status is Status.SKIPPED:
         return Standing.UNLISTED, None
     if result.status.failed:
-        same = [entry for entry in covering if entry.status is result.status]
+        same = [entry for entry in covering if entry.expects(result)]
         return (Standing.KNOWN, same[0]) if same else (Standing.CHANGED, covering[0])
     version = _version_of(result)
     stale = [entry for entry in covering if version is None or version <= max(entry.openvino)]
@@ -121,9 +141,11 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
             " ".join(table["reason"].split()),
             devices,
             _texts(table, "hardware"),
-            tuple(choose(mode, MODES, "mode") for mode in _texts(table, "modes")),
+            tuple(choose(mode, _MODES, "mode") for mode in _texts(table, "modes")),
             tuple(choose(precision, PRECISIONS, "precision") for precision in _texts(table, "precisions")),
             min(map(_release, _texts(table, "fixed")), default=None),
+            tuple(choose(stage, [each.value for each in Stage], "stage") for stage in _texts(table, "stage")),
+            tuple(" ".join(part.split()) for part in _texts(table, "message")),
         )
     except ValueError as error:
         raise ValueError(f"known failures {where}: {error}") from None

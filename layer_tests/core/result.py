@@ -105,6 +105,8 @@ class Result:
     """The stages whose work was kept from an earlier job."""
     outputs: tuple[OutputResult, ...] = ()
     """Each output whose values were judged, the worst first."""
+    killed: bool = False
+    """The worker died of a signal that was sent to it, such as the kernel's when the machine is out of memory."""
 
     @property
     def label(self) -> str:

@@ -9,6 +9,7 @@ from layer_tests import worker
 from layer_tests.backends import cuda
 from layer_tests.backends.base import Backend
 from layer_tests.backends.registry import NAMED, backend_of
+from layer_tests.core.errors import WorkerUnavailable
 from layer_tests.core.names import suggestion
 from layer_tests.core.result import Stage
 
@@ -47,5 +48,5 @@ def _resolve(device: str) -> str:
 def _listed(backend: type[Backend]) -> dict[str, str]:
     outcome = worker.run(backend.devices, timeout=300)
     if outcome.failure:
-        raise RuntimeError(f"listing the devices failed: {outcome.message}")
+        raise WorkerUnavailable(f"listing the devices failed: {outcome.message}")
     return outcome.value

@@ -118,6 +118,7 @@ def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
         message,
         tuple(notes),
         signal=outcome.signal,
+        killed=outcome.killed,
         times={**before, **outcome.times},
         versions=info.versions,
         ops=info.ops or (),

@@ -1,11 +1,12 @@
 """The fixtures of a layer test, and their parameters."""
 
 from collections.abc import Callable, Mapping
+from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from layer_tests.plugin import settings
+from layer_tests.plugin import ownership, settings
 
 if TYPE_CHECKING:
     from layer_tests.core.result import Report
@@ -13,33 +14,44 @@ if TYPE_CHECKING:
 _CUDA = "CUDA"
 
 
-@pytest.fixture
 def ie_device(request: pytest.FixtureRequest) -> str:
     """Each device of --layer-device."""
     return str(getattr(request, "param", None) or settings.devices(request.config)[0])
 
 
-@pytest.fixture
 def precision(request: pytest.FixtureRequest) -> str:
     """Each precision of --layer-precision."""
     return str(getattr(request, "param", None) or settings.precisions(request.config)[0])
 
 
-@pytest.fixture
 def layer_mode(request: pytest.FixtureRequest) -> str:
     """Each capture mode of the layer_modes marker and --layer-mode."""
     return str(getattr(request, "param", "trace"))
 
 
-@pytest.fixture
 def ir_version() -> int:
     """The version of OpenVINO's model format."""
     return 11
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_sessionstart(session: pytest.Session) -> None:
+    """These fixtures have common names, so each is offered only if no other plugin has one of that name."""
+    offered = ModuleType(f"{__name__}.offered")
+    for function in (ie_device, precision, layer_mode, ir_version):
+        if not ownership.is_taken(session, function.__name__):
+            setattr(offered, function.__name__, pytest.fixture(function))
+    session.config.pluginmanager.register(offered)
+
+
+@pytest.fixture
+def _layer_shapes(request: pytest.FixtureRequest) -> str:
+    return str(getattr(request, "param", "dynamic"))
+
+
 @pytest.fixture
 def assert_matches_eager(
-    request: pytest.FixtureRequest, ie_device: str, precision: str, layer_mode: str
+    request: pytest.FixtureRequest, ie_device: str, precision: str, layer_mode: str, _layer_shapes: str
 ) -> "Callable[..., Report]":
     """`assert_matches_eager(module, *inputs, op=None, kernel=None, **options_of_check)`.
 
@@ -57,10 +69,11 @@ def assert_matches_eager(
         defaults = {
             "modes": [layer_mode],
             "devices": [ie_device, *_riding_along(request)],
-            "precision": precision,
+            "precision": _meant(precision, request.config),
             "timeout": request.config.option.layer_timeout,
         }
-        report = require(check(module, given, **defaults | options), op, kernel)
+        run = _check_each_shape if _layer_shapes == "static" and "shapes" not in options else check
+        report = require(run(module, given, **defaults | options), op, kernel)
         settle(request.node, report)
         return report
 
@@ -71,13 +84,38 @@ def assert_matches_eager(
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     # pytest has no public way to ask whose fixture a name means, or whether a conftest has parametrised it.
     taken = metafunc._calls[0].params if metafunc._calls else {}
-    ours = {name for name in metafunc.fixturenames if settings.is_ours(metafunc._arg2fixturedefs, name)}
+    ours = {name for name in metafunc.fixturenames if ownership.is_ours(metafunc._arg2fixturedefs, name)}
     for name, values in (("ie_device", _devices), ("precision", _precisions), ("layer_mode", _modes)):
         if name in ours and name not in taken:
             try:
                 metafunc.parametrize(name, values(metafunc), indirect=True)
             except ValueError as error:
                 settings.refuse(metafunc.config, str(error))
+    if "_layer_shapes" in ours and (shapes := settings.shapes(metafunc.config)) != ["dynamic"]:
+        metafunc.parametrize("_layer_shapes", shapes, indirect=True)
+
+
+def _meant(precision: object, config: pytest.Config) -> str:
+    """A project's own `precision` may be anything, such as a tolerance."""
+    if isinstance(precision, str) and precision.strip().upper().startswith(("FP", "BF")):
+        return precision
+    first, *others = settings.precisions(config)
+    if others:
+        raise ValueError("the fixture `precision` is this project's own, so run one --layer-precision at a time")
+    return first
+
+
+def _check_each_shape(module: Any, inputs: Any, more_inputs: Any = (), **options: Any) -> "Report":
+    """A static model takes one shape, so inputs of another get a model of their own."""
+    from layer_tests.core.result import Report
+    from layer_tests.core.workload import Workload
+    from layer_tests.pipeline import check
+
+    groups: dict[object, list[Any]] = {}
+    for given, call in zip([inputs, *more_inputs], Workload.of(module, inputs, more_inputs).calls, strict=True):
+        groups.setdefault(tuple(tensor.shape for tensor in call.tensors), []).append(given)
+    reports = [check(module, first, more, shapes="static", **options) for first, *more in groups.values()]
+    return Report(sum((each.results for each in reports), ()), sum((each.pairs for each in reports), ()))
 
 
 def _devices(metafunc: pytest.Metafunc) -> list[str]:

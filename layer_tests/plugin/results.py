@@ -1,7 +1,9 @@
 """The results file, resuming from it, and shards."""
 
 import re
+import shlex
 import zlib
+from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -10,6 +12,9 @@ if TYPE_CHECKING:
     from layer_tests.reports.results_file import Writer
 
 _FINISHED = pytest.StashKey[set[str]]()
+_WITHOUT_FOLDER = pytest.StashKey[set[str]]()
+"""Those of the finished cases that the first release wrote."""
+_FAILURES_NAMED = 10
 _SHARD = pytest.StashKey[tuple[int, int]]()
 
 
@@ -30,21 +35,39 @@ def pytest_configure(config: pytest.Config) -> None:
         raise pytest.UsageError("--layer-resume needs --layer-results")
     if hasattr(config, "workerinput"):
         config.stash[_FINISHED] = set(config.workerinput.get("layer_finished", ()))
+        config.stash[_WITHOUT_FOLDER] = set(config.workerinput.get("layer_without_folder", ()))
     elif config.option.layer_results is not None and not config.option.help:
         config.pluginmanager.register(_Recorder(config), "layer-results")
 
 
 def is_due(config: pytest.Config, case: str) -> bool:
     """By the name alone, so that shards agree whatever else each of them collects."""
+    return _in_shard(config, case) and case not in config.stash.get(_FINISHED, ())
+
+
+def _in_shard(config: pytest.Config, name: str) -> bool:
     part, parts = config.stash.get(_SHARD, (1, 1))
-    return zlib.crc32(case.encode()) % parts == part - 1 and case not in config.stash.get(_FINISHED, ())
+    return zlib.crc32(name.encode()) % parts == part - 1
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if config.option.layer_shard or config.option.layer_resume:
         from layer_tests.plugin.verdict import case_name
+        from layer_tests.reports.results_file import without_folder
 
-        due = {item for item in items if is_due(config, case_name(item))}
+        cases = {item: case_name(item) for item in items}
+        namesakes = Counter(map(without_folder, cases.values()))
+
+        def is_finished(case: str) -> bool:
+            # A record that names no folder can stand only for the one test of that name.
+            if (short := without_folder(case)) in config.stash.get(_WITHOUT_FOLDER, ()):
+                return namesakes[short] == 1
+            return case in config.stash.get(_FINISHED, ())
+
+        due = {
+            item for item, case in cases.items() if _in_shard(config, without_folder(case)) and not is_finished(case)
+        }
         config.hook.pytest_deselected(items=[item for item in items if item not in due])
         items[:] = [item for item in items if item in due]
 
@@ -56,7 +79,9 @@ class _Recorder:
         self._config = config
         self._writer: Writer | None = None
         self._failure = ""
-        self._failed_before = False
+        self._failed_before: set[str] = set()
+        self._outcomes: dict[str, str] = {}
+        self._written = False
         self._warnings: list[str] = []
 
     @pytest.hookimpl(tryfirst=True)
@@ -68,8 +93,10 @@ class _Recorder:
         try:
             if option.layer_resume and path.is_file():
                 earlier = read([path])
-                self._config.stash[_FINISHED] = earlier.finished
-                self._failed_before = any(r.status.failed and not r.known for r in earlier.records.values())
+                finished = self._config.stash[_FINISHED] = earlier.finished
+                records = [record for record in earlier.records.values() if record.case in finished]
+                self._config.stash[_WITHOUT_FOLDER] = {record.case for record in records if not record.outcome}
+                self._failed_before = {record.case for record in records if record.failed_its_run}
                 self._warnings = earlier.warnings
             if not option.collectonly:
                 self._writer = Writer(path, keep=option.layer_resume)
@@ -82,14 +109,28 @@ class _Recorder:
     def pytest_configure_node(self, node: Any) -> None:
         # A worker on another machine cannot read the file.
         node.workerinput["layer_finished"] = list(self._config.stash.get(_FINISHED, ()))
+        node.workerinput["layer_without_folder"] = list(self._config.stash.get(_WITHOUT_FOLDER, ()))
 
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         results: list[Any] = [value for name, value in report.user_properties if name == "layer_result"]
-        if report.when != "call" or not results or self._writer is None or self._failure:
+        if report.failed or (report.skipped and report.nodeid not in self._outcomes):
+            self._outcomes[report.nodeid] = (
+                "xfailed" if report.skipped and hasattr(report, "wasxfail") else report.outcome
+            )
+        # A test can fail after its last check, even in its teardown.
+        if report.when != "teardown":
             return
+        outcome = self._outcomes.pop(report.nodeid, "passed")
+        if not results or self._writer is None or self._failure:
+            return
+        from layer_tests.reports.results_file import without_folder
+
+        self._written = True
+        if (short := without_folder(results[0]["case"])) in self._config.stash.get(_WITHOUT_FOLDER, ()):
+            self._failed_before.discard(short)  # This takes the place of that record.
         test = report.nodeid.partition("[")[0].rpartition("::")[2]
         try:
-            self._writer.append({"op": test} | result for result in results)
+            self._writer.append({"op": test} | result | {"outcome": outcome} for result in results)
         except OSError as error:
             self._failure = f"cannot write the results to {self._writer.path}: {error.strerror}"
             self._session.shouldstop = self._failure
@@ -116,6 +157,14 @@ class _Recorder:
             self._writer.close(ran=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
 
     @pytest.hookimpl(optionalhook=True)
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        for line in [*self._warnings, *["The run that was resumed had failures."] * self._failed_before]:
+    def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:
+        lines, failed = list(self._warnings), sorted(self._failed_before)
+        if failed:
+            lines += ["The run that was resumed had failures.", *(f"  {case}" for case in failed[:_FAILURES_NAMED])]
+            lines += [f"  and {len(failed) - _FAILURES_NAMED:,} more"] * (len(failed) > _FAILURES_NAMED)
+        resumed = self._config.option.layer_resume
+        if exitstatus == pytest.ExitCode.INTERRUPTED and (self._written or resumed):
+            typed = ["pytest", *map(str, self._config.invocation_params.args), *["--layer-resume"] * (not resumed)]
+            lines.append(f"To go on: {shlex.join(typed)}")
+        for line in lines:
             terminalreporter.line(line, yellow=True)

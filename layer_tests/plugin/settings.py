@@ -7,10 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from layer_tests.core.errors import WorkerUnavailable
+from layer_tests.plugin.ownership import is_layer_test
+
 if TYPE_CHECKING:
     from layer_tests.core.known_failures import Entry
 
 KNOWN_FAILURES_NAME = "known_failures.toml"
+_TIMEOUT = 60
 _MARKERS = (
     "precommit: a quick layer test, for every commit",
     "nightly: a layer test of the nightly run",
@@ -30,7 +34,9 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         ("known-failures", "FILE", f"what is known to be broken, beside any {KNOWN_FAILURES_NAME} next to a test"),
     ):
         group.addoption(f"--layer-{name}", action="append", default=[], metavar=value, help=f"{text}; repeatable")
-    group.addoption("--layer-timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
+    group.addoption(
+        "--layer-timeout", type=float, default=_TIMEOUT, metavar="SECONDS", help=f"for each stage (default: {_TIMEOUT})"
+    )
     group.addoption("--layer-no-cuda", action="store_true", help="do not add CUDA to tests that are marked layer_cuda")
 
 
@@ -46,11 +52,13 @@ def pytest_configure(config: pytest.Config) -> None:
             precisions(config)
         if config.option.layer_mode:
             modes(config)
+        if config.option.layer_shapes:
+            shapes(config)
         if config.option.layer_known_failures:
             known_failures(config, None)
         if config.option.layer_device:
             _require_devices(config)
-    except ValueError as error:
+    except (ValueError, WorkerUnavailable) as error:
         raise pytest.UsageError(str(error)) from None
 
 
@@ -72,6 +80,14 @@ def modes(config: pytest.Config) -> list[str]:
     from layer_tests.core.options import MODES
 
     return list(dict.fromkeys(choose(name, MODES, "mode") for name in _listed(config.option.layer_mode, "")))
+
+
+def shapes(config: pytest.Config) -> list[str]:
+    from layer_tests.core.names import choose
+    from layer_tests.core.options import SHAPES
+
+    names = _listed(config.option.layer_shapes, "") or ["dynamic"]
+    return list(dict.fromkeys(choose(name, SHAPES, "value of shapes") for name in names))
 
 
 def known_failures(config: pytest.Config, folder: Path | None) -> "list[Entry]":
@@ -97,8 +113,10 @@ def rerun_options(config: pytest.Config) -> list[str]:
         "known-failures": config.option.layer_known_failures,
         "judge": ["full"] if config.option.layer_judge == "full" else [],
         "seed": [config.option.layer_seed] if config.option.layer_seed else [],
+        "timeout": [f"{config.option.layer_timeout:g}"] if config.option.layer_timeout != _TIMEOUT else [],
     }
-    return [f"--layer-{name}={value}" for name, values in chosen.items() for value in values]
+    flags = ["--layer-no-cuda"] if config.option.layer_no_cuda else []
+    return [*(f"--layer-{name}={value}" for name, values in chosen.items() for value in values), *flags]
 
 
 def refuse(config: pytest.Config, message: str) -> None:
@@ -106,22 +124,16 @@ def refuse(config: pytest.Config, message: str) -> None:
     config.stash.setdefault(_USAGE_ERROR, message)
 
 
-def is_ours(fixtures: Any, name: str) -> bool:
-    """Whether `name` means this plugin's fixture. Other projects have a `precision` of their own."""
-    definitions = fixtures.get(name)
-    return bool(definitions) and definitions[-1].func.__module__.startswith("layer_tests.plugin")
-
-
 @pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     # TEST_DEVICE is a common name, so it is checked only once there are layer tests.
-    if folders := {item.path.parent for item in items if "ie_device" in getattr(item, "fixturenames", ())}:
+    if ours := list(filter(is_layer_test, items)):
         try:
-            for folder in sorted(folders):
+            for folder in sorted({item.path.parent for item in ours}):
                 known_failures(config, folder)
-            if not config.option.layer_device and any(_takes_our_device(item) for item in items):
+            if not config.option.layer_device and any(map(_takes_our_device, ours)):
                 _require_devices(config)
-        except ValueError as error:
+        except (ValueError, WorkerUnavailable) as error:
             refuse(config, str(error))
     if message := config.stash.get(_USAGE_ERROR, ""):
         if not hasattr(config, "workeroutput"):
@@ -138,10 +150,19 @@ def pytest_testnodedown(node: Any) -> None:
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtestloop(session: pytest.Session) -> Any:
-    result = yield
-    if not hasattr(session.config, "workerinput") and (message := session.config.stash.get(_USAGE_ERROR, "")):
-        raise pytest.UsageError(message)
-    return result
+    try:
+        return (yield)
+    finally:
+        if not hasattr(session.config, "workerinput") and (message := session.config.stash.get(_USAGE_ERROR, "")):
+            raise pytest.UsageError(message)
+
+
+def pytest_exception_interact(node: pytest.Item | pytest.Collector, call: pytest.CallInfo[Any]) -> None:
+    """Without a worker no test can run, and exit 1 would say that outputs differ."""
+    if call.excinfo and isinstance(call.excinfo.value, WorkerUnavailable):
+        refuse(node.config, message := str(call.excinfo.value))
+        getattr(node.config, "workeroutput", {})["layer_usage_error"] = message
+        node.session.shouldstop = message
 
 
 def _takes_our_device(item: pytest.Item) -> bool:

@@ -5,11 +5,14 @@ from typing import Any
 
 import pytest
 
+_NOTES_SHOWN = 30
+
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:
     statuses: defaultdict[str, Counter[str]] = defaultdict(Counter)
     launches: Counter[str] = Counter()
     notices: dict[str, None] = {}
+    noted: list[tuple[str, str]] = []
     for reports in terminalreporter.stats.values():
         for report in reports:
             if not (isinstance(report, pytest.TestReport) and report.when == "call"):
@@ -22,6 +25,8 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
                     status = f"known {value['status']}" if value.get("known") else value["status"]
                     statuses[f"{value['device']} ({value['precision']})"][status] += 1
                     launches.update(value["launches"])
+                    # Suspects have a section of their own.
+                    noted += [(note, value["case"]) for note in value["notes"] if not note.startswith("suspect: ")]
     if not statuses and not notices:
         return
     terminalreporter.section("layer-tests")
@@ -29,8 +34,11 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
         terminalreporter.line(f"{device}: {_listing(counts)}")
     if launches:
         terminalreporter.line(f"Kernel launches: {_listing(launches)}")
-    for notice in notices:
-        terminalreporter.line(notice, yellow=True)
+    from layer_tests.reports.notes import note_lines
+
+    limit = None if terminalreporter.verbosity > 0 else _NOTES_SHOWN
+    for line in [*notices, *note_lines(sorted(noted), limit, "-v shows them all.")]:
+        terminalreporter.line(line, yellow=not line.startswith(" "))
 
 
 def _listing(counts: Counter[str]) -> str:

@@ -17,7 +17,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     for name, text in (
         ("op", "an operator or module of the sweep (default: all)"),
         ("dtype", "the sweep's float32 (default), float16, bfloat16, int64, int32 or bool"),
-        ("shapes", "the sweep's dynamic (default) or static shapes"),
+        ("shapes", "dynamic (default) or static, for the sweep and assert_matches_eager"),
         ("inputs", "the sweep's samples (default), special values (special) or second-shape"),
     ):
         group.addoption(f"--layer-{name}", action="append", default=[], metavar="NAME", help=f"{text}; repeatable")

@@ -3,6 +3,7 @@
 import os
 import shlex
 from dataclasses import asdict, replace
+from pathlib import Path
 from typing import Any
 
 import pytest
@@ -12,6 +13,8 @@ from layer_tests.core.options import MODES
 from layer_tests.core.result import CheckFailed, Report, Result, Stage, Status
 from layer_tests.plugin import settings
 from layer_tests.upstream.reporting import MODE_VARIABLE
+
+_PACKAGE = Path(__file__).parents[1]
 
 
 def record(item: pytest.Item, result: Result, **more: Any) -> None:
@@ -41,7 +44,7 @@ def settle(item: pytest.Item, report: Report, **more: Any) -> None:
         elif kind is Standing.STALE:
             problems.append(f"{result}\n  This passes, so the known failure is stale: {entry.where}")
         else:
-            problems.append(f"{result}\n  The known failure is {entry.status}, not this: {entry.where}")
+            problems.append(f"{result}\n  The known failure is {entry.expectation}, not this: {entry.where}")
     if problems:
         agreeing = dict.fromkeys(result.device for result in report.results if result.status is Status.PASS)
         failing = {result.device for result in report.results if result.status.failed}
@@ -73,8 +76,11 @@ def require(report: Report, op: str | list[str] | None, kernel: str | None) -> R
 
 
 def case_name(item: pytest.Item) -> str:
-    """The test's id from its file's name on, which is the same from any folder."""
-    return f"{item.path.name}::{item.nodeid.partition('::')[2]}"
+    """The test's id from pytest's root folder. The tests of this package have one id wherever it is installed."""
+    start = item.config.rootpath
+    if item.path.is_relative_to(_PACKAGE):
+        start = _PACKAGE.parent if item.path.parent.name == "suites" else item.path.parent
+    return f"{os.path.relpath(item.path, start)}::{item.nodeid.partition('::')[2]}"
 
 
 def rerun_command(item: pytest.Item) -> str:
@@ -86,5 +92,6 @@ def rerun_command(item: pytest.Item) -> str:
 
 
 def _spellings(item: pytest.Item) -> list[str]:
-    whole = [item.nodeid, case_name(item), item.nodeid.partition("::")[2], item.name]
+    test = item.nodeid.partition("::")[2]
+    whole = [item.nodeid, case_name(item), f"{item.path.name}::{test}", test, item.name]
     return [*whole, *(name.partition("[")[0] for name in whole)]

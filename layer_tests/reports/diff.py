@@ -1,12 +1,13 @@
 """What changed between two runs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from rich.console import Console
 
 from layer_tests.core.result import Status
-from layer_tests.reports.results_file import Record, Results
+from layer_tests.reports.results_file import Record, Results, first_release_key
 from layer_tests.reports.totals import plain
 
 Change = tuple[Record, Record]
@@ -28,12 +29,12 @@ class Diff:
 
 
 def diff(old: Results, new: Results) -> Diff:
-    shared = [key for key in new.records if key in old.records]
+    shared = list(_pairs(old, new))
     if not shared:
         raise ValueError("the two runs have no case in common, so nothing can be compared")
     found = Diff(only_old=len(old.records) - len(shared), only_new=len(new.records) - len(shared))
-    for key in shared:
-        before, after = change = old.records[key], new.records[key]
+    for change in shared:
+        before, after = change
         if before.status is after.status:
             found.unchanged += 1
         elif Status.SKIPPED in (before.status, after.status):
@@ -43,6 +44,18 @@ def diff(old: Results, new: Results) -> Diff:
         else:
             (found.fixes if after.status is Status.PASS else found.changed).append(change)
     return found
+
+
+def _pairs(old: Results, new: Results) -> Iterator[Change]:
+    """A record of the first release names no folder, so it stands for the only test of its name."""
+    namesakes = Counter(map(first_release_key, new.records))
+    for key, after in new.records.items():
+        if key in old.records:
+            yield old.records[key], after
+        elif (
+            namesakes[short := first_release_key(key)] == 1 and short in old.records and not old.records[short].outcome
+        ):
+            yield old.records[short], after
 
 
 def print_diff(found: Diff, console: Console) -> None:

@@ -17,3 +17,8 @@ def recovered_cause(status: Status, message: str) -> str:
     if status is Status.WRONG_VALUE:
         return "NaN or infinity in other places" if "NaN and infinity" in message else "Other values"
     return {Status.WRONG_SHAPE: "Another shape", Status.WRONG_DTYPE: "Another dtype"}.get(status, "Other outputs")
+
+
+def was_killed(message: str) -> bool:
+    """Nor did it write `killed`."""
+    return message.startswith(("The worker died of SIGKILL.", "The worker died of SIGTERM."))

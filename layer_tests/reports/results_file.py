@@ -16,7 +16,7 @@ from typing import Any
 
 from layer_tests.core.names import choose
 from layer_tests.core.result import Status
-from layer_tests.reports.migration import recovered_cause
+from layer_tests.reports.migration import recovered_cause, was_killed
 
 FORMAT = 1
 MAX_LINE = 64 << 20
@@ -24,9 +24,9 @@ MAX_LINE = 64 << 20
 _BEGINNING = re.compile(rb'(?=\{"format")')
 _PADDING = b" \t\r\n\0"
 _STATUSES = {status.value: status for status in Status}
-_NAMES = ("op", "case", "variant", "dtype", "inputs", "mode", "shapes", "device", "precision", "stage")
+_NAMES = ("op", "case", "variant", "dtype", "inputs", "mode", "shapes", "device", "precision", "stage", "outcome")
 _PROSE = ("message", "call", "reproducer", "known", "cause")
-_SPELLING = dict.fromkeys(("dtype", "inputs", "mode", "shapes", "stage"), str.lower)
+_SPELLING = dict.fromkeys(("dtype", "inputs", "mode", "shapes", "stage", "outcome"), str.lower)
 _SPELLING |= dict.fromkeys(("device", "precision"), str.upper)
 
 
@@ -50,10 +50,17 @@ class Record:
     reproducer: str = ""
     known: str = ""
     cause: str = ""
-    notes: str = ""
+    notes: tuple[str, ...] = ()
     versions: str = ""
     remaining: int = 0
     """How many more results its test had."""
+    outcome: str = ""
+    """Of its pytest test. The first release wrote none, and no folder in `case` either."""
+    killed: bool = False
+
+    @property
+    def failed_its_run(self) -> bool:
+        return self.outcome == "failed" if self.outcome else self.status.failed and not self.known
 
     @property
     def name(self) -> str:
@@ -68,6 +75,16 @@ class Record:
 Key = tuple[str, str, str, str, int]
 
 
+def without_folder(case: str) -> str:
+    """As the first release named it."""
+    file, separator, test = case.partition("::")
+    return f"{file.rpartition('/')[2]}{separator}{test}" if separator else case
+
+
+def first_release_key(key: Key) -> Key:
+    return (key[0], without_folder(key[1]), *key[2:])
+
+
 @dataclass
 class Results:
     records: dict[Key, Record] = field(default_factory=dict)
@@ -76,8 +93,9 @@ class Results:
 
     @property
     def finished(self) -> set[str]:
-        """The cases whose last result is there."""
-        return {record.case for record in self.records.values() if not record.remaining}
+        """The cases whose last result is there, unless a worker of theirs was killed from outside."""
+        records = self.records.values()
+        return {each.case for each in records if not each.remaining} - {each.case for each in records if each.killed}
 
 
 def read(paths: Sequence[Path]) -> Results:
@@ -93,7 +111,9 @@ def read(paths: Sequence[Path]) -> Results:
             if not record.case:
                 index = unnamed[record.op] = unnamed[record.op] + 1
             key = (record.op, record.case, record.mode, record.device, index)
-            repeated += key in results.records
+            if record.outcome and (old := results.records.get(first_release_key(key))) and not old.outcome:
+                results.records[key] = results.records.pop(first_release_key(key))
+            repeated += key in results.records and not results.records[key].killed
             results.records[key] = record
     if repeated:
         results.warnings.append(f"{repeated:,} results repeat an earlier case. The later one counts.")
@@ -164,7 +184,8 @@ def _record(fields: Any) -> tuple[Record, int]:
         texts["cause"] = recovered_cause(status, texts.get("message", ""))
     record = Record(
         status,
-        notes=sys.intern("\n".join(map(str, _typed(fields, "notes", list)))),
+        notes=tuple(sys.intern(str(note)) for note in _typed(fields, "notes", list)),
+        killed=bool(fields.get("killed", was_killed(texts.get("message", "")))),
         versions=sys.intern(_versions(versions)),
         remaining=_typed(fields, "remaining", int),
         **texts,

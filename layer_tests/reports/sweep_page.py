@@ -12,6 +12,7 @@ import jinja2
 
 from layer_tests import __version__
 from layer_tests.core.result import Status
+from layer_tests.reports.notes import kind_of
 from layer_tests.reports.results_file import Record, Results
 from layer_tests.reports.totals import WORST_FIRST
 
@@ -25,6 +26,7 @@ def page(results: Results) -> str:
     columns = {column: index for index, column in enumerate(sorted({_column(r) for r in records}))}
     cells: Counter[tuple[int, int, int]] = Counter()
     groups: defaultdict[tuple[int, str, str, str], list[tuple[int, int, Record]]] = defaultdict(list)
+    examples: dict[str, str] = {}
     for record in records:
         place, rank = (operators[record.op], columns[_column(record)]), _RANK[record.status]
         cells[*place, rank] += 1
@@ -32,6 +34,9 @@ def page(results: Results) -> str:
             # A refusal names its cause. Two operators that crash, or are wrong, need have nothing in common.
             owner = record.op if rank < _RANK[Status.ERROR] else ""
             groups[rank, owner, record.stage, record.cause].append((*place, record))
+        else:
+            for kind, note in {kind_of(note): note for note in record.notes}.items():
+                groups[rank, "", "", examples.setdefault(kind, note)].append((*place, record))
     ordered = sorted(groups.items(), key=lambda group: (group[0][0], group[0][1].casefold(), -len(group[1])))
     data = {
         "statuses": WORST_FIRST,
@@ -81,5 +86,5 @@ def _group(rank: int, stage: str, text: str, members: Sequence[tuple[int, int, R
     }
 
 
-def _notes(record: Record) -> str:
-    return "\n".join(filter(None, [record.notes, record.known and f"Known failure: {record.known}"]))
+def _notes(record: Record) -> list[str]:
+    return [*record.notes, *([f"Known failure: {record.known}"] if record.known else [])]

@@ -9,6 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from layer_tests.core.result import Status
+from layer_tests.reports.notes import note_lines
 from layer_tests.reports.results_file import Record
 
 WORST_FIRST = (
@@ -18,6 +19,7 @@ WORST_FIRST = (
 """An operator has the first of these that any of its results has."""
 _TITLES = {"samples": "", "special": "With special values", "second-shape": "With a second shape"}
 _FEW = 30
+_NOTES_SHOWN = 20
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -38,6 +40,9 @@ def print_totals(records: Collection[Record], console: Console) -> None:
         if title := _TITLES.get(inputs, inputs):
             console.print(plain(title), style="bold")
         console.print(_table(operators))
+    noted = ((note, record.op) for record in records for note in record.notes)
+    for line in note_lines(noted, _NOTES_SHOWN, "The page of `layer-tests report` has them all."):
+        console.print(plain(line), soft_wrap=True)
     for versions in sorted({record.versions for record in records} - {""}):
         console.print(plain(versions))
 

@@ -21,6 +21,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 import psutil
 
 from layer_tests.core import progress
+from layer_tests.core.errors import WorkerUnavailable
 from layer_tests.core.result import Stage, Status
 from layer_tests.worker import channel, memory
 from layer_tests.worker.outcome import Outcome, Raised
@@ -38,6 +39,8 @@ _LOG_TAIL = 1500
 _DEFAULT_ENVIRONMENT = {"OPENVINO_TELEMETRY_OPTOUT": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 # What memory that an earlier job corrupted leads to.
 _MAY_BE_INHERITED = ("SIGSEGV", "SIGABRT", "SIGBUS")
+# No fault of a program raises these: someone sent them.
+_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 _BOOT = "import sys; sys.path[:] = sys.argv[3:]; from layer_tests.worker.supervisor import main; "
 _BOOT += "main(int(sys.argv[1]), int(sys.argv[2]))"
 
@@ -47,7 +50,6 @@ class Worker:
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
-        self._owner = os.getpid()
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._control: socket.socket
         self._log: IO[bytes]
@@ -58,14 +60,17 @@ class Worker:
         self._slow_imports: list[str] = []
         self._imported: dict[str, object] = {}
         atexit.register(self.close)
+        os.register_at_fork(after_in_child=self._disown)
+
+    def _disown(self) -> None:
+        """The worker stays the parent's, and so does the thread that may hold the lock."""
+        self._lock, self._supervisor, self._connection = threading.RLock(), None, None
 
     def start(self) -> None:
         """Begins the slow imports, without waiting for them."""
         if not sys.platform.startswith("linux"):
             raise OSError("layer-tests runs its checks in a forked worker, which needs Linux")
         with self._lock:
-            if self._owner != os.getpid():
-                self._owner, self._supervisor, self._connection = os.getpid(), None, None
             if self._supervisor is not None and self._supervisor.poll() is None:
                 return
             self.close()
@@ -96,6 +101,7 @@ class Worker:
 
         `stage` is the one that holds until the function enters another. A memory fault or a deadlock in a worker
         that has run other jobs may be their doing, so with `confirm_crash` a new worker has the last word.
+        It always has if the first was killed from outside.
         """
         self.start()
         from layer_tests.worker.payload import Payload
@@ -109,7 +115,14 @@ class Worker:
                 if used and not self._accepted:
                     # It had died since the last job, or was dying.
                     self._connect(payload)
-                    return self._attempt(payload, timeout, stage)
+                    used, outcome = False, self._attempt(payload, timeout, stage)
+                if outcome.killed:
+                    note = (
+                        f"The first worker was killed from outside ({outcome.signal}); this result is from a new one."
+                    )
+                    self._connect(payload)
+                    outcome = self._attempt(payload, timeout, stage)
+                    return outcome if outcome.killed else replace(outcome, notes=(note,))
                 if confirm_crash and used and (outcome.deadlocked or outcome.signal in _MAY_BE_INHERITED):
                     fate = "deadlocked" if outcome.deadlocked else f"died of {outcome.signal}"
                     first = f"A worker that had run other cases {fate} in {outcome.stage}"
@@ -133,7 +146,7 @@ class Worker:
                 self._bury()
 
     def close(self) -> None:
-        if self._supervisor is None or self._owner != os.getpid():
+        if self._supervisor is None:
             return
         self.restart()
         supervisor, self._supervisor = self._supervisor, None
@@ -164,7 +177,7 @@ class Worker:
                 socket.send_fds(self._control, [request], [theirs.fileno(), self._log.fileno()])
             self._pid = pickle.loads(channel.receive(self._connection)[0])
         except (EOFError, OSError):
-            raise RuntimeError(f"the worker did not start:\n{self._log_tail()}") from None
+            raise WorkerUnavailable(f"the worker did not start:\n{self._log_tail()}") from None
         except KeyboardInterrupt:
             # The supervisor may still be importing, and would answer a request to kill only afterwards.
             assert self._supervisor is not None
@@ -228,7 +241,8 @@ class Worker:
             cause = f"outgrew its {self._limit / memory.GIB:.3g} GiB of memory (set {memory.LIMIT_VARIABLE} for more)"
         else:
             cause = f"died of {name}" if name else f"exited with code {code}"
-        return replace(outcome, failure=Status.CRASH, signal=name, message=f"The worker {cause}.\n{log}".strip())
+        message, killed = f"The worker {cause}.\n{log}".strip(), name in _FROM_OUTSIDE and not too_big
+        return replace(outcome, failure=Status.CRASH, signal=name, message=message, killed=killed)
 
     def _bury(self) -> tuple[int, bool]:
         """Waits until the worker is gone: its exit code, and whether it ran out of memory."""

@@ -73,6 +73,8 @@ class Outcome(Generic[T]):
     notes: tuple[str, ...] = ()
     deadlocked: bool = False
     """It hung waiting for a lock, with no thread at work."""
+    killed: bool = False
+    """It died of a signal that was sent to it, which need not be the job's doing."""
 
     def latest(self, kind: type[Record]) -> Record | None:
         """What the function gave to `progress.track`, as it was when last heard of."""

@@ -66,6 +66,8 @@ def _become_worker(connection: int, log: int) -> None:
     try:
         gc.enable()
         os.setpgid(0, 0)
+        # A KeyboardInterrupt would pass for an error of the job.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")

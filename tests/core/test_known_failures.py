@@ -130,3 +130,24 @@ def test_a_file_as_people_save_it(text, read):
 def test_a_wrong_file_names_its_cause(text, words, read):
     with pytest.raises(ValueError, match=words):
         read(text)
+
+
+@pytest.mark.parametrize("mode", ["compile", "ir", "custom_ops"])
+def test_an_entry_can_name_the_mode_of_any_result(mode, read):
+    entries = read(STORED.replace('"export"', f'"{mode}"'))
+    assert (kind(entries, mode=mode), kind(entries, mode="export")) == (Standing.KNOWN, Standing.UNLISTED)
+
+
+@pytest.mark.parametrize(
+    ("stage", "message", "expected"),
+    [
+        ("convert", "RuntimeError: no rule\n  for aten::addr [2]", Standing.KNOWN),
+        ("infer", "No rule for aten::addr [2]", Standing.KNOWN),
+        ("capture", "No rule for aten::addr [2]", Standing.CHANGED),
+        ("convert", "No rule for aten::addr 2", Standing.CHANGED),
+    ],
+)
+def test_an_entry_can_name_stages_and_a_part_of_the_message(stage, message, expected, read):
+    entries = read(STORED + 'stage = ["Convert", "infer"]\nmessage = "No rule for aten::* [2]"')
+    result = Result(Status.WRONG_VALUE, Stage(stage), "trace", "CPU", "FP32", message)
+    assert standing(entries, ["test_other"], result)[0] is expected

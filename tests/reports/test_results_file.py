@@ -192,3 +192,10 @@ def test_causes_differ_in_kind_not_in_size():
     )
     assert one == same == "Axis N is not in […] of …"
     assert other == "No"
+
+
+def test_the_totals_give_each_kind_of_note_once(save, tmp_path, capsys):
+    records = ({"op": f"op{n}", "status": "pass", "notes": [f"Output {n} was not judged."]} for n in range(5))
+    results = save("".join(f"{json.dumps(record)}\n" for record in records).encode())
+    assert main(["report", str(results), "--html", str(tmp_path / "page.html")]) == 0
+    assert "Note: Output 0 was not judged.\n  5 results: op0, op1, op2 and 2 more\n" in capsys.readouterr().out

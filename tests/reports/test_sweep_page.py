@@ -26,7 +26,7 @@ def show(browser, tmp_path):
 
     yield show
     page.close()
-    assert (requests, errors) == ([(tmp_path / "r.html").as_uri()], [])
+    assert ({url.partition("#")[0] for url in requests}, errors) == ({(tmp_path / "r.html").as_uri()}, [])
 
 
 def operators(page):
@@ -92,3 +92,108 @@ def test_a_long_list_comes_in_pages(show):
     assert len(operators(page)) == 1200
     page.fill("#search", "op1199")
     assert page.locator("summary b").all_inner_texts() == ["op1199"]
+
+
+def result(op, status, mode="trace", message="", **more):
+    return {"op": op, "case": f"{op}-{mode}-{status}", "status": status, "mode": mode, "message": message, **more}
+
+
+ROUNDING = "The difference is 1. Rounding cannot explain this."
+MIXED = [
+    *(result("abs", "pass", mode) for mode in ("trace", "export")),
+    result("cdist", "pass"),
+    result("cdist", "wrong_value", "trace", ROUNDING),
+    result("cdist", "error", "export", "No such rank"),
+    result("expand", "crash", "trace", "The worker died of SIGSEGV."),
+    result("round", "wrong_value", "trace", ROUNDING),
+]
+
+
+def causes(page):
+    return [" ".join(each.locator(".status, b").all_inner_texts()) for each in page.locator("summary").all()]
+
+
+def test_a_total_lists_the_operators_that_it_counts(show):
+    page = show(MIXED)
+    page.click("#totals .pass")
+    assert (operators(page), causes(page)) == (["abs"], [])
+
+
+def test_a_total_lets_go_of_the_chosen_operator(show):
+    page = show(MIXED)
+    page.click("tbody th >> text=cdist")
+    page.click("#totals .crash")
+    assert causes(page) == ["crash expand"]
+
+
+def test_a_cell_shows_only_its_column(show):
+    page = show(MIXED)
+    page.click("tbody td.error")
+    assert causes(page) == ["error cdist"]
+    page.click("tbody th >> text=cdist")
+    assert causes(page) == ["wrong_value cdist", "error cdist"]
+
+
+@pytest.mark.parametrize(
+    ("query", "found"),
+    [
+        ("round", ["round"]),
+        ("rounding", ["cdist", "round"]),
+        ("crash", ["expand"]),
+        ("Wrong Value", ["cdist", "round"]),
+        ("wrong", ["cdist", "round"]),
+        ("pass", ["abs"]),
+        ("sigse", ["expand"]),
+        ("(-[\\", []),
+    ],
+)
+def test_search_takes_names_statuses_and_words(show, query, found):
+    page = show(MIXED)
+    page.fill("#search", query)
+    assert operators(page) == found
+
+
+def test_the_address_holds_the_view(show):
+    page = show(MIXED)
+    page.select_option("#mode", "trace")
+    page.locator("#search").press_sequentially("cdi")
+    page.click("tbody th")
+    page.reload()
+    assert (page.input_value("#mode"), page.input_value("#search")) == ("trace", "cdi")
+    assert (operators(page), causes(page)) == (["cdist"], ["wrong_value cdist"])
+    assert ROUNDING in page.inner_text(".message")
+    page.go_back()
+    page.go_back()
+    assert (page.input_value("#search"), operators(page)) == ("", ["expand", "cdist", "round", "abs"])
+    page.go_back()
+    assert page.input_value("#mode") == "all"
+
+
+def test_an_address_from_another_report_shows_everything(show):
+    page = show(MIXED)
+    page.goto(f"{page.url}#op=gone&status=%&mode=onnx&column=1")
+    assert len(operators(page)) == 4
+
+
+def test_on_a_phone_a_cause_opens_in_sight(show):
+    page = show([*MIXED, *(result(f"op{number}", "pass") for number in range(60))])
+    page.set_viewport_size({"width": 375, "height": 667})
+    page.click("tbody th >> text=round")
+    box = page.locator(".message").bounding_box()
+    assert 0 <= box["y"] < 667 - box["height"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 375
+
+
+@pytest.mark.parametrize("control", ["#totals .crash", "tbody th button", "#chosen"])
+def test_the_keyboard_keeps_its_place_and_shows_it(show, control):
+    page = show(MIXED)
+    page.press("tbody th button", "Enter")
+    page.press(control, "Enter")
+    focused = "() => [document.activeElement.tagName, getComputedStyle(document.activeElement).outlineStyle]"
+    assert page.evaluate(focused) == ["BUTTON", "solid"]
+
+
+def test_notes_of_passing_results_are_grouped(show):
+    page = show([result(op, "pass", notes=[f"Call `eval()` on output {n}."]) for n, op in enumerate(["a", "b"])])
+    assert causes(page) == ["pass, with a note a, b"]
+    assert page.inner_text("summary code") == "eval()"

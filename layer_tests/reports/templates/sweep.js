@@ -2,13 +2,22 @@
 // Text from the results reaches the page only as text nodes.
 const data = JSON.parse(document.getElementById("data").textContent);
 const ROWS = 1000, CELLS = 6000, GROUPS = 100, CASES = 500, NAMES = 4;
-const state = { status: null, operator: null, axes: data.axes.map(() => null) };
+const PASS = data.statuses.indexOf("pass");
+const axisValues = data.axes.map((_, axis) => [...new Set(data.columns.map((column) => column[axis]))]);
+// Special values and second shapes are never added to the totals of PyTorch's samples.
+const axisDefaults = data.axes.map((axis, index) =>
+  axis !== "inputs" ? null : axisValues[index].includes("samples") ? "samples" : axisValues[index][0]);
+const columnNames = data.columns.map((column) => column.join(" "));
+const state = {};
+let typing = false;
 const $ = (selector) => document.querySelector(selector);
 const number = (count) => count.toLocaleString("en-US");
 const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 const folded = data.operators.map((name) => name.toLowerCase());
-for (const group of data.groups) group.text = `${group.cause}\n${group.first[3]}`.toLowerCase();
+const isStacked = () => matchMedia("(max-width: 900px)").matches;
+// What stands between backticks is shown as code.
+const prose = (text) => text.split(/`([^`]+)`/).map((part, index) => (index % 2 ? make("code", {}, part) : part));
 
 function make(tag, properties, ...children) {
   const element = Object.assign(document.createElement(tag), properties);
@@ -25,29 +34,76 @@ function paged(parent, items, size, draw, start = 0) {
   more.onclick = () => {
     more.remove();
     paged(parent, items, size, draw, start + size);
+    parent.children[start + size].querySelector("button, summary").focus();
   };
   parent.append(more);
 }
 
-function addFilters() {
+// The view is kept in the address, by names, so that it survives a reload and can be sent to someone.
+function readAddress() {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const position = (names, key) => (names.includes(given.get(key)) ? names.indexOf(given.get(key)) : null);
+  state.query = given.get("search") ?? "";
+  state.status = position(data.statuses, "status");
+  state.operator = position(data.operators, "op");
+  state.column = state.operator === null ? null : position(columnNames, "column");
+  state.axes = data.axes.map((axis, index) => axisValues[index][position(axisValues[index], axis)] ?? axisDefaults[index]);
+  $("#search").value = state.query;
   data.axes.forEach((axis, index) => {
-    const values = [...new Set(data.columns.map((column) => column[index]))];
-    // Special values and second shapes are never added to the totals of PyTorch's samples.
-    if (axis === "inputs") state.axes[index] = values.includes("samples") ? "samples" : values[0];
-    if (values.length < 2) return;
-    const choices = axis === "inputs" ? values : [null, ...values];
-    const select = make("select", { id: axis }, ...choices.map((value) => make("option", {}, value ?? "all")));
-    select.selectedIndex = choices.indexOf(state.axes[index]);
-    select.onchange = () => choose(() => (state.axes[index] = choices[select.selectedIndex]));
-    $("#filters").append(make("label", {}, `${axis} `, select));
+    if ($(`#${axis}`)) $(`#${axis}`).selectedIndex = choicesOf(index).indexOf(state.axes[index]);
   });
-  $("#filters").append(make("button", { id: "chosen", onclick: () => choose(() => (state.operator = null)) }));
-  $("#search").oninput = () => choose(() => (state.operator = null));
+  typing = false;
+  draw();
 }
 
+function writeAddress(replace) {
+  const named = [
+    ["search", state.query || null], ["status", data.statuses[state.status]],
+    ["op", data.operators[state.operator]], ["column", columnNames[state.column]],
+    ...data.axes.map((axis, index) => [axis, state.axes[index] === axisDefaults[index] ? null : state.axes[index]]),
+  ];
+  const hash = String(new URLSearchParams(named.filter(([, value]) => value != null)));
+  if (hash !== location.hash.slice(1)) history[replace ? "replaceState" : "pushState"](null, "", `#${hash}`);
+}
+
+// Any other choice lets go of the chosen operator. One search is one step back, however many letters it has.
 function choose(change) {
-  change();
-  draw();
+  Object.assign(state, { operator: null, column: null }, change);
+  draw({ keepMatrix: "operator" in change });
+  const wasTyping = typing;
+  typing = "query" in change;
+  writeAddress(wasTyping && typing);
+}
+
+function choicesOf(axis) {
+  return axisDefaults[axis] === null ? [null, ...axisValues[axis]] : axisValues[axis];
+}
+
+function addFilters() {
+  data.axes.forEach((axis, index) => {
+    if (axisValues[index].length < 2) return;
+    const choices = choicesOf(index);
+    const select = make("select", { id: axis }, ...choices.map((value) => make("option", {}, value ?? "all")));
+    select.onchange = () => choose({ axes: state.axes.with(index, choices[select.selectedIndex]) });
+    $("#filters").append(make("label", {}, `${axis} `, select));
+  });
+  $("#chosen").onclick = () => {
+    const row = $("tr.chosen button");
+    choose({ operator: null });
+    (row ?? $("#search")).focus();
+  };
+  $("#search").oninput = () => choose({ query: $("#search").value });
+}
+
+// Any part of an operator's name counts. Of a message only whole words do, or "round" would find every "Rounding".
+function search(query) {
+  const named = folded.map((name) => name.includes(query));
+  const start = `(?<![\\p{L}\\d])${query.replace(/[.*+?^${}()|[\]\\/]/g, "\\$&")}`;
+  const whole = new RegExp(`${start}(?![\\p{L}\\d])`, "iu"), begun = named.includes(true) ? whole : new RegExp(start, "iu");
+  const statuses = data.statuses.map((name) => `_${name}_`.includes(`_${query.replaceAll(" ", "_")}_`));
+  const inText = (group) => begun.test(group.cause) || whole.test([group.first[3], ...group.first[4]].join("\n"));
+  const says = (group) => !query || (data.statuses.includes(query) ? statuses[group.status] : statuses[group.status] || inText(group));
+  return { named, says, passing: statuses[PASS] };
 }
 
 function draw({ keepMatrix } = {}) {
@@ -64,20 +120,29 @@ function draw({ keepMatrix } = {}) {
   for (const row of rows.values()) row.worst = row.counts.findIndex(Boolean);
   drawTotals([...rows.values()]);
 
-  const query = $("#search").value.trim().toLowerCase();
-  const named = folded.map((name) => name.includes(query)), found = new Set(), groups = [];
+  const { named, says, passing } = search(state.query.trim().toLowerCase()), found = new Set(), groups = [];
+  const isChosen = ([operator, column]) => operator === state.operator && shown[column] && (state.column ?? column) === column;
+  // Who asks for "pass" means the operators that never fail.
+  const onlyPassing = passing || state.status === PASS;
   for (const group of data.groups) {
-    if (state.status !== null && group.status !== state.status) continue;
-    const says = group.text.includes(query);
-    const matches = (operator, column) => shown[column] && (says || named[operator]);
-    for (const [operator, column] of group.cells) if (matches(operator, column)) found.add(operator);
-    const wanted = ([operator, column]) => matches(operator, column) && (state.operator ?? operator) === operator;
-    const cells = group.cells.filter(wanted);
+    const isAsked = (state.status ?? group.status) === group.status, said = says(group);
+    const matches = ([operator, column]) =>
+      isAsked && shown[column] && (said || named[operator]) && (!onlyPassing || rows.get(operator).worst === PASS);
+    for (const cell of group.cells) if (matches(cell)) found.add(cell[0]);
+    const wanted = state.operator === null ? matches : isChosen, cells = group.cells.filter(wanted);
     if (cells.length) groups.push({ group, cells, wanted });
   }
-  const listed = [...rows.values()].filter((row) => named[row.operator] || found.has(row.operator));
-  if (!keepMatrix) drawMatrix(listed.filter((row) => state.status === null || row.counts[state.status]), shown);
+  const isFound = (row) => named[row.operator] || found.has(row.operator) || (passing && row.worst === PASS);
+  if (!keepMatrix) drawMatrix([...rows.values()].filter((row) => isFound(row) && (state.status ?? row.worst) === row.worst), shown);
+  markChosen();
   drawCauses(groups);
+}
+
+function markChosen() {
+  for (const element of document.querySelectorAll("tbody .chosen")) element.classList.remove("chosen");
+  const row = $(`tr[data-operator="${state.operator}"]`);
+  row?.classList.add("chosen");
+  row?.querySelector(`[data-column="${state.column}"]`)?.classList.add("chosen");
 }
 
 function drawTotals(rows) {
@@ -87,12 +152,14 @@ function drawTotals(rows) {
     results: sum(rows.map((row) => row.counts[status])),
   })).filter((total) => total.results || total.status === state.status);
   $("#bar").replaceChildren(...totals.map((t) => make("span", { className: t.name, style: `flex: ${t.operators}` })));
+  const focused = $("#totals :focus")?.className;
   $("#totals").replaceChildren(...totals.map(({ name, status, operators, results }) => make("button", {
     className: name,
     title: `${counted(operators, "operator")} whose worst result is ${name}`,
     ariaPressed: String(status === state.status),
-    onclick: () => choose(() => (state.status = state.status === status ? null : status)),
+    onclick: () => choose({ status: state.status === status ? null : status }),
   }, make("b", {}, number(operators)), ` ${name}`, make("small", {}, counted(results, "result")))));
+  if (focused) ($(`#totals .${focused}`) ?? $("#search")).focus();
 }
 
 function drawMatrix(rows, shown) {
@@ -101,32 +168,48 @@ function drawMatrix(rows, shown) {
   const titled = (axis) => varies[axis] || ["mode", "device", "dtype"].includes(data.axes[axis]);
   const title = (column) => data.columns[column].filter((_, axis) => titled(axis)).join(columns.length > 1 ? "\n" : " ");
   $("thead").replaceChildren(make("tr", {}, make("th", {}, "operator"), ...columns.map((c) => make("th", {}, title(c)))));
-  $("#matrix-count").textContent = `${counted(rows.length, "operator")}, worst first`;
+  $("#matrix-count").textContent = counted(rows.length, "operator")
+    + (state.status === null ? ", worst first" : ` whose worst result is ${data.statuses[state.status]}`);
   rows.sort((one, other) => one.worst - other.worst || one.operator - other.operator);
   paged($("tbody"), rows, Math.min(ROWS, Math.ceil(CELLS / columns.length)), (row) => {
     const name = make("th", { scope: "row" }, make("button", {}, data.operators[row.operator]));
-    const onclick = () => {
-      state.operator = row.operator;
-      draw({ keepMatrix: true });
+    const onclick = ({ target }) => {
+      const column = columns.length > 1 ? target.closest("td")?.dataset.column : undefined;
+      choose({ operator: row.operator, column: column === undefined ? null : Number(column) });
+      if (!isStacked()) return;
+      // The causes are below the matrix, out of sight.
+      ($("#causes summary") ?? $("#chosen")).focus({ preventScroll: true });
+      $("#causes-title").scrollIntoView();
     };
-    return make("tr", { onclick }, name, ...columns.map((column) => cell(row.cells.get(column))));
+    const cells = columns.map((column) => cell(row.cells.get(column), column, columns.length > 1));
+    const line = make("tr", { onclick }, name, ...cells);
+    line.dataset.operator = row.operator;
+    return line;
   });
 }
 
-function cell(counts) {
+function cell(counts, column, isOneOfSeveral) {
   if (!counts) return make("td", {});
   const worst = counts.findIndex(Boolean), name = data.statuses[worst];
   const title = counts.flatMap((count, status) => (count ? [`${number(count)} ${data.statuses[status]}`] : [])).join(", ");
-  return make("td", { className: name, title }, `${name} ${number(counts[worst])}/${number(sum(counts))}`);
+  const text = `${name} ${number(counts[worst])}/${number(sum(counts))}`;
+  const element = make("td", { className: name, title }, isOneOfSeveral && worst < PASS ? make("button", {}, text) : text);
+  element.dataset.column = column;
+  return element;
 }
 
 function drawCauses(groups) {
+  const where = state.column === null ? "" : `, ${data.columns[state.column].slice(1).filter(Boolean).join(" ")}`;
   $("#chosen").hidden = state.operator === null;
-  $("#chosen").textContent = `Only ${data.operators[state.operator]} ✕`;
-  const cases = sum(groups.map(({ cells }) => sum(cells.map((each) => each[2]))));
-  $("#causes-count").textContent = `${number(groups.length)}, of ${counted(cases, "result")} that did not pass`;
+  $("#chosen").textContent = `Only ${data.operators[state.operator]}${where} ✕`;
+  const failures = groups.filter(({ group }) => group.status !== PASS), notes = groups.length - failures.length;
+  const cases = sum(failures.map(({ cells }) => sum(cells.map((each) => each[2]))));
+  $("#causes-count").textContent = `${number(failures.length)}, of ${counted(cases, "result")} that did not pass`
+    + (notes ? `; ${counted(notes, "note")} on results that did` : "");
   paged($("#causes"), groups, GROUPS, causeOf);
-  if (!groups.length) $("#causes").append(make("p", { className: "nothing quiet" }, "No failure matches."));
+  const allPass = state.operator !== null || state.status === PASS;
+  if (!groups.length) $("#causes").append(make("p", { className: "nothing quiet" }, allPass ? "Nothing fails here." : "No failure matches."));
+  $("#causes").parentElement.scrollTop = 0;
   if (state.operator !== null) $("#causes summary")?.click();
 }
 
@@ -135,11 +218,15 @@ function causeOf({ group, cells, wanted }) {
   const others = names.length > NAMES ? ` and ${number(names.length - NAMES)} more` : "";
   const status = data.statuses[group.status], stage = ["", "compare"].includes(group.stage) ? "" : `, in ${group.stage}`;
   const details = make("details", {}, make("summary", {},
-    make("span", { className: `status ${status}` }, status),
+    make("span", { className: `status ${status}` }, group.status === PASS ? "pass, with a note" : status),
     make("b", {}, names.slice(0, NAMES).join(", ") + others),
-    group.cause,
+    ...prose(group.cause),
     make("small", {}, counted(sum(cells.map((each) => each[2])), "result") + stage)));
-  details.addEventListener("toggle", async () => details.append(await bodyOf(group, wanted)), { once: true });
+  let filled;
+  details.ontoggle = async () => {
+    await (filled ??= bodyOf(group, wanted).then((body) => details.append(body)));
+    if (details.open && state.operator === null) details.scrollIntoView({ block: "nearest" });
+  };
   return details;
 }
 
@@ -158,7 +245,10 @@ async function bodyOf(group, wanted) {
   list.onscroll = () => list.scrollTop + 2 * list.clientHeight >= list.scrollHeight && extend();
   list.onchange = () => {
     const [, , , message, notes, script, id] = cases[list.selectedIndex];
-    about.replaceChildren(make("pre", { className: "message" }, `${message}\n${notes}`.trim()), make("p", { className: "quiet" }, id));
+    about.replaceChildren(
+      make("pre", { className: "message", hidden: !message }, message),
+      ...notes.map((note) => make("p", { className: "note" }, ...prose(note))),
+      make("p", { className: "quiet" }, id));
     if (scripts[script]) about.append(...reproducer(scripts[script]));
   };
   extend();
@@ -178,4 +268,6 @@ function reproducer(script) {
 }
 
 addFilters();
-draw();
+readAddress();
+addEventListener("popstate", readAddress);
+if (state.operator !== null && isStacked()) $("#causes-title").scrollIntoView();

@@ -1,0 +1,141 @@
+"""Ctrl-C, signals from outside, forks, and a worker that cannot start."""
+
+import os
+import shlex
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+
+from layer_tests import check
+from layer_tests.cli import main
+from layer_tests.reports.results_file import read
+
+LAYER_TESTS = [sys.executable, "-m", "layer_tests"]
+
+
+def with_ctrl_c():
+    """A process that runs in the background inherits SIGINT as ignored."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
+def run_script(folder, text):
+    (folder / "user.py").write_text(text)
+    command = [sys.executable, "user.py"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True, preexec_fn=with_ctrl_c)
+
+
+@pytest.mark.parametrize("workers", [[], pytest.param(["-n", "1"], marks=pytest.mark.slow)], ids=["alone", "xdist"])
+def test_ctrl_c_in_a_sweep_gives_the_command_that_resumes(workers, tmp_path):
+    results = tmp_path / "last night.jsonl"
+    command = [*LAYER_TESTS, "sweep", "--op=amax", "--op=sum", "--results", results, *workers]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=with_ctrl_c) as sweep:
+        while sweep.poll() is None and not (results.exists() and results.read_bytes().count(b"\n") > 2):
+            time.sleep(0.01)
+        os.killpg(sweep.pid, signal.SIGINT)
+        said = sweep.stderr.read()
+    assert (sweep.returncode, "Traceback" in said) == (130, False), said
+    kept = results.read_bytes()
+    main(shlex.split(said.partition("To go on: layer-tests ")[2]))
+    assert results.read_bytes().startswith(kept)
+    assert len(results.read_bytes().splitlines()) == len(read([results]).records) == 40
+
+
+def test_a_script_may_keep_the_interrupt(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+import gc, os, signal, time, torch
+from layer_tests import check
+
+def main(caller=os.getpid()):
+    def module(x):
+        os.kill(caller, signal.SIGINT)
+        time.sleep(600)
+    try:
+        check(module, (torch.ones(1000),), timeout=600)
+    except KeyboardInterrupt as interrupt:
+        kept = interrupt
+
+for _ in range(3):
+    main()
+    gc.collect()
+print(check(torch.sin, (torch.ones(1),)).ok)
+""",
+    )
+    assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
+
+
+@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
+def test_a_worker_that_is_killed_once_is_not_the_module_s_crash(sent, tmp_path):
+    once = tmp_path / "once"
+
+    def module(x):
+        if torch.jit.is_tracing() and not once.exists():
+            once.touch()
+            os.kill(os.getpid(), sent)
+            time.sleep(60)
+        return x + 1
+
+    (result,) = check(module, (torch.ones(2),)).results
+    assert result.status == "pass"
+    assert f"killed from outside ({sent.name})" in result.notes[0]
+
+
+def test_a_child_that_is_forked_while_another_thread_checks(tmp_path):
+    done = run_script(
+        tmp_path,
+        """
+import os, signal, threading, time, torch
+from layer_tests import check
+
+def waiting(x):
+    open("inside", "w").close()
+    while not os.path.exists("done"):
+        time.sleep(0.01)
+    return x + 1
+
+# Large enough for torch to start its threads, which the child will lack.
+x = torch.rand(1 << 18)
+torch.set_num_threads(2)
+assert check(torch.sin, (x,)).ok
+thread = threading.Thread(target=lambda: print(check(waiting, (torch.ones(1),), timeout=600).ok))
+thread.start()
+while not os.path.exists("inside"):
+    time.sleep(0.01)
+if (child := os.fork()) == 0:
+    signal.alarm(60)
+    os._exit(not check(torch.sin, (x,)).ok)
+print(os.waitpid(child, 0)[1])
+open("done", "w").close()
+""",
+    )
+    assert done.stdout.split() == ["0", "True"], done.stderr
+
+
+@pytest.mark.parametrize(
+    ("command", "code"),
+    [
+        ("layer_tests compare test_net.py:build", 2),
+        ("layer_tests devices", 2),
+        ("layer_tests sweep --op=sin --results=r.jsonl", 2),
+        ("pytest", pytest.ExitCode.USAGE_ERROR),
+        pytest.param("pytest -n 1", pytest.ExitCode.USAGE_ERROR, marks=pytest.mark.slow),
+    ],
+)
+def test_a_worker_that_does_not_start_is_no_disagreement(command, code, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("openvino.py").write_text("raise ImportError('libopenvino.so is missing')")
+    Path("test_net.py").write_text(
+        "import torch\n"
+        "def build(): return torch.sin, (torch.ones(1),)\n"
+        "def test_it(assert_matches_eager): assert_matches_eager(*build())\n"
+    )
+    done = subprocess.run([sys.executable, "-m", *command.split()], capture_output=True, text=True)
+    assert done.returncode == code
+    assert "the worker did not start" in done.stderr
+    assert "libopenvino.so is missing" in done.stderr
