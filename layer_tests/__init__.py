@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from layer_tests.core.result import CheckFailed, Pair, Report, Result, Stage, Status
     from layer_tests.locate.search import locate
-    from layer_tests.pipeline import check
+    from layer_tests.pipeline import adapt, check
 
-__all__ = ["CheckFailed", "Pair", "Report", "Result", "Stage", "Status", "check", "locate"]
+__all__ = ["CheckFailed", "Pair", "Report", "Result", "Stage", "Status", "adapt", "check", "locate"]
 __version__ = "0.1.0"
 
 
@@ -18,4 +18,4 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     if name == "locate":
         return importlib.import_module("layer_tests.locate")
-    return getattr(importlib.import_module(f"layer_tests.{'pipeline' if name == 'check' else 'core.result'}"), name)
+    return getattr(importlib.import_module(f"layer_tests.{'pipeline' if name.islower() else 'core.result'}"), name)

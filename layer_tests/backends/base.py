@@ -27,6 +27,8 @@ class RunInfo:
     """The module has arrived in the worker."""
     ops: tuple[str, ...] | None = None
     replayable: bool = False
+    plain_call: bool = False
+    notes: tuple[str, ...] = ()
     stored_precision: str = "FP32"
     reused: list[Stage] = field(default_factory=list)
     output_names: list[set[str]] = field(default_factory=list)
@@ -53,6 +55,8 @@ class Backend:
     first_stage: ClassVar[Stage] = Stage.CAPTURE
     torch_device: ClassVar[str] = "cpu"
     """Where the module and its inputs are put."""
+    native_float64: ClassVar[bool] = False
+    """It computes float64 as such, and not as float32."""
     absence: ClassVar[str] = ""
     """Why its device can be missing, if it has only one."""
 

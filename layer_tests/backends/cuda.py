@@ -12,7 +12,8 @@ from layer_tests.core import progress
 from layer_tests.core.options import Options
 from layer_tests.core.outputs import snapshot
 from layer_tests.core.result import Stage
-from layer_tests.core.workload import Workload, unfused_attention
+from layer_tests.core.workload import Workload
+from layer_tests.reference.evaluation import evaluating
 
 # The first use compiles the kernels, which is no part of what is tested.
 BUILD_SECONDS = 1800
@@ -43,6 +44,7 @@ class Cuda(Backend):
     name, title = "cuda", "CUDA"
     first_stage = Stage.COMPILE
     torch_device = "cuda"
+    native_float64 = True
     absence = "torch finds no NVIDIA GPU (it needs one, and a CUDA build of torch)"
 
     @classmethod
@@ -67,7 +69,7 @@ class Cuda(Backend):
         progress.enter(Stage.COMPILE, BUILD_SECONDS)
         custom_ops.load()
         try:
-            with torch.no_grad(), unfused_attention(), torch.device("cuda"), custom_ops.use_custom_ops() as used:
+            with evaluating(), torch.device("cuda"), custom_ops.use_custom_ops() as used:
                 yield lambda call: snapshot(call(captured.program))
             torch.cuda.synchronize()
         except BaseException:

@@ -28,6 +28,9 @@ _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16"}
 _SCRIPT = jinja2.Template(
     """\
 converted = ov.convert_model(program{{ ", " if captured.hints else "" }}{{ captured.hints }})
+{% if captured.after %}
+{{ captured.after }}
+{% endif %}
 {% if captured.names %}
 names = {{ captured.names }}
 used = [names.index(min(port.names & set(names))) for port in converted.inputs]
@@ -175,6 +178,7 @@ def convert(captured: Captured, call: Call) -> _Converted:
 
     model, names = to_model(captured.program, **captured.hints), list(captured.names)
     positions = [names.index(min(port.names & set(names))) if names else n for n, port in enumerate(model.inputs)]
+    positions = captured.bind(model) if captured.bind else positions
     if captured.static_shapes is not None:
         real = {n: at for n, at in enumerate(positions) if not captured.feed(call)[at].is_complex()}
         wanted = {n: openvino.PartialShape(list(captured.static_shapes[at])) for n, at in real.items()}

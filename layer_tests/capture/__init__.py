@@ -3,7 +3,8 @@
 from layer_tests.capture.base import Capture, Captured, Snippet
 from layer_tests.capture.export import Export
 from layer_tests.capture.onnx import Onnx
-from layer_tests.capture.torchscript import Script, Trace
+from layer_tests.capture.script import Script
+from layer_tests.capture.trace import Trace
 from layer_tests.core.names import require_extra
 
 __all__ = ["Capture", "Captured", "Snippet", "capture_for"]
@@ -11,6 +12,6 @@ __all__ = ["Capture", "Captured", "Snippet", "capture_for"]
 _MODES = {"trace": Trace, "script": Script, "export": Export, "onnx": Onnx}
 
 
-def capture_for(mode: str, shapes: str) -> Capture:
+def capture_for(mode: str, shapes: str, plain: bool = True) -> Capture:
     require_extra(f"the mode {mode}", *_MODES[mode].extra)
-    return _MODES[mode](mode, shapes == "dynamic")
+    return _MODES[mode](mode, shapes == "dynamic", plain=plain)

@@ -1,7 +1,7 @@
 """What every capture gives the pipeline."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import torch
@@ -15,6 +15,7 @@ class Captured:
     program: Any
     """What a back end takes: TorchScript, an ExportedProgram, an ONNX file in memory, an `ov.Model` or the module."""
     layout: Layout = ()
+    """Without one, the outputs take the places of the reference's, in order."""
     ops: tuple[str, ...] = ()
     replay: Callable[[Call], Outputs] | None = None
     """Runs the program in PyTorch."""
@@ -22,11 +23,15 @@ class Captured:
     """The program's inputs in a call."""
     names: Sequence[str] = ()
     """Of those inputs, where conversion drops the ones that the program does not read."""
+    bind: Callable[[Any], list[int]] | None = None
+    """For each input of the converted model, its position among those, where order and names do not tell."""
     hints: dict[str, Any] = field(default_factory=dict)
     """Further arguments for OpenVINO's conversion."""
     static_shapes: Sequence[torch.Size] | None = None
     stored_precision: str = "FP32"
     """What the weights were rounded to when the model was saved."""
+    plain: bool = False
+    notes: tuple[str, ...] = ()
     owner: Any = None
     """What must stay alive as long as the program is used."""
     cacheable: bool = True
@@ -43,8 +48,9 @@ class Snippet:
     imports: tuple[str, ...] = ()
     hints: str = ""
     names: str = ""
+    after: str = ""
     static: bool = False
-    """These three are a capture's, and stand for the fields of `Captured`. The first two are source."""
+    """These four are a capture's. They stand for `hints`, `names`, `bind` and `static_shapes` of `Captured`."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,11 @@ class Capture:
 
     mode: str
     dynamic: bool = True
+    plain: bool = field(default=False, kw_only=True)
+    """It makes the call that users make, where there is one. Otherwise it adapts the module to a flat wrapper."""
+    plain_call: ClassVar[str] = ""
+    bakes_values: ClassVar[bool] = False
+    """What the module reads from a tensor into Python becomes a constant."""
     graph_modes: ClassVar[tuple[str, ...]] = ("export", "trace")
     """The modes whose graph `locate` may search for this one, the best first."""
     parts_mode: ClassVar[str | None] = None
@@ -66,6 +77,16 @@ class Capture:
 
     def __call__(self, workload: Workload) -> Captured:
         """In the worker, on its own copy, which `prepare` has returned."""
+        return replace(self._plain(workload), plain=True) if self.is_plain(workload) else self._adapted(workload)
+
+    def is_plain(self, workload: Workload) -> bool:
+        return self.plain and workload.has_plain_call and isinstance(workload.module, torch.nn.Module)
+
+    def _plain(self, workload: Workload) -> Captured:
+        """It raises `Refused` where it cannot capture the module."""
+        raise NotImplementedError
+
+    def _adapted(self, workload: Workload) -> Captured:
         return Captured(workload.module)
 
     def script(self, workload: Workload) -> Snippet:

@@ -5,21 +5,55 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.export.graph_signature import ConstantArgument, TensorArgument
 
 from layer_tests.capture.base import Capture, Captured, Snippet
 from layer_tests.capture.flat import Flat, capturing, replaying
+from layer_tests.capture.plain import Refused, refusing
 from layer_tests.core import progress
-from layer_tests.core.outputs import Layout
+from layer_tests.core.outputs import Layout, snapshot
 from layer_tests.core.result import Stage
 from layer_tests.core.torch_private import op_name, size_oblivious
+from layer_tests.core.torch_private.graphs import exported_arguments
 from layer_tests.core.workload import Call, Workload
 
 
 class Export(Capture):
     graph_modes = ("export",)
+    plain_call = "convert_model(torch.export.export(module, inputs))"
 
-    def __call__(self, workload: Workload) -> Captured:
-        program, layout = self._exported(workload, functools.partial(torch.export.export, strict=False))
+    def is_plain(self, workload: Workload) -> bool:
+        return super().is_plain(workload) or (self.plain and workload.exported is not None)
+
+    def _plain(self, workload: Workload) -> Captured:
+        from openvino.frontend.pytorch.fx_decoder import TorchFXPythonDecoder
+
+        program = workload.exported or self._exported_plainly(workload, torch.export.export)
+        if any(isinstance(spec.arg, ConstantArgument) for spec in program.graph_signature.output_specs):
+            # This is still torch's work, and it refuses some outputs that are no tensors.
+            with refusing():
+                TorchFXPythonDecoder.from_exported_program(program)
+        names, positional, _ = exported_arguments(program)
+        module = functools.cache(program.module)
+        inputs = [spec.arg for spec in program.graph_signature.input_specs if spec.kind.name == "USER_INPUT"]
+        tensors = [each.name for each in inputs if isinstance(each, TensorArgument)]
+
+        def feed(call: Call) -> list[torch.Tensor]:
+            return Call(call.args, {name: call.kwargs[name] for name in names[positional:]}).tensors
+
+        def bind(model: Any) -> list[int]:
+            if other := [port.any_name for port in model.inputs if port.names.isdisjoint(tensors)]:
+                raise Refused(
+                    f"it keeps the constant {other[0]!r} as an input without a type, which no device compiles"
+                )
+            return [tensors.index(min(port.names.intersection(tensors))) for port in model.inputs]
+
+        shapes = None if self.dynamic else [tensor.shape for tensor in feed(workload.calls[0])]
+        ops = exported_ops(program)
+        return Captured(program, (), ops, lambda call: snapshot(call(module())), feed, bind=bind, static_shapes=shapes)
+
+    def _adapted(self, workload: Workload) -> Captured:
+        program, layout = self._exported_flat(workload, torch.export.export)
         module = functools.cache(program.module)
         return Captured(
             program,
@@ -34,7 +68,17 @@ class Export(Capture):
         exported = self._export_source(workload, "torch.export.export", "strict=False")
         return Snippet(exported, names="program.graph_signature.user_inputs", static=not self.dynamic)
 
-    def _exported(self, workload: Workload, export: Callable[..., Any]) -> tuple[Any, Layout]:
+    def _exported_plainly(self, workload: Workload, export: Callable[..., Any]) -> Any:
+        _warm_up(type(self), export)
+        call, free, oblivious = _example(workload)
+        call, sizes = call.copy(), torch.export.ShapesCollection()
+        for tensor, dims in zip(call.tensors, free, strict=True):
+            sizes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
+        with refusing(), size_oblivious(oblivious):
+            shapes = sizes.dynamic_shapes(workload.module, call.args, call.kwargs) if self.dynamic else None
+            return export(workload.module, call.args, kwargs=call.kwargs, dynamic_shapes=shapes)
+
+    def _exported_flat(self, workload: Workload, export: Callable[..., Any]) -> tuple[Any, Layout]:
         _warm_up(type(self), export)
         call, free, oblivious = _example(workload)
         flat, sizes = Flat(workload.module, call.copy()), tuple(dict.fromkeys(d, torch.export.Dim.AUTO) for d in free)

@@ -3,21 +3,21 @@
 import dataclasses
 import functools
 import types
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
-MAX_NESTING = 64
+from layer_tests.core.nesting import MAX_NESTING, children, is_container
+
 _NUMBERS: dict[tuple[type, ...], torch.dtype] = {
     (bool, np.bool_, torch.SymBool): torch.bool,
     (int, np.integer, torch.SymInt): torch.int64,
     (float, np.floating, torch.SymFloat): torch.float64,
     (complex,): torch.complex128,
 }
-_OPAQUE = (type, types.ModuleType, types.FunctionType, types.MethodType, torch.nn.Module)
 
 Place = tuple[int | str, ...]
 
@@ -47,7 +47,7 @@ def name_of(place: Place) -> str:
 
 def flatten(value: Any) -> Outputs:
     """Every tensor and number in `value`. `None` and text hold no result, and are left out."""
-    return tuple(_walk(value, (), frozenset(), numbers=True))
+    return tuple(_outputs(value))
 
 
 def snapshot(value: Any) -> Outputs:
@@ -72,37 +72,39 @@ def arrange(tensors: Sequence[torch.Tensor], layout: Layout) -> Outputs:
     return tuple(outputs)
 
 
-def _walk(value: Any, place: Place, ancestors: frozenset[int], numbers: bool) -> Iterator[Output]:
+def unjudged(value: Any) -> list[str]:
+    """The outputs that may hold results which cannot be reached, such as generators and functions."""
+    return [f"{name_of(place)} (a {type(part).__name__})" for place, part, _ in _parts(value) if _hides_results(part)]
+
+
+def _hides_results(part: Any) -> bool:
+    return isinstance(part, Iterator | set | frozenset | types.FunctionType | functools.partial | torch.nn.Module)
+
+
+def _parts(value: Any, place: Place = (), ancestors: tuple[int, ...] = (), listed: bool = True) -> Iterator[Any]:
+    """Each leaf with its place, and whether it lies in containers only. The numbers of other objects are no results."""
     if len(place) > MAX_NESTING:
         raise ValueError(f"the outputs are nested more than {MAX_NESTING} deep")
-    if isinstance(value, torch.Tensor) and not value.is_nested:
-        yield Output(place, value)
-    elif isinstance(value, np.ndarray):
-        yield Output(place, torch.from_numpy(value.copy()))
-    elif dtypes := [dtype for kinds, dtype in _NUMBERS.items() if isinstance(value, kinds)]:
-        if numbers:
+    is_nested = isinstance(value, torch.Tensor) and value.is_nested
+    is_leaf = _hides_results(value) or any(isinstance(value, kinds) for kinds in _NUMBERS)
+    parts = list(enumerate(value.unbind())) if is_nested else [] if is_leaf else children(value)
+    if not parts and (listed or not _hides_results(value)):
+        yield place, value, listed
+    for step, child in parts if id(value) not in ancestors else ():
+        inside = (*place, step if isinstance(step, int) else str(step))
+        yield from _parts(child, inside, (*ancestors, id(value)), listed and is_container(value))
+
+
+def _outputs(value: Any) -> Iterator[Output]:
+    for place, part, listed in _parts(value):
+        if isinstance(part, torch.Tensor):
+            yield Output(place, part)
+        elif isinstance(part, np.ndarray):
+            yield Output(place, torch.from_numpy(part.copy()))
+        elif listed and (dtypes := [dtype for kinds, dtype in _NUMBERS.items() if isinstance(part, kinds)]):
             # Tracing cannot record torch.full of a bool, nor export torch.tensor of a symbolic size.
-            made = torch.tensor if isinstance(value, bool | np.bool_) else functools.partial(torch.full, ())
-            yield Output(place, made(value, dtype=dtypes[0]), number=True)
-    elif id(value) not in ancestors:
-        children, is_container = _children(value)
-        for step, child in children:
-            yield from _walk(child, (*place, step), ancestors | {id(value)}, numbers and is_container)
-
-
-def _children(value: Any) -> tuple[Sequence[tuple[Any, Any]], bool]:
-    if isinstance(value, torch.Tensor):
-        return list(enumerate(value.unbind())), True
-    if isinstance(value, Mapping):
-        return [(key if isinstance(key, int) else str(key), item) for key, item in value.items()], True
-    if isinstance(value, tuple | list):
-        return list(enumerate(value)), True
-    if isinstance(value, _OPAQUE):
-        return [], False
-    if dataclasses.is_dataclass(value):
-        return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)], True
-    # Another object, such as a key-value cache: its tensors are results, its numbers are bookkeeping.
-    return list(getattr(value, "__dict__", {}).items()), False
+            made = torch.tensor if isinstance(part, bool | np.bool_) else functools.partial(torch.full, ())
+            yield Output(place, made(part, dtype=dtypes[0]), number=True)
 
 
 def _dense_copy(tensor: torch.Tensor) -> torch.Tensor:

@@ -103,6 +103,8 @@ class Result:
     """The captured graph is already wrong in PyTorch."""
     reused: tuple[Stage, ...] = ()
     """The stages whose work was kept from an earlier job."""
+    plain_call: bool = False
+    """The model was made by the call that users make, with no wrapper of ours."""
     outputs: tuple[OutputResult, ...] = ()
     """Each output whose values were judged, the worst first."""
 

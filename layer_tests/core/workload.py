@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.nn.modules.lazy import LazyModuleMixin
 
-from layer_tests.core.outputs import MAX_NESTING, Outputs, snapshot
-from layer_tests.core.torch_private import keystr, tree_flatten, tree_flatten_with_path, tree_map, tree_unflatten
+from layer_tests.core.nesting import Place, is_array, leaves, mapped
+from layer_tests.core.outputs import Outputs, snapshot
+from layer_tests.core.seeding import seeded
 
 
 @dataclass(frozen=True)
@@ -25,24 +27,28 @@ class Call:
             return inputs
         if isinstance(inputs, torch.Tensor | np.ndarray):
             inputs = (inputs,)
-        _refuse_deep_nesting(inputs)
-        if isinstance(inputs, Mapping):
-            if not all(isinstance(key, str) for key in inputs):
-                raise TypeError("a dict of inputs holds keyword arguments, so its keys must be strings")
-            return cls((), tree_map(_as_tensor, dict(inputs)))
-        if isinstance(inputs, tuple | list):
-            return cls(tree_map(_as_tensor, tuple(inputs)), {})
-        raise TypeError(f"inputs must be a tuple or a dict of keyword arguments, not {type(inputs).__name__}")
+        if not isinstance(inputs, Mapping | tuple | list):
+            raise TypeError(f"inputs must be a tuple or a dict of keyword arguments, not {type(inputs).__name__}")
+        if isinstance(inputs, Mapping) and not all(isinstance(key, str) for key in inputs):
+            raise TypeError("a dict of inputs holds keyword arguments, so its keys must be strings")
+        call = cls((), dict(inputs)) if isinstance(inputs, Mapping) else cls(tuple(inputs), {})
+        # Listing them refuses what is nested too deeply.
+        has_arrays = any(is_array(leaf) and not isinstance(leaf, torch.Tensor) for _, leaf in call.leaves)
+        return cls(*mapped(_as_tensor, (call.args, call.kwargs))) if has_arrays else call
+
+    @property
+    def leaves(self) -> list[tuple[Place, Any]]:
+        return [leaf for part in (self.args, self.kwargs) for leaf in leaves(part)]
 
     @property
     def tensors(self) -> list[torch.Tensor]:
-        return [leaf for leaf in tree_flatten((self.args, self.kwargs))[0] if isinstance(leaf, torch.Tensor)]
+        """With those inside dataclasses and other objects, such as a key-value cache."""
+        return [leaf for _, leaf in self.leaves if isinstance(leaf, torch.Tensor)]
 
     def with_tensors(self, tensors: Iterable[Any]) -> "Call":
         """The same call, with these in the places of its tensors."""
-        leaves, nesting = tree_flatten((self.args, self.kwargs))
         given = iter(tensors)
-        return Call(*tree_unflatten([next(given) if isinstance(x, torch.Tensor) else x for x in leaves], nesting))
+        return Call(*mapped(lambda x: next(given) if isinstance(x, torch.Tensor) else x, (self.args, self.kwargs)))
 
     def copy(self) -> "Call":
         return self.with_tensors(map(_copy_with_strides, self.tensors))
@@ -60,6 +66,10 @@ class Workload:
 
     These are judged in place of the outputs' values.
     """
+    has_plain_call: bool = True
+    """Users would give this module to OpenVINO as it is. They would not give it a part that was cut out."""
+    exported: Any = None
+    """After `ready`: the ExportedProgram that the module came from."""
 
     @classmethod
     def of(cls, module: Any, inputs: Any, more_inputs: Sequence[Any] = ()) -> "Workload":
@@ -77,13 +87,26 @@ class Workload:
     def one_shape(self) -> bool:
         return len({tuple(tensor.shape for tensor in call.tensors) for call in self.calls}) == 1
 
-    def ready(self) -> "Workload":
+    @property
+    def modules(self) -> list[torch.nn.Module]:
+        """The module, or the one whose method it is, and all inside that."""
+        owner = getattr(self.module, "__self__", self.module)
+        return list(owner.modules()) if isinstance(owner, torch.nn.Module) else []
+
+    @property
+    def is_lazy(self) -> bool:
+        return any(isinstance(each, LazyModuleMixin) and each.has_uninitialized_params() for each in self.modules)
+
+    def ready(self, evaluate: bool = True) -> "Workload":
         """For the worker's own copy: a callable module in evaluation mode, and inputs that share no memory."""
-        module = self.module
-        if isinstance(module, torch.export.ExportedProgram):
-            module = module.module()
-        elif isinstance(owner := getattr(module, "__self__", module), torch.nn.Module):
-            _evaluate(owner)
+        if isinstance(self.module, torch.export.ExportedProgram):
+            return replace(self, module=self.module.module(), exported=self.module, has_plain_call=False).ready(False)
+        if evaluate and self.modules:
+            _evaluate(self.modules[0])
+        if self.is_lazy:
+            # Every copy must draw the same weights.
+            with seeded(0), torch.no_grad():
+                self.calls[0].copy()(self.module)
         seen: set[int] = set()
 
         def alone(tensor: torch.Tensor) -> torch.Tensor:
@@ -92,7 +115,7 @@ class Workload:
             seen.add(address)
             return _copy_with_strides(tensor) if shared else tensor.detach()
 
-        return replace(self, module=module, calls=tuple(c.with_tensors(map(alone, c.tensors)) for c in self.calls))
+        return replace(self, calls=tuple(c.with_tensors(map(alone, c.tensors)) for c in self.calls))
 
     def derived(self, call: Call, outputs: Outputs) -> Outputs:
         """The invariants of these outputs."""
@@ -123,9 +146,9 @@ def _evaluate(module: torch.nn.Module) -> None:
 
 
 def _as_tensor(leaf: Any) -> Any:
-    if isinstance(leaf, np.ndarray | np.generic) and not isinstance(leaf, str):
-        return torch.from_numpy(np.array(leaf, dtype=leaf.dtype.newbyteorder("=")))
-    return leaf
+    if isinstance(leaf, torch.Tensor):
+        return leaf
+    return torch.from_numpy(np.array(leaf, dtype=leaf.dtype.newbyteorder("=")))
 
 
 def _copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
@@ -134,16 +157,6 @@ def _copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
         return tensor.clone()
     span = 1 + sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
     return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
-
-
-def _refuse_deep_nesting(inputs: Any) -> None:
-    level = [inputs]
-    for _ in range(MAX_NESTING + 1):
-        containers = {id(item): item for item in level if isinstance(item, Mapping | tuple | list)}.values()
-        level = [child for item in containers for child in (item.values() if isinstance(item, Mapping) else item)]
-        if not level:
-            return
-    raise ValueError(f"the inputs are nested more than {MAX_NESTING} deep")
 
 
 def _like(first: Call, call: Call, index: int) -> Call:
@@ -164,7 +177,8 @@ def _like(first: Call, call: Call, index: int) -> Call:
 
 def _signature(call: Call) -> dict[str, str]:
     return {
-        keystr(path): f"a {leaf.dim()}-d {leaf.dtype} tensor" if isinstance(leaf, torch.Tensor) else repr(leaf)
-        for part in (call.args, call.kwargs)
-        for path, leaf in tree_flatten_with_path(part)[0]
+        "".join(f"[{step!r}]" for step in place): (
+            f"a {leaf.dim()}-d {leaf.dtype} tensor" if isinstance(leaf, torch.Tensor) else repr(leaf)
+        )
+        for place, leaf in call.leaves
     }

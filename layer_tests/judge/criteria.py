@@ -19,6 +19,14 @@ class Expected:
     """The float64 run minus eager, for each element."""
     spread: torch.Tensor | None = None
     """How far from the float64 run each element strays when every rounding goes a random way."""
+    by_parts: bool = False
+    """Each part has its own scale. That takes a measure of rounding, at least once a device disagrees."""
+    has_steps: bool = False
+    """The module rounds or compares floats, so the error of some elements is a jump that tells nothing of others."""
+    bounds: tuple[torch.Tensor, torch.Tensor] | None = None
+    """The lowest and the highest value that each element takes when rounding pushes it over a step."""
+    unspecified: torch.Tensor | None = None
+    """The elements that depend on how ties are broken."""
     values_known: bool = True
     """False where eager disagrees with itself, or other results are just as right."""
     shape_known: bool = True
@@ -40,6 +48,8 @@ class Criteria:
     """If not, `rtol` and `atol` hold for integers too."""
     values: bool = True
     """If not, only structure, dtypes and shapes are judged."""
+    float64: bool = False
+    """The device computes float64 as such."""
 
     def aligned(self, wanted: Expected, got: Output, position: int) -> tuple[Expected, Output]:
         """Two outputs as they are compared. Criteria of another harness may undo differences that it ignores."""
@@ -51,6 +61,8 @@ class Criteria:
 
     def working_dtype(self, dtype: torch.dtype) -> torch.dtype:
         """The coarser of an output's own dtype and the device's."""
+        if self.float64 and dtype == torch.float64:
+            return dtype
         return max(PRECISION_DTYPES[self.precision], dtype, key=lambda each: torch.finfo(each).eps)
 
 
@@ -63,3 +75,4 @@ class Verdict:
     """Knowing more of eager's rounding could turn this failure into a pass."""
     cause: str = ""
     outputs: tuple[OutputResult, ...] = ()
+    notes: tuple[str, ...] = ()

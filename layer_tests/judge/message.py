@@ -46,7 +46,7 @@ def wrong_values(expected: Expected, count: int, worst: Worst, criteria: Criteri
 def _diagnosis(worst: Worst, criteria: Criteria) -> str:
     eager, got = worst.eager.item(), worst.got.item()
     if not worst.eager.is_floating_point():
-        return "Integers and booleans must be equal. Rounding cannot explain this, unless they come from a near tie."
+        return "Integers and booleans must be equal. Neither rounding nor a tie explains this."
     if eager == got:
         return "Only the sign of zero differs, which strict=True does not allow."
     if math.isfinite(eager) and not math.isfinite(got) and criteria.precision == "FP16":

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 
 from layer_tests.judge.criteria import Criteria, Expected
+from layer_tests.judge.scales import Scales
 
 CHUNK = 1 << 21
 STRICT_ULPS = 4
@@ -20,6 +22,9 @@ _NARROW_TERMS = (2.0, 0.5, 4.0)
 # Above this an element may be a mask, such as -1e4 or -1e30, which must not set the scale for small ones.
 _ORDINARY = 1024.0
 _SAMPLE = 1 << 14
+_SIZE_CLASSES = 1100
+# An error this many times that of the quietest elements is no rounding, but a jump over a step.
+_JUMP = 32
 
 
 def flat(tensor: torch.Tensor) -> torch.Tensor:
@@ -30,6 +35,11 @@ def chunks(count: int) -> Iterator[slice]:
     return (slice(start, start + CHUNK) for start in range(0, count, CHUNK))
 
 
+def noise_factor(dtype: torch.dtype) -> float:
+    """How many times the measured rounding error is allowed."""
+    return (_NARROW_TERMS if torch.finfo(dtype).eps > torch.finfo(torch.float32).eps else _FLOAT32_TERMS)[2]
+
+
 def largest(tensor: torch.Tensor, below: float | None = None) -> float:
     """The largest size among its elements, or among those `below` a limit. NaN counts as infinite."""
     sizes = flat(tensor).double().abs().nan_to_num(math.inf, math.inf)
@@ -38,21 +48,16 @@ def largest(tensor: torch.Tensor, below: float | None = None) -> float:
 
 class Tolerance:
     def __init__(self, expected: Expected, criteria: Criteria) -> None:
+        self._expected, self._criteria = expected, criteria
         self._eager = flat(expected.output.tensor)
         self._noises = [flat(noise) for noise in (expected.error, expected.spread) if noise is not None]
-        self._criteria = criteria
-        self.working = torch.finfo(criteria.working_dtype(torch.result_type(self._eager, 1.0)))
-        eps = self.working.eps
-        if eps > torch.finfo(torch.float32).eps:
-            self._of_size, self._of_typical, self._of_noise = (
-                _NARROW_TERMS[0] * eps,
-                _NARROW_TERMS[1] * eps,
-                _NARROW_TERMS[2],
-            )
-        else:
-            self._of_size, self._of_typical, self._of_noise = _FLOAT32_TERMS
+        working = torch.finfo(criteria.working_dtype(torch.result_type(self._eager, 1.0)))
+        eps, single = working.eps, torch.finfo(torch.float32)
+        of_size, of_typical, self._of_noise = _NARROW_TERMS if eps > single.eps else _FLOAT32_TERMS
+        unit = eps if eps > single.eps else eps / single.eps
+        self._of_size, self._of_typical = of_size * unit, of_typical * unit
         # Devices flush float32's subnormals to zero. float16's lie far above those, and are evenly spaced.
-        self._floor = max(torch.finfo(torch.float32).smallest_normal, self.working.smallest_normal * eps)
+        self._floor = max(min(single.smallest_normal, working.smallest_normal), working.smallest_normal * eps)
 
     def allowed(self, part: slice, size: torch.Tensor, difference: torch.Tensor) -> torch.Tensor:
         """For one chunk, given |eager| and |got - eager| there."""
@@ -60,39 +65,77 @@ class Tolerance:
         if criteria.explicit:
             return criteria.slack * ((criteria.atol or 0.0) + (criteria.rtol or 0.0) * size)
         allowed = self._of_size * size + self._floor
-        if bool((difference > allowed).any()):
-            overall, ordinary, pooled = self._scales
-            noise = self._noise(part).clamp(min=pooled)
-            allowed += criteria.of_largest * largest(self._eager, below=MASK) if criteria.of_largest else 0
-            allowed += self._of_typical * size.clamp(min=ordinary).clamp(max=overall) + self._of_noise * noise
+        (beyond,) = (difference > allowed).nonzero(as_tuple=True)
+        if len(beyond):
+            allowed[beyond] += self._absolute(beyond + (part.start or 0), size[beyond])
         if criteria.strict:
             own = torch.finfo(self._eager.dtype)
             ulp = own.eps * torch.exp2(size.clamp(min=own.smallest_normal).log2().floor())
             allowed = torch.minimum(allowed, STRICT_ULPS * ulp)
         return criteria.slack * allowed
 
-    def _noise(self, part: slice) -> torch.Tensor:
-        noise = torch.zeros_like(self._eager[part], dtype=torch.float64)
+    def _absolute(self, indices: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
+        """What these elements are allowed beyond a share of their own size."""
+        peers = self._peers
+        typical = size.clamp(min=peers.ordinary).clamp(max=peers.overall)
+        # One element's error can be zero by luck, so it is raised to what its peers show.
+        pooled = torch.full_like(size, peers.noise)
+        if self._expected.by_parts:
+            local = peers.scales.around(indices, size)
+            typical = torch.minimum(typical, local)
+            pooled *= (local / peers.ordinary).clamp(max=1)
+            pooled = torch.maximum(pooled, peers.noise_by_size[_size_class(size)])
+        extra = self._criteria.of_largest and self._criteria.of_largest * largest(self._eager, below=MASK)
+        return self._of_typical * typical + self._of_noise * torch.maximum(self._noise(indices), pooled) + extra
+
+    def _noise(self, indices: torch.Tensor) -> torch.Tensor:
+        noise = torch.zeros(len(indices), dtype=torch.float64)
         for measured in self._noises:
-            noise = torch.maximum(noise, measured[part].abs())
+            noise = torch.maximum(noise, measured[indices].abs())
         return noise
 
     @cached_property
-    def _scales(self) -> tuple[float, float, float]:
-        """The median size, the same without masks, and the rounding error of an ordinary element."""
-        sizes, noises, at_zeros = [], [], []
+    def _peers(self) -> "_Peers":
+        counted, zeros = [], []
         for part in chunks(len(self._eager)):
-            size, noise = self._eager[part].double().abs(), self._noise(part)
+            values = self._eager[part]
             # Zeros have no size: after a ReLU they can be most of the output.
-            counted = _sample(size.isfinite() & (size > 0))
-            sizes.append(size[counted])
-            noises.append(noise[counted])
-            at_zeros.append(noise[_sample(size == 0)])
-        size, noise = torch.cat(sizes), torch.cat(noises)
+            counted.append(_sample(values.isfinite() & (values != 0)) + part.start)
+            zeros.append(_sample(values == 0) + part.start)
+        size, noise = self._eager[torch.cat(counted)].double().abs(), self._noise(torch.cat(counted))
         overall, small = float(size.median()) if len(size) else 0.0, size[size < _ORDINARY]
         ordinary = float(small.median()) if len(small) else 1.0
-        # One element's error can be zero by luck, so it is raised to what its peers show.
-        return overall, ordinary, max(_usual(noise[size <= 4 * min(overall, ordinary)]), _usual(torch.cat(at_zeros)))
+        usual = max(self._usual(noise[size <= 4 * min(overall, ordinary)]), self._usual(self._noise(torch.cat(zeros))))
+        classes, by_size = _size_class(size), torch.zeros(_SIZE_CLASSES, dtype=torch.float64)
+        for each in classes.unique().tolist() if self._noises and self._expected.by_parts else ():
+            by_size[each] = self._usual(noise[classes == each])
+        tensor = self._expected.output.tensor
+        shaped = self._eager.view(*tensor.shape, *[2] * tensor.is_complex(), 1)
+        return _Peers(overall, ordinary, usual, by_size, Scales(shaped, size))
+
+    def _usual(self, noise: torch.Tensor) -> float:
+        """The 90th percentile, so that a few ill-conditioned elements excuse no others. Nor do many jumps."""
+        if not len(noise):
+            return 0.0
+        low, high = (float(noise.kthvalue(1 + (len(noise) - 1) * tenths // 10).values) for tenths in (1, 9))
+        return min(high, _JUMP * low) if self._expected.has_steps else high
+
+
+@dataclass(frozen=True)
+class _Peers:
+    overall: float
+    """The median size."""
+    ordinary: float
+    """The same without masks."""
+    noise: float
+    """The rounding error of an ordinary element."""
+    noise_by_size: torch.Tensor
+    scales: Scales
+
+
+def _size_class(size: torch.Tensor) -> torch.Tensor:
+    """Sizes within a factor of 4 share a class. Zero has its own."""
+    return torch.where(size > 0, size.frexp().exponent.long() // 2 + _SIZE_CLASSES // 2, 0)
 
 
 def _sample(chosen: torch.Tensor) -> torch.Tensor:
@@ -100,8 +143,3 @@ def _sample(chosen: torch.Tensor) -> torch.Tensor:
     if len(indices) <= _SAMPLE:
         return indices
     return indices[torch.randint(len(indices), (_SAMPLE,), generator=torch.Generator().manual_seed(0), device="cpu")]
-
-
-def _usual(noise: torch.Tensor) -> float:
-    """The 90th percentile, so that a few ill-conditioned elements excuse no others."""
-    return float(noise.kthvalue(1 + (len(noise) - 1) * 9 // 10).values) if len(noise) else 0.0

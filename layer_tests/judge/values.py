@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import torch
 
-from layer_tests.core.outputs import Outputs
+from layer_tests.core.outputs import Output, Outputs
 from layer_tests.core.result import OutputResult, Status
 from layer_tests.judge.criteria import Criteria, Expected, Verdict
 from layer_tests.judge.message import Worst, wrong_values
@@ -39,6 +39,8 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
                 misplaced |= (left == 0) & (right == 0) & (left.signbit() != right.signbit())
             wrong = misplaced | (difference > allowed)
             excess = torch.where(misplaced, math.inf, difference / allowed)
+        if not criteria.explicit:
+            wrong &= ~_excused(expected, part, got[part], allowed)
         max_error = max(max_error, min(float(difference.max()), torch.finfo(torch.float64).max))
         if found := int(wrong.sum()):
             count += found
@@ -49,7 +51,7 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
     if worst is None:
         row = OutputResult(expected.output.name, Status.PASS, max_error)
         return Verdict(Status.PASS, max_error=max_error, outputs=(row,))
-    roundable = tolerance is not None and not criteria.explicit and math.isfinite(worst.excess)
+    roundable = not criteria.explicit and math.isfinite(worst.excess)
     cause = "Other values" if worst.eager.isfinite() and worst.got.isfinite() else "NaN or infinity in other places"
     message = wrong_values(expected, count, worst, criteria, names)
     largest = None if not_finite and not (eager.isfinite() & got.isfinite()).any() else max_error
@@ -57,15 +59,39 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
     return Verdict(Status.WRONG_VALUE, message, largest, roundable, cause, (row,))
 
 
+def _excused(expected: Expected, part: slice, got: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
+    """The elements that have other right values than eager's."""
+    excused = torch.tensor(False) if expected.unspecified is None else expected.unspecified[part]
+    if expected.bounds is None:
+        return excused
+    low, high = (each[part] for each in expected.bounds)
+    if not got.is_floating_point():
+        # An index between two right ones is not right.
+        return excused | (got == low) | (got == high)
+    margin = torch.minimum(allowed, high.double() - low.double())
+    return excused | ((got >= low - margin) & (got <= high + margin))
+
+
 def allowed_errors(expected: Expected, criteria: Criteria) -> torch.Tensor | None:
     """How far each element may be from eager's, for `comparison_script`. None if any values will do."""
     eager = flat(expected.output.tensor)
     if not expected.values_known:
         return None
-    if not eager.is_floating_point():
-        return torch.tensor(-1.0)
     size = eager.double().abs().nan_to_num(0.0, 0.0)
-    return Tolerance(expected, criteria).allowed(slice(None), size, size + math.inf)
+    exact = not (eager.is_floating_point() and len(eager))
+    allowed = torch.tensor(-1.0) if exact else Tolerance(expected, criteria).allowed(slice(None), size, size + math.inf)
+    for bound in () if criteria.explicit else expected.bounds or ():
+        step = (bound.double() - eager.double()).abs().nan_to_num(0.0, 0.0)
+        allowed = torch.where(step > allowed.clamp(min=0), step, allowed) if step.any() else allowed
+    return allowed
+
+
+def differing(one: torch.Tensor, other: torch.Tensor) -> torch.Tensor:
+    """Which elements of two eager results, flat, differ by more than another order of addition explains."""
+    left, right = flat(one), flat(other)
+    allowed = allowed_errors(Expected(Output((), one)), Criteria())
+    assert allowed is not None
+    return (left != right) & ~((left.double() - right.double()).abs() <= allowed) & ~(left.isnan() & right.isnan())
 
 
 def comparison_script(expected: Sequence[Expected], criteria: Criteria) -> str:

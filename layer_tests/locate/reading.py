@@ -24,7 +24,7 @@ def read_graph(fresh: Callable[[], Workload], mode: str, shapes: str) -> tuple[G
     progress.enter(Stage.CAPTURE)
     given = fresh()
     workload = given.ready()
-    graph = _read(given.module, workload, capture_for(mode, shapes))
+    graph = _read(given.module, workload, capture_for(mode, shapes, plain=False))
     progress.enter(Stage.REFERENCE)
     taps = [tap for step in graph.steps for tap in (*step.results, *graph.needs[step]) if tap.after != START]
     plan = together(graph, graph.steps, [*taps, *graph.final], measure=True)

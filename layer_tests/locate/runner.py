@@ -90,7 +90,7 @@ class SubgraphRunner:
     def workload_of(self, plan: Plan, in_python: bool = False) -> Workload:
         values = self.values(plan.feeds)
         calls = (Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self.workload.calls)))
-        return Workload(Subgraph(self.graph, plan, in_python), tuple(calls))
+        return Workload(Subgraph(self.graph, plan, in_python), tuple(calls), has_plain_call=False)
 
     def values(self, taps: Iterable[Tap]) -> Values:
         """What eager computes there. Values that are not asked for may be forgotten."""

@@ -27,6 +27,7 @@ class Subgraph(torch.nn.Module):
     def __init__(self, graph: Graph, plan: Plan, in_python: bool = False) -> None:
         """`in_python` makes the calls from Python even where they came from TorchScript, so that they can be seen."""
         super().__init__()
+        self.training = False
         nodes = [each for each in plan.instructions if isinstance(each, Node)]
         used = {value for node in nodes for value in node.reads} | {tap.value for tap in plan.taps}
         self._held = sorted(used & graph.weights.keys())

@@ -1,15 +1,25 @@
 """The worker's side of a job: capture, build, and run each call."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
 
 from layer_tests.backends.base import Backend, RunInfo
 from layer_tests.backends.cache import Cache, Key
-from layer_tests.capture import Capture
+from layer_tests.capture import Capture, Captured
+from layer_tests.capture.plain import Refused
 from layer_tests.core import progress
 from layer_tests.core.outputs import Outputs, arrange, layout_of
 from layer_tests.core.result import Stage
 from layer_tests.core.workload import Workload
 from layer_tests.worker.payload import Payload
+
+_REFUSED = (
+    "The plain call, {call}, does not work for this module ({reason}). So it was captured through a wrapper that "
+    "takes and returns flat tensors, without gradients and with check_trace=False. This converts what was checked: "
+    'program, hints = layer_tests.adapt(module, inputs, "{mode}"); openvino.convert_model(program, **hints)'
+)
 
 _captures = Cache()
 
@@ -20,45 +30,67 @@ class DeviceRun:
     """For each call."""
     replayed: tuple[Outputs, ...] = ()
     """The same from the captured program in PyTorch, where that is the reference."""
+    positional: bool = False
+    """The outputs have no places of their own yet."""
+
+    def arranged_as(self, reference: Sequence[Outputs]) -> "DeviceRun":
+        pairs = zip(self.outputs, reference, strict=True)
+        outputs = tuple(arrange([each.tensor for each in got], layout_of(wanted)) for got, wanted in pairs)
+        return replace(self, outputs=outputs, positional=False)
 
 
-def run_on_device(
-    payload: Payload[Workload],
-    capture: Capture,
-    backend: Backend,
-    key: Key | None,
-    keep: bool,
-    replay: bool,
-    infer_timeout: float | None,
-) -> DeviceRun:
-    info = progress.track(RunInfo(backend.precision))
-    with progress.loading(backend.first_stage):
-        backend.describe(info)
-        workload = capture.prepare(payload.open(backend.torch_device))
-        info.loaded = True
-    outputs, replayed, captured = [], [], _captures.take(key)
+@dataclass(frozen=True)
+class DeviceJob:
+    """The part of a job that travels to the worker."""
+
+    payload: Payload[Workload]
+    capture: Capture
+    backend: Backend
+    key: Key | None
+    keep: bool
+    replay: bool
+    infer_timeout: float | None
+
+
+def run_on_device(job: DeviceJob) -> DeviceRun:
+    info = progress.track(RunInfo(job.backend.precision))
     try:
-        if captured and backend.reuse:
-            info.reused.append(Stage.CAPTURE)
-        else:
-            captured = capture(workload)
-        info.ops, info.stored_precision, info.replayable = (
-            captured.ops,
-            captured.stored_precision,
-            bool(captured.replay),
-        )
-        if key and keep:
-            _captures.put(key, captured)
-        with backend.build(captured, workload, info) as executable:
-            for call in workload.calls:
-                progress.enter(Stage.INFER, infer_timeout)
-                outputs.append(executable(call))
+        try:
+            return _run(job, info, _captures.take(job.key) if job.backend.reuse else None)
+        except Refused as refusal:
+            note = _REFUSED.format(call=job.capture.plain_call, reason=refusal, mode=job.capture.mode)
+        return _run(replace(job, capture=replace(job.capture, plain=False)), info, None, note)
     except Exception as error:
-        info.diagnosis = backend.diagnose(error)
+        info.diagnosis = job.backend.diagnose(error)
         raise
-    if replay and captured.replay:
-        progress.enter(Stage.REFERENCE)
-        replayed = [captured.replay(call.copy()) for call in workload.calls]
-        pairs = zip(outputs, replayed, strict=True)
-        outputs = [arrange([each.tensor for each in got], layout_of(wanted)) for got, wanted in pairs]
-    return DeviceRun(tuple(outputs), tuple(replayed))
+
+
+def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) -> DeviceRun:
+    with progress.loading(job.backend.first_stage):
+        job.backend.describe(info)
+        detached: list[torch.Tensor] = []
+        workload = job.capture.prepare(job.payload.open(job.backend.torch_device, detached))
+        info.loaded = True
+    if captured:
+        info.reused.append(Stage.CAPTURE)
+    else:
+        # Users convert with gradients on, and some modules take another path then.
+        for tensor in detached if job.capture.is_plain(workload) else ():
+            tensor.requires_grad_()
+        captured = job.capture(workload)
+        captured.notes += notes
+    info.ops, info.stored_precision, info.notes = captured.ops, captured.stored_precision, captured.notes
+    info.replayable, info.plain_call = bool(captured.replay), captured.plain
+    if job.key and job.keep:
+        _captures.put(job.key, captured)
+    outputs = []
+    with job.backend.build(captured, workload, info) as executable:
+        for call in workload.calls:
+            progress.enter(Stage.INFER, job.infer_timeout)
+            outputs.append(executable(call))
+    run = DeviceRun(tuple(outputs), positional=captured.plain)
+    if not (job.replay and captured.replay):
+        return run
+    progress.enter(Stage.REFERENCE)
+    replayed = tuple(captured.replay(call.copy()) for call in workload.calls)
+    return replace(run.arranged_as(replayed), replayed=replayed)

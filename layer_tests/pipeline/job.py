@@ -11,8 +11,8 @@ from layer_tests.core.causes import cause_of
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
-from layer_tests.pipeline.device_run import DeviceRun, run_on_device
-from layer_tests.pipeline.references import Reference
+from layer_tests.pipeline.device_run import DeviceJob, DeviceRun, run_on_device
+from layer_tests.pipeline.references import EagerReference, Reference
 from layer_tests.worker import Outcome
 from layer_tests.worker.payload import Payload, Unsent
 
@@ -52,7 +52,7 @@ class Execution:
     def criteria(self) -> Criteria:
         """The job's, at the precision that was really used."""
         precision = self.info.stored_precision if self.info.precision == "FP32" else self.info.precision
-        return replace(self.job.criteria, precision=precision)
+        return replace(self.job.criteria, precision=precision, float64=self.job.backend.native_float64)
 
 
 def execute(job: Job) -> Execution:
@@ -76,7 +76,7 @@ def judged(execution: Execution, reference: Reference, criteria: Criteria) -> Re
         max_error=verdict.max_error,
         times=times,
         outputs=verdict.outputs,
-    ).noting(*reference.notes)
+    ).noting(*reference.notes, *verdict.notes)
 
 
 def _attempt(job: Job) -> Execution:
@@ -85,13 +85,15 @@ def _attempt(job: Job) -> Execution:
         info = RunInfo(backend.precision)
         return Execution(job, _result(job, refusal, info), refusal, info)
     replay = bool(reference and reference.replays)
-    arguments = (job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
+    sent = DeviceJob(job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
     if isinstance(job.payload, Unsent):
-        outcome = worker.run_here(run_on_device, *arguments, stage=backend.first_stage)
+        outcome = worker.run_here(run_on_device, sent, stage=backend.first_stage)
     else:
         outcome = worker.run(
-            run_on_device, *arguments, timeout=job.timeout, stage=backend.first_stage, confirm_crash=job.confirm_crash
+            run_on_device, sent, timeout=job.timeout, stage=backend.first_stage, confirm_crash=job.confirm_crash
         )
+    if isinstance(reference, EagerReference) and outcome.value and outcome.value.positional:
+        outcome.value = outcome.value.arranged_as(reference.outputs)
     info = outcome.latest(RunInfo) or RunInfo(backend.precision)
     execution = Execution(job, _result(job, outcome, info), outcome, info)
     if reference and execution.run.outputs:
@@ -102,7 +104,7 @@ def _attempt(job: Job) -> Execution:
 def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
     """All of a result but the judge's verdict."""
     backend, diagnosis = job.backend, info.diagnosis if outcome.raised else None
-    message, notes = _shortened(outcome.message or info.skipped), list(outcome.notes)
+    message, notes = _shortened(outcome.message or info.skipped), [*outcome.notes, *info.notes]
     if info.precision != backend.precision:
         notes.append(f"{backend.precision} was asked for, but {backend.device} ran in {info.precision}.")
     if info.precision == "FP32" and info.stored_precision == "FP16":
@@ -126,6 +128,7 @@ def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
         cause=diagnosis.cause if diagnosis else cause_of(message),
         missing_ops=tuple(op for op in info.ops or () if diagnosis and op.replace("::", ".") in diagnosis.named),
         reused=tuple(info.reused),
+        plain_call=info.plain_call,
     )
 
 

@@ -28,9 +28,10 @@ def pairs(executions: Sequence[Execution], reference: EagerReference) -> Iterato
 def _pair(first: Execution, second: Execution, reference: EagerReference) -> Pair:
     one, other = first.result, second.result
     coarsest = max(first.criteria, second.criteria, key=lambda each: torch.finfo(PRECISION_DTYPES[each.precision]).eps)
-    criteria = replace(coarsest, slack=2)
+    criteria = replace(coarsest, slack=2, float64=first.criteria.float64 and second.criteria.float64)
     verdict = reference.between(first.run.outputs, second.run.outputs, criteria, (one.device, other.device))
-    if not verdict.status.failed:
+    # Two right results may have broken a tie, or crossed a step, in different ways.
+    if not verdict.status.failed or one.status is other.status is Status.PASS:
         # Two devices of one back end share its defects, so only two back ends can point at the capture.
         if one.status.failed and other.status.failed and one.mode == other.mode and one.backend != other.backend:
             message = f"Both differ from eager in the same way, so the {one.mode} exporter is at fault."

@@ -1,9 +1,8 @@
 """What a device is judged against: eager PyTorch, or the captured program."""
 
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Literal
 
 import torch
@@ -13,15 +12,19 @@ from layer_tests.core.outputs import Output, Outputs
 from layer_tests.core.result import Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria, Expected, Verdict, judge, worst_of
-from layer_tests.judge.criteria import PRECISION_DTYPES
 from layer_tests.judge.structure import conform
+from layer_tests.judge.tolerance import flat
 from layer_tests.pipeline.device_run import DeviceRun
-from layer_tests.reference import eager
+from layer_tests.reference import eager, leeway
 from layer_tests.worker import Outcome
 from layer_tests.worker.payload import Payload
 
 # From here on, a plain float32 loop over like terms can be wrong in the third digit.
 _LONG_SUM = 100_000
+_COMPILED = (
+    "The module, or a part of it, is wrapped by torch.compile, which OpenVINO's plain call refuses. What is inside "
+    "was checked, so convert that."
+)
 
 
 def pack(workload: Workload) -> Payload[Workload]:
@@ -65,8 +68,8 @@ class CapturedReference(Reference):
 class EagerReference(Reference):
     """Runs the module eagerly, and judges any number of devices against that.
 
-    Three more things can be learnt about eager, and each can only widen what is allowed. So each is learnt only
-    once a device disagrees: which outputs are random, the float64 result, and the spread of rounding.
+    All else that can be learnt about eager only widens what is allowed, so it is learnt once a device disagrees:
+    which outputs are random, the float64 result, the spread of rounding, the steps that it can cross, and ties.
     """
 
     def __init__(
@@ -77,8 +80,10 @@ class EagerReference(Reference):
     ) -> None:
         self._workload, self._timeout = workload, timeout
         self.payload = pack(workload)
-        self._spreads: dict[torch.dtype, eager.Spread] = {}
-        self._doubted = False
+        self._survey: leeway.Survey | None = None
+        self._spreads: dict[torch.dtype, leeway.Spread] = {}
+        self._bounds: dict[torch.dtype, dict[leeway.Where, tuple[torch.Tensor, torch.Tensor]]] = {}
+        self._notes = [_COMPILED] * self.payload.unwrapped
         outcome = self._run(eager.evaluate, float64)
         if (state := outcome.latest(eager.EagerProgress)) and state.unknown_operator:
             # The module's file registers the operator, so the worker has to import that file.
@@ -104,24 +109,26 @@ class EagerReference(Reference):
 
     @property
     def notes(self) -> tuple[str, ...]:
-        notes = self.known.notes
-        if self._doubted and self._unstable:
-            calls = self.known.calls
-            names = ", ".join(dict.fromkeys(calls[call][index].output.name for call, index in self._unstable))
-            judged = "structure, dtype and shape" if all(self._unstable.values()) else "structure and dtype"
+        notes = (*self.known.notes, *self._notes)
+        if unstable := self._survey.unstable if self._survey else {}:
+            names = ", ".join(dict.fromkeys(self.known.calls[call][index].output.name for call, index in unstable))
+            judged = "structure, dtype and shape" if all(unstable.values()) else "structure and dtype"
             cause = "Eager disagrees with itself (random or uninitialised values)"
-            notes = (*notes, f"{cause} in {names}, so only {judged} were judged there.")
-        elif swamped := ", ".join(dict.fromkeys(self.known.swamped)):
-            notes = (*notes, f"Eager is itself far from float64 in {swamped}, so only large differences show there.")
+            return (*notes, f"{cause} in {names}, so only {judged} were judged there.")
+        if swamped := ", ".join(dict.fromkeys(self.known.swamped)):
+            return (*notes, f"Eager is itself far from float64 in {swamped}, so only large differences show there.")
         return notes
 
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
-        self._doubted |= self.known.draws_random or self.known.uninitialised or bool(self.known.swamped)
+        if self.known.draws_random or self.known.uninitialised or self.known.swamped:
+            self._learn_survey(criteria)
         verdict = self._compare(self.expected(criteria), run.outputs, criteria, ("eager", title))
-        for learn in (self._learn_unstable, self._learn_float64, self._learn_spread):
-            could_help = verdict.roundable or learn == self._learn_unstable
+        for learn in (self._learn_survey, self._learn_float64, self._learn_spread, self._learn_bounds):
+            could_help = verdict.roundable or learn == self._learn_survey
             if verdict.status in (Status.WRONG_SHAPE, Status.WRONG_VALUE) and could_help and learn(criteria):
                 verdict = self._compare(self.expected(criteria), run.outputs, criteria, ("eager", title))
+        if verdict.status is Status.WRONG_VALUE and self._survey and self._survey.has_ties:
+            verdict = self._with_ties(run, criteria, title) or verdict
         longest = max((spread.longest_sum for spread in self._spreads.values()), default=0)
         if verdict.roundable and longest >= _LONG_SUM:
             hint = f"But the module sums {longest:,} terms, and adding those one by one can lose this much."
@@ -129,25 +136,48 @@ class EagerReference(Reference):
         return verdict
 
     def fully_known(self, criteria: Criteria) -> eager.Calls:
-        """With all that can be learnt."""
-        for learn in (self._learn_unstable, self._learn_float64, self._learn_spread):
+        """With all that can be learnt without a device."""
+        for learn in (self._learn_survey, self._learn_float64, self._learn_spread, self._learn_bounds):
             learn(criteria)
         return self.expected(criteria)
 
     def expected(self, criteria: Criteria) -> eager.Calls:
         """With all that has been learnt so far."""
-        unstable = self._unstable if self._doubted else {}
-        spreads = self._spreads.get(self._coarsest(criteria), eager.Spread()).calls
 
-        def informed(call: int, index: int, each: Expected) -> Expected:
-            if (call, index) in unstable:
-                return replace(each, values_known=False, shape_known=unstable[call, index])
-            spread = spreads[call][index] if spreads and index < len(spreads[call]) else None
-            fits = spread is not None and each.error is not None and spread.shape == each.error.shape
-            return replace(each, spread=spread) if fits else each
+        def informed(where: leeway.Where, each: Expected) -> Expected:
+            if self._survey and where in self._survey.unstable:
+                return replace(each, values_known=False, shape_known=self._survey.unstable[where])
+            dtype, count = _working_dtype(each, criteria), len(flat(each.output.tensor))
+            spread = self._spreads.get(dtype, leeway.Spread()).sizes.get(where)
+            bounds = self._bounds.get(dtype, {}).get(where)
+            return replace(
+                each,
+                spread=spread if spread is not None and each.error is not None and len(spread) == count else None,
+                bounds=bounds if bounds and len(bounds[0]) == count else None,
+            )
 
-        calls = enumerate(self.known.calls)
-        return tuple(tuple(informed(number, *each) for each in enumerate(call)) for number, call in calls)
+        return _mapped(informed, self.known.calls)
+
+    def _with_ties(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict | None:
+        """Against eager with its ties broken as the device broke them."""
+        if self._workload.invariants or not (ties := self._ask("ties", leeway.find_ties, run.outputs, criteria)):
+            return None
+
+        def rebroken(where: leeway.Where, each: Expected) -> Expected:
+            output = ties.outputs[where[0]][where[1]]
+            if output.tensor.shape != each.output.tensor.shape:
+                return Expected(output)
+            return replace(each, output=output, unspecified=ties.unspecified.get(where))
+
+        expected = self.expected(criteria)
+        verdict = self._compare(_mapped(rebroken, expected), run.outputs, criteria, ("eager", title))
+        if verdict.status.failed:
+            return verdict
+        note = "{:,} elements of {} depend on the order of equal or unsorted values, and were not judged."
+        counts = (
+            (int(mask.sum()), expected[call][index].output.name) for (call, index), mask in ties.unspecified.items()
+        )
+        return replace(verdict, notes=tuple(note.format(*each) for each in counts))
 
     def _compare(
         self, calls: eager.Calls, got: tuple[Outputs, ...], criteria: Criteria, names: tuple[str, str]
@@ -168,7 +198,11 @@ class EagerReference(Reference):
 
         def standing_in(known: Expected | None, output: Output) -> Expected:
             if known is None or (tensor := conform(known.output, output)).shape != known.output.tensor.shape:
-                return Expected(output) if known is None else replace(known, output=output, error=None, spread=None)
+                return (
+                    Expected(output)
+                    if known is None
+                    else Expected(output, values_known=known.values_known, shape_known=known.shape_known)
+                )
             return replace(known, output=replace(output, tensor=tensor))
 
         calls = tuple(
@@ -190,14 +224,20 @@ class EagerReference(Reference):
     def _run(self, function: Any, *arguments: Any) -> Outcome[Any]:
         return worker.run(function, self.payload.open, *arguments, timeout=self._timeout)
 
-    @cached_property
-    def _unstable(self) -> dict[tuple[int, int], bool]:
-        found = self._run(eager.find_unstable, self.known.draws_random).value or {}
-        return {(call, index): kept for (call, index), kept in found.items() if index < len(self.known.calls[call])}
+    def _ask(self, subject: str, function: Any, *arguments: Any) -> Any:
+        outcome = self._run(function, *arguments)
+        if outcome.failure:
+            cause = outcome.message.splitlines()[0]
+            self._notes.append(f"The runs that measure {subject} failed, so too little may be allowed ({cause}).")
+        return outcome.value
 
-    def _learn_unstable(self, criteria: Criteria) -> bool:
-        was_doubted, self._doubted = self._doubted, True
-        return not was_doubted and bool(self._unstable)
+    def _learn_survey(self, criteria: Criteria) -> bool:
+        if self._survey:
+            return False
+        self._survey = self._ask("randomness", leeway.survey, self.known.draws_random) or leeway.Survey()
+        listed = self._survey.unstable.items()
+        self._survey.unstable = {(c, i): kept for (c, i), kept in listed if i < len(self.known.calls[c])}
+        return bool(self._survey.unstable)
 
     def _learn_float64(self, criteria: Criteria) -> bool:
         if not self.known.postponed:
@@ -207,17 +247,30 @@ class EagerReference(Reference):
         return True
 
     def _learn_spread(self, criteria: Criteria) -> bool:
-        """Eager's own error is one draw, at eager's precision. This takes more, at the device's."""
-        dtype = self._coarsest(criteria)
-        if dtype in self._spreads:
-            return False
-        self._spreads[dtype] = self._run(eager.find_spread, dtype).value or eager.Spread()
-        return True
+        """Eager's own error is one draw, at eager's precision. This takes more, at the precision of each output."""
+        measured = (each for call in self.known.calls for each in call if each.error is not None)
+        missing = {_working_dtype(each, criteria) for each in measured} - self._spreads.keys()
+        self._spreads |= {
+            dtype: self._ask("rounding", leeway.find_spread, dtype) or leeway.Spread() for dtype in missing
+        }
+        return bool(missing)
 
-    def _coarsest(self, criteria: Criteria) -> torch.dtype:
-        outputs = (each.output.tensor for call in self.known.calls for each in call)
-        dtypes = (criteria.working_dtype(tensor.dtype) for tensor in outputs if tensor.is_floating_point())
-        return max(dtypes, key=lambda dtype: torch.finfo(dtype).eps, default=PRECISION_DTYPES[criteria.precision])
+    def _learn_bounds(self, criteria: Criteria) -> bool:
+        if not (self._survey and self._survey.has_steps):
+            return False
+        outputs = (each for call in self.known.calls for each in call if each.by_parts or each.derived)
+        missing = {_working_dtype(each, criteria) for each in outputs} - self._bounds.keys()
+        self._bounds |= {dtype: self._ask("rounding", leeway.find_bounds, dtype) or {} for dtype in missing}
+        return bool(missing)
+
+
+def _working_dtype(expected: Expected, criteria: Criteria) -> torch.dtype:
+    tensor = flat(expected.output.tensor)
+    return criteria.working_dtype(tensor.dtype if tensor.is_floating_point() else torch.float32)
+
+
+def _mapped(change: Callable[[leeway.Where, Expected], Expected], calls: eager.Calls) -> eager.Calls:
+    return tuple(tuple(change((c, i), each) for i, each in enumerate(call)) for c, call in enumerate(calls))
 
 
 def _worst(verdicts: list[Verdict]) -> Verdict:

@@ -27,6 +27,16 @@ _ACCUMULATING = (
     *("cumsum", "cumprod", "convolution", "_embedding_bag", "_embedding_bag_forward_only"),
     *("native_layer_norm", "native_group_norm", "native_batch_norm", "_native_batch_norm_legit"),
 )
+# Devices compute these from terms that are larger than the result's tails, such as exp(x) - 1 or 1 + erf(x).
+_APPROXIMATED = {
+    *("gelu", "elu", "celu", "softplus", "mish", "silu", "sigmoid", "tanh", "erf", "erfc", "expm1", "log1p"),
+    *("log_sigmoid_forward", "_log_softmax", "sin", "cos", "sinh", "asinh", "atanh", "log", "hardswish", "hardsigmoid"),
+}
+# The results of these jump where a float crosses a step.
+_STEPPING = {
+    *("round", "floor", "ceil", "trunc", "frac", "sign", "sgn", "signbit", "floor_divide", "remainder", "fmod"),
+    *("gt", "ge", "lt", "le", "eq", "ne", "heaviside", "threshold", "hardshrink", "bucketize", "searchsorted", "histc"),
+}
 _PART = 1 << 17
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
@@ -37,10 +47,21 @@ def widen(value: Any) -> Any:
     return value.to(_WIDER[value.dtype]) if isinstance(value, torch.Tensor) and value.dtype in _WIDER else value
 
 
+def has_steps(op: Any, args: Any, kwargs: Any, result: Any) -> bool:
+    """Whether a small change of its floats can make this call's result jump."""
+    name = str(op_name(op)).removeprefix("aten::").rstrip("_")
+    if not any(isinstance(each, torch.Tensor) and each.is_floating_point() for each in args):
+        return "quantize" in name
+    # Casts, comparisons, indices and quantisation all turn floats into something else.
+    results = result if isinstance(result, tuple) else (result,)
+    discrete = any(isinstance(x, torch.Tensor) and not (x.is_floating_point() or x.is_complex()) for x in results)
+    return discrete or name in _STEPPING or "quantize" in name or bool(kwargs.get("rounding_mode"))
+
+
 class InFloat64(DispatchMode):
     """Every operation computes in float64, whatever dtypes the module names."""
 
-    saw_uninitialised = False
+    saw_uninitialised = saw_steps = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -51,18 +72,24 @@ class InFloat64(DispatchMode):
         self.saw_uninitialised |= str(op_name(op)).removeprefix("aten::") in _UNINITIALISED
         written = {id(tensor) for tensor in written_arguments(op, args, kwargs)}
         args, kwargs = tree_map(lambda value: value if id(value) in written else widen(value), (args, kwargs))
-        return self.compute(op, args, kwargs, written)
+        result = self.compute(op, args, kwargs, written)
+        self.saw_steps = self.saw_steps or has_steps(op, args, kwargs, result)
+        return result
 
     def compute(self, op: Any, args: Any, kwargs: Any, written: set[int]) -> Any:
-        return op(*args, **kwargs)
+        if "quantize" not in str(op_name(op)):
+            return op(*args, **kwargs)
+        # Quantised kernels take only float32, but for the scales that they make their results with.
+        return tree_map(widen, op(args[0].float() if _is_double(args[0]) else args[0], *args[1:], **kwargs))
 
 
 class RoundingAtRandom(InFloat64):
     """As a device of this dtype might compute: each operand that it cannot hold is rounded up or down at random."""
 
-    def __init__(self, dtype: torch.dtype, seed: int) -> None:
+    def __init__(self, dtype: torch.dtype, seed: int, gain: float = 1.0) -> None:
+        """With a `gain`, every error is that many times as large. Two gains of opposite sign go opposite ways."""
         super().__init__()
-        self._dtype = dtype
+        self._dtype, self._gain = dtype, gain
         self.longest_sum = 0
         # Far from the seeds that people choose: noise drawn from the inputs' own stream would follow their signs.
         self._generator = torch.Generator().manual_seed(0x9E3779B9 + seed)
@@ -77,7 +104,7 @@ class RoundingAtRandom(InFloat64):
 
         args, kwargs = tree_map(operand, (args, kwargs))
         if not accumulates or written:
-            return op(*args, **kwargs)
+            return self._approximated(op, super().compute(op, args, kwargs, written))
         # Exact terms still give an inexact sum, whose error grows with the square root of their number. It is
         # relative to the terms where they cancel, and to the result where they do not.
         terms = _terms(op, args, kwargs)
@@ -86,12 +113,26 @@ class RoundingAtRandom(InFloat64):
         args = [self._perturbed(value, eps * max(1.0, growth / 8)) if _is_double(value) else value for value in args]
         return tree_map(lambda x: self._perturbed(x, eps * growth / 2) if _is_double(x) else x, op(*args, **kwargs))
 
+    def _approximated(self, op: Any, result: Any) -> Any:
+        name, first = str(op_name(op)), result[0] if isinstance(result, tuple) else result
+        if name.removeprefix("aten::").rstrip("_") in _APPROXIMATED and _is_double(first) and first.numel():
+            size = first.flatten()[:: first.numel() // _PART | 1].abs()
+            typical = float(size[(size > 0) & (size < math.inf)].median().nan_to_num()) * torch.finfo(torch.float32).eps
+            first += (self._perturbed(torch.ones_like(first), 1.0) - 1) * (first != 0) * 2 * min(typical, 1e-7)
+        elif self._gain != 1 and name.startswith("quantized::") and getattr(first, "is_quantized", False):
+            # Which of its elements lay at the edge between two levels cannot be seen from outside.
+            steps = (self._perturbed(torch.ones(first.shape, dtype=torch.float64), 1.0) - 1).sign()
+            moved = (first.dequantize() + first.q_scale() * steps).float()
+            return torch.quantize_per_tensor(moved, first.q_scale(), first.q_zero_point(), first.dtype)
+        return result
+
     def _rounded(self, tensor: torch.Tensor) -> torch.Tensor:
         if all(torch.equal(part.to(self._dtype).double(), part) for part in _parts(tensor, tensor)):
             return tensor
         result = torch.empty_like(tensor)
         for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
-            rounded = self._perturbed(part, torch.finfo(self._dtype).eps / 2).to(self._dtype)
+            rounded = self._perturbed(part, torch.finfo(self._dtype).eps / 2)
+            rounded = rounded.to(self._dtype) if self._gain == 1 else rounded
             torch.where((part.to(self._dtype) != part) & (rounded.abs() < math.inf), rounded.double(), part, out=into)
         return result
 
@@ -99,7 +140,7 @@ class RoundingAtRandom(InFloat64):
         result = torch.empty_like(tensor)
         for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
             noise = torch.empty_like(part, dtype=torch.float32).uniform_(-size, size, generator=self._generator)
-            into.copy_(noise).add_(1).mul_(part)
+            into.copy_(noise).mul_(self._gain).add_(1).mul_(part)
         return result
 
 
@@ -109,11 +150,14 @@ class FillingEmpty(DispatchMode):
     def __init__(self, junk: int) -> None:
         super().__init__()
         self._junk = junk
+        self.saw_steps, self.ops = False, set[str]()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = str(op_name(op)).removeprefix("aten::")
         kept = args[0].numel() if name in ("resize_", "resize_as_") else 0
         result = op(*args, **(kwargs or {}))
+        self.saw_steps = self.saw_steps or has_steps(op, args, kwargs or {}, result)
+        self.ops.add(str(op_name(op)))
         if name in _UNINITIALISED and result.layout == torch.strided and not result.is_quantized:
             result.fill_(self._junk)
         elif name in ("resize_", "resize_as_") and result.is_contiguous():

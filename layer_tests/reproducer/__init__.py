@@ -73,6 +73,7 @@ def _frame(workload: Workload, options: Options, result: Result) -> Frame:
     (job,) = pipeline.jobs(workload, options, judged=compares)
     judged_apart = workload.invariants is not None and result.status in (Status.WRONG_VALUE, Status.PASS)
     invariants = _write(models.invariants, workload, options) if judged_apart else ""
+    job = replace(job, capture=replace(job.capture, plain=result.plain_call))
     return Frame(job, workload, result, replace(job.criteria, precision=result.precision), invariants)
 
 
@@ -84,7 +85,9 @@ def _models(
     if shrink and "unpack(" in calls and workload.invariants is None:
         lighter = _write(functools.partial(models.recorded, stand_ins=True), workload, options)
         flat = tuple(Call(tuple(call.tensors), {}) for call in workload.calls)
-        stand_in = Workload(models.execute(lighter)["model"], flat) if lighter else None
+        stand_in = (
+            Workload(models.execute(lighter)["model"], flat, has_plain_call=result.plain_call) if lighter else None
+        )
         if stand_in and alike(pipeline.run(stand_in, options).results[0], result):
             yield lighter, stand_in
     if calls:

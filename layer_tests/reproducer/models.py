@@ -67,7 +67,7 @@ def as_written(workload: Workload, options: Options) -> str:
 def saved(workload: Workload, options: Options) -> str:
     """The captured graph, as bytes."""
     mode = capture_for(options.modes[0], options.shapes).graph_modes[0]
-    program, file = capture_for(mode, options.shapes)(workload).program, io.BytesIO()
+    program, file = capture_for(mode, options.shapes, plain=False)(workload).program, io.BytesIO()
     if isinstance(program, torch.export.ExportedProgram):
         torch.export.save(program, file)
         loaded = f"torch.export.load(io.BytesIO({literals.packed(file.getvalue())}))"

@@ -89,7 +89,7 @@ class PytorchLayerTest:
 
     @staticmethod
     def _check_kind_exist(graph: Any, kind: str) -> bool:
-        from layer_tests.capture.torchscript import script_ops
+        from layer_tests.capture.trace import script_ops
 
         return kind in script_ops(graph)
 

@@ -15,7 +15,7 @@ import torch
 
 from layer_tests.backends.openvino import to_model
 from layer_tests.capture import Capture, Captured
-from layer_tests.capture.torchscript import script_ops
+from layer_tests.capture.trace import script_ops
 from layer_tests.core import progress
 from layer_tests.core.outputs import snapshot
 from layer_tests.core.result import Stage

@@ -12,7 +12,7 @@ import torch
 
 from layer_tests import pipeline, worker
 from layer_tests.backends.cache import Key
-from layer_tests.capture.torchscript import script_ops
+from layer_tests.capture.trace import script_ops
 from layer_tests.core.options import Options
 from layer_tests.core.outputs import flatten
 from layer_tests.core.result import CheckFailed, Result, Stage, Status

@@ -27,7 +27,15 @@ import cloudpickle
 import numpy as np
 import torch
 
-from layer_tests.core.torch_private import is_operator, script_function, script_source, typed_storage, untyped_storage
+from layer_tests.core.torch_private import (
+    compiled_from,
+    is_operator,
+    script_function,
+    script_source,
+    typed_storage,
+    untyped_storage,
+)
+from layer_tests.worker import stand_ins
 
 T = TypeVar("T")
 
@@ -35,10 +43,14 @@ _INSTALLED = (sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getuse
 _OURS = ("layer_tests", "custom_ops", "pytorch_layer_test_class")
 _CLASS_ID = re.compile("[0-9a-f]{32}")
 _device: ContextVar[str] = ContextVar("device", default="cpu")
+_detached: ContextVar[list[torch.Tensor]] = ContextVar("detached")
 
 
 class Payload(Generic[T]):
     """A packed object. Its buffers are views of the tensors, not copies; each `open` makes a copy."""
+
+    unwrapped = False
+    """Something in it was wrapped by `torch.compile`, and travels without that."""
 
     def __init__(
         self, buffers: Sequence[Any], imports: dict[str, object] | None = None, class_ids: Sequence[str] = ()
@@ -69,7 +81,9 @@ class Payload(Generic[T]):
                 pickler.dump(more)
         # Arrays, because Python's garbage collector crashes on a memoryview in a cycle, such as a kept traceback.
         arrays = (np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)
-        return cls([file.getvalue(), *arrays], pickler.imports, pickler.class_ids)
+        payload = cls([file.getvalue(), *arrays], pickler.imports, pickler.class_ids)
+        payload.unwrapped = pickler.unwrapped
+        return payload
 
     @property
     def size(self) -> int:
@@ -82,10 +96,10 @@ class Payload(Generic[T]):
             first = first.replace(class_id.encode(), b"")
         return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in (first, *self.buffers[1:]))).digest()
 
-    def open(self, device: str = "cpu") -> T:
-        """A new copy, with every tensor on `device`."""
+    def open(self, device: str = "cpu", detached: list[torch.Tensor] | None = None) -> T:
+        """A new copy, with every tensor on `device`. None wants a gradient, and `detached` gets those that did."""
         file = io.BytesIO(self.buffers[0])
-        token = _device.set(device)
+        token, listing = _device.set(device), _detached.set([] if detached is None else detached)
         try:
             unpickler = pickle.Unpickler(file, buffers=self.buffers[1:])
             value: T = unpickler.load()
@@ -96,6 +110,7 @@ class Payload(Generic[T]):
                     function.__globals__.update(names)
         finally:
             _device.reset(token)
+            _detached.reset(listing)
         return value
 
 
@@ -106,7 +121,7 @@ class Unsent(Payload[T]):
         super().__init__([])
         self._value = value
 
-    def open(self, device: str = "cpu") -> T:
+    def open(self, device: str = "cpu", detached: list[torch.Tensor] | None = None) -> T:
         return self._value
 
 
@@ -121,7 +136,7 @@ class Prepacked:
 
 
 def _opened(payload: Payload[T]) -> T:
-    return payload.open(_device.get())
+    return payload.open(_device.get(), _detached.get())
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -132,10 +147,16 @@ class _Pickler(cloudpickle.Pickler):
         self._by_value = by_value
         self.imports: dict[str, object] = {}
         self.class_ids: list[str] = []
+        self.unwrapped = False
         self.sources: dict[str, Any] = {}
         self.annotations: list[tuple[types.FunctionType, dict[str, Any]]] = []
 
     def reducer_override(self, value: Any) -> Any:
+        if reduced := stand_ins.reduced(value, self._travels_by_value):
+            return reduced
+        if (inner := compiled_from(value)) is not None:
+            self.unwrapped = True
+            return stand_ins.same, (inner,)
         match value:
             case Payload():
                 self.imports |= value.imports
@@ -182,6 +203,11 @@ class _Pickler(cloudpickle.Pickler):
             names = _annotation_names(value.__code__) & value.__globals__.keys()
             self.annotations += [(value, {name: value.__globals__[name] for name in names})] if names else []
         return reduced
+
+    def _travels_by_value(self, function: Any) -> bool:
+        self._meet(sys.modules.get(function.__module__))
+        loose = {"__main__", *cloudpickle.list_registry_pickle_by_value()}
+        return function.__module__ in loose or function.__module__ not in sys.modules or "<" in function.__qualname__
 
     def _meet(self, module: types.ModuleType | None) -> None:
         """Loose files travel by value, with their globals as they are now. Packages are imported."""
@@ -234,6 +260,7 @@ def _without_gradient(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any
     """Tracing refuses a function whose closure holds a tensor that wants a gradient."""
     tensor = rebuild(*arguments)
     tensor.requires_grad = False
+    _detached.get().append(tensor)
     return tensor
 
 

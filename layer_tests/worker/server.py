@@ -100,4 +100,14 @@ def _adopt(context: Context) -> None:
         del os.environ[name]
     os.environ.update(context.environment.items() - os.environ.items())
     torch.set_default_dtype(context.default_dtype)
+    # A module may have changed any of these during an earlier job.
     torch.set_grad_enabled(True)
+    torch.set_default_device(None)
+    torch.set_flush_denormal(False)
+    torch.set_autocast_enabled("cpu", False)
+    torch.backends.mha.set_fastpath_enabled(True)
+    torch.backends.mkldnn.enabled = True
+    torch.backends.fp32_precision = torch.backends.mkldnn.fp32_precision = "none"
+    torch.set_float32_matmul_precision("highest")
+    if torch.are_deterministic_algorithms_enabled():
+        torch.use_deterministic_algorithms(False)

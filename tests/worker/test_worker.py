@@ -33,7 +33,7 @@ def segfault():
 def failing_at(stage, fault):
     """A module that plants `fault` in the worker's own step of that stage."""
     steps = {
-        "capture": "capture.torchscript.Trace.__call__",
+        "capture": "capture.trace.Trace.__call__",
         "convert": "backends.openvino.convert",
         "compile": "backends.openvino.compile_model",
         "infer": "backends.openvino.Request.infer",

@@ -2,7 +2,7 @@
 
 import sys
 import types
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import AbstractContextManager, ExitStack, nullcontext
 from typing import Any
 
 import torch
@@ -11,6 +11,7 @@ from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tr
 
 __all__ = [
     "DispatchMode",
+    "compiled_from",
     "forget_scripted_classes",
     "is_operator",
     "keystr",
@@ -24,6 +25,7 @@ __all__ = [
     "tree_map",
     "tree_unflatten",
     "typed_storage",
+    "uncompiled",
     "unknown_operator",
     "untyped_storage",
     "written_arguments",
@@ -43,13 +45,25 @@ class DispatchMode(TorchDispatchMode):
     def __enter__(self) -> Any:
         # Compiling under a mode marks code as uncompilable for good, and torch.cond compiles even in eager.
         self._stance = ExitStack()
-        if "torch._dynamo" in sys.modules:
-            self._stance.enter_context(torch.compiler.set_stance("force_eager"))
+        self._stance.enter_context(uncompiled())
         return super().__enter__()
 
     def __exit__(self, *details: Any) -> None:
         with self._stance:
             super().__exit__(*details)
+
+
+def uncompiled() -> AbstractContextManager[Any]:
+    """What is marked with `torch.compile` runs as it is written."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
+
+
+def compiled_from(value: Any) -> Any:
+    """The module or function inside what `torch.compile` returned, or None."""
+    if isinstance(value, torch.nn.Module):
+        return vars(value).get("_modules", {}).get("_orig_mod")
+    is_wrapper = isinstance(value, types.FunctionType) and not getattr(value, "_torchdynamo_disable", False)
+    return vars(value).get("_torchdynamo_orig_callable") if is_wrapper else None
 
 
 def is_operator(value: object) -> bool:

@@ -1,0 +1,47 @@
+"""The size of the values around each element, so that large ones in an output do not excuse small ones."""
+
+import math
+from functools import cached_property
+
+import torch
+
+_RUN = 16
+# A part with fewer nonzero elements may be small by luck.
+_FEWEST = 4
+_BY_RANK = 4.0
+
+
+class Scales:
+    def __init__(self, tensor: torch.Tensor, sample: torch.Tensor) -> None:
+        """`sample` holds the sizes of its finite nonzero elements, or of some of them."""
+        self._tensor, self._sample = tensor, sample.sort().values
+
+    def around(self, indices: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
+        """For elements by their flat index: the least that any part to which they belong suggests."""
+        scale = self._by_rank(sizes)
+        for stride, largest in self._parts:
+            scale = torch.minimum(scale, largest[indices // stride % len(largest)])
+        return scale
+
+    def _by_rank(self, sizes: torch.Tensor) -> torch.Tensor:
+        """Among values of one scale, about a share s / scale is smaller than s. More than that are a scale apart."""
+        share = torch.searchsorted(self._sample, sizes.contiguous(), right=True) / max(1, len(self._sample))
+        return torch.where(share > 0, _BY_RANK * sizes / share, math.inf)
+
+    @cached_property
+    def _parts(self) -> list[tuple[int, torch.Tensor]]:
+        """The largest size in each slice along each dimension, and in each run of neighbours, with their strides."""
+        sizes = self._tensor.abs().nan_to_num_(0.0, 0.0).contiguous()
+        runs = sizes.view(-1)[: sizes.numel() // _RUN * _RUN].view(1, -1, _RUN)
+        # The last, incomplete run tells nothing.
+        found = [(_RUN, torch.cat([_largest(runs), torch.tensor([math.inf], dtype=torch.float64)]))]
+        for dim, size in enumerate(sizes.shape):
+            if size > 1:
+                stride = math.prod(sizes.shape[dim + 1 :])
+                found.append((stride, _largest(sizes.view(-1, size, stride))))
+        return found
+
+
+def _largest(parts: torch.Tensor) -> torch.Tensor:
+    """Of each part, which the middle dimension counts."""
+    return torch.where(parts.count_nonzero((0, 2)) >= _FEWEST, parts.amax((0, 2)).double(), math.inf)
