@@ -57,6 +57,10 @@ class Backend:
     """Why its device can be missing, if it has only one."""
 
     @classmethod
+    def of(cls, device: str, options: Options) -> "Backend":
+        return cls(device, options.precision)
+
+    @classmethod
     def needs(cls, device: str) -> list[str]:
         """What `devices` must list for this name to work."""
         return [device]

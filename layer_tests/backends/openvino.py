@@ -82,8 +82,12 @@ class OpenVino(Backend):
         # "GPU" and "GPU.0" are one device, and OpenVINO lists only one of the two names.
         return found | {name[:-2]: title for name, title in found.items() if name.endswith(".0")}
 
+    @classmethod
+    def of(cls, device: str, options: Options) -> Backend:
+        return cls(device, options.precision, options.config)
+
     def captures(self, options: Options) -> list[Capture]:
-        return [SavedModel("ir", path=options.ir)] if options.ir else super().captures(options)
+        return [SavedModel("ir", path=str(options.ir))] if options.ir else super().captures(options)
 
     def describe(self, info: RunInfo) -> None:
         import openvino

@@ -1,10 +1,12 @@
 """The options of a check, validated."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
 from numbers import Real
+from typing import Any
 
+from layer_tests.core.ir_file import path_of
 from layer_tests.core.names import choose
 
 MODES = ("trace", "script", "export", "onnx")
@@ -23,7 +25,12 @@ class Options:
     atol: float | None = None
     timeout: float = 60
     ir: str | None = None
-    """The path of a model that was converted already. OpenVINO runs it in place of a new conversion."""
+    """The path of a model that was converted already. OpenVINO runs it in place of a new conversion.
+
+    An `ov.Model` may be given, and is then written to a temporary file.
+    """
+    config: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """For OpenVINO's `compile_model`. It wins over what `precision` pins."""
 
     def __post_init__(self) -> None:
         spelt = {
@@ -31,6 +38,8 @@ class Options:
             "devices": _names(self.devices, "devices"),
             "precision": choose(self.precision, PRECISIONS, "precision"),
             "shapes": choose(self.shapes, SHAPES, "value of shapes"),
+            "ir": None if self.ir is None else path_of(self.ir),
+            "config": _plain({} if self.config is None else self.config),
         }
         for name, value in spelt.items():
             object.__setattr__(self, name, value)
@@ -49,6 +58,23 @@ def _names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
     if not listed:
         raise ValueError(f"{argument} is empty, so there is nothing to check")
     return listed
+
+
+def _plain(config: Any) -> dict[str, Any]:
+    """OpenVINO's own keys and values cannot be sent to the worker, but it reads each of them from text too."""
+    if not isinstance(config, Mapping):
+        raise TypeError(f"config must be a dict of OpenVINO's properties, not {config!r}")
+
+    def value_of(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return _plain(value)
+        if isinstance(value, str | int | float):
+            return value
+        if hasattr(value, "to_string"):
+            return value.to_string()
+        return value.name if hasattr(type(value), "__members__") else str(value)
+
+    return {str(key() if callable(key) else key): value_of(value) for key, value in config.items()}
 
 
 def _number(value: object, argument: str) -> float:

@@ -2,7 +2,7 @@
 
 import itertools
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -33,6 +33,8 @@ def check(
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float = 60,
+    ir: Any = None,
+    config: Mapping[str, Any] | None = None,
 ) -> Report:
     """Whether `module` computes the same on each device as it does eagerly, in evaluation mode.
 
@@ -51,11 +53,13 @@ def check(
         strict: also judge the sign of zero, and allow only a few ULP in each element.
         rtol, atol: replace the judge's rule for floats. The one that is left out is 0.
         timeout: seconds, for each stage.
+        ir: the path of a saved model, or an `ov.Model`. OpenVINO's devices run it in place of a new conversion.
+        config: properties for OpenVINO's `compile_model`. They win over what `precision` pins.
     """
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = default_modes(module) if modes is None else modes
     named: Any = devices
-    return run(workload, Options(chosen, named, precision, shapes, strict, rtol, atol, timeout))
+    return run(workload, Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, ir, config or {}))
 
 
 def default_modes(module: Any) -> tuple[str, ...]:
@@ -66,7 +70,7 @@ def jobs(workload: Workload, options: Options, judged: bool = True) -> list[Job]
     """One for each device and mode. They share one reference, whose first eager run is made now."""
     if options.shapes == "static" and not workload.one_shape:
         raise ValueError('more_inputs has other shapes than inputs, which needs shapes="dynamic"')
-    backends = [backend_of(device)(device, options.precision) for device in known_devices.resolve(options.devices)]
+    backends = [backend_of(device).of(device, options) for device in known_devices.resolve(options.devices)]
     routes = [(capture, backend) for backend in backends for capture in backend.captures(options)]
     reference = EagerReference(workload, options.timeout) if judged else None
     payload = reference.payload if reference else pack(workload)

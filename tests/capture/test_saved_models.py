@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch import nn
 
-from layer_tests import pipeline, worker
+from layer_tests import check, pipeline, worker
 from layer_tests.core.options import Options
 from layer_tests.core.workload import Call, Workload
 from layer_tests.locate.search import search
@@ -64,3 +64,14 @@ def test_locate_tells_a_stale_model_from_a_defect(tmp_path):
     assert not findings.ok
     assert not findings.culprits
     assert "only the saved model is wrong" in findings.notes[0]
+
+
+def test_a_model_in_memory_and_a_config():
+    import openvino as ov
+
+    module = Gated().eval()
+    model = ov.convert_model(Gated().eval(), example_input=INPUTS)
+    config = {ov.properties.hint.performance_mode: ov.properties.hint.PerformanceMode.LATENCY}
+    assert check(module, INPUTS, ir=model, config=config | {"INFERENCE_PRECISION_HINT": ov.Type.f32}).ok
+    module.layers[2].bias.data += 1e-2
+    assert check(module, INPUTS, ir=model).results[0].status == "wrong_value"
