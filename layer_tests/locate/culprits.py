@@ -35,6 +35,8 @@ class CulpritSearch:
         self._bisections = 0
         self.culprits: list[Culprit] = []
         self.notes: list[str] = []
+        self.spans: dict[int, tuple[Step, ...]] = {}
+        """The steps of each culprit, by the number of the last."""
 
     @property
     def harmless(self) -> list[Culprit]:
@@ -200,6 +202,7 @@ class CulpritSearch:
         plan = together(self._graph, trial.steps)
         forms = [self._runner.workload_of(plan, in_python) for in_python in (True, False)]
         span = tuple(map(self._operation, trial.steps))
+        self.spans[self._graph.steps.index(last)] = trial.steps
         return Culprit(
             **vars(span[-1]),
             kind=kind,

@@ -25,6 +25,10 @@ def read_graph(fresh: Callable[[], Workload], mode: str, shapes: str) -> tuple[G
     given = fresh()
     workload = given.ready()
     graph = _read(given.module, workload, capture_for(mode, shapes))
+    return measured(graph, workload)
+
+
+def measured(graph: Graph, workload: Workload) -> tuple[Graph, dict[Tap, int]]:
     progress.enter(Stage.REFERENCE)
     taps = [tap for step in graph.steps for tap in (*step.results, *graph.needs[step]) if tap.after != START]
     plan = together(graph, graph.steps, [*taps, *graph.final], measure=True)
