@@ -1,0 +1,78 @@
+"""The command fix."""
+
+import argparse
+import json
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from layer_tests.cli.models import _MODEL
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("fix", help="rewrite what OpenVINO gets wrong, and save a model that works")
+    parser.description = (
+        "Rewrites the operations that OpenVINO gets wrong, crashes on or lacks, and saves the model once it agrees "
+        "with eager PyTorch on the given inputs and on fresh ones. If it does not, no model is written."
+    )
+    add = parser.add_argument
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--output", type=Path, required=True, metavar="FILE.xml", help="the weights go to FILE.bin")
+    add("--inputs", type=Path, metavar="FILE", help=".npz, .npy, .safetensors or .pt, in place of the model's own")
+    add("--device", action="append", metavar="NAME", help="an OpenVINO device (default: CPU)")
+    add("--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx")
+    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16 or BF16")
+    add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
+    add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
+    add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
+    add("--atol", type=float)
+    add("--timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
+    add("--json", type=Path, metavar="FILE", help="write the result as JSON")
+    parser.set_defaults(run=_fix)
+
+
+def _fix(given: argparse.Namespace) -> int:
+    from layer_tests import __version__, worker
+    from layer_tests.cli import model_paths, model_run
+    from layer_tests.core.options import Options
+    from layer_tests.core.result import CheckFailed
+    from layer_tests.reports.models_terminal import plain
+    from layer_tests.reports.output import write_whole
+
+    modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
+    options = Options(
+        modes, devices, given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout
+    )
+    name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
+    if output.suffix != ".xml":
+        raise ValueError(f"--output must end in .xml, and {output} does not")
+    model_paths.check_all(name, given.inputs, None, [output, output.with_suffix(".bin"), given.json], None)
+    worker.shared.start()
+
+    from layer_tests import pipeline
+    from layer_tests.cli.model_source import load
+    from layer_tests.fix.mending import mend
+
+    workload = load(name, given.inputs)
+    options = replace(options, modes=given.mode or pipeline.default_modes(workload.module))
+    with model_run._progress() as tell:
+        fixed = mend(workload, options, tell)
+        model_run._refuse_wrong_call(fixed.report, given)
+        ending, saved = "No model was written.", False
+        if fixed.ok:
+            tell("checking the saved model")
+            try:
+                fixed.save(output)
+                ending, saved = f"It is saved as {output}, and that file has passed the same check.", True
+            except CheckFailed as failure:
+                ending = str(failure)
+    try:
+        if given.json:
+            data = {"version": __version__, "model": given.model, **fixed.to_dict(), "ok": saved}
+            text = json.dumps(data | {"output": str(output) if saved else None}, indent=2, allow_nan=False)
+            write_whole(given.json, text + "\n")
+    finally:
+        console = model_run._console()
+        console.print(plain(str(fixed)), soft_wrap=True)
+        console.print(plain(ending, "bold green" if saved else "bold red"), soft_wrap=True)
+    return 0 if saved else 1

@@ -1,0 +1,219 @@
+"""Mending in one capture mode, with one choice of shapes: locate, rewrite, check, and again."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+
+from layer_tests import pipeline, worker
+from layer_tests.backends.pytorch import PyTorch
+from layer_tests.capture import capture_for
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import Layout, layout_of
+from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.workload import Call, Workload
+from layer_tests.fix import precision
+from layer_tests.fix.converted import Converted, Uncaptured, ports_of
+from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
+from layer_tests.fix.outcome import Action, Rewrite
+from layer_tests.fix.pieces import Experience, Piece, runner_for
+from layer_tests.judge.criteria import PRECISION_DTYPES
+from layer_tests.locate.culprits import CulpritSearch
+from layer_tests.locate.findings import Culprit, Kind
+from layer_tests.locate.graph import Graph, Step, Tap
+from layer_tests.locate.origin import Source
+from layer_tests.locate.reading import read_graph
+from layer_tests.locate.runner import Inconclusive, SubgraphRunner
+from layer_tests.locate.subgraph import together
+from layer_tests.worker.payload import Payload
+
+_MOST_ROUNDS = 6
+_OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
+_AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What a mended model has to pass."""
+
+    workload: Workload
+    """With the fresh calls."""
+    given: int
+    """How many of its calls are the user's."""
+    options: Options
+    job: pipeline.Job
+    """Its eager reference serves every attempt."""
+    shapes: tuple[tuple[int, ...], ...] | None = None
+    """If only some sizes are fixed. The others are -1."""
+
+    @property
+    def layout(self) -> Layout:
+        assert isinstance(self.job.reference, pipeline.EagerReference)
+        return layout_of(self.job.reference.outputs[0])
+
+    @property
+    def is_complex(self) -> bool:
+        assert isinstance(self.job.reference, pipeline.EagerReference)
+        return any(output.tensor.is_complex() for output in self.job.reference.outputs[0])
+
+
+class Attempt:
+    def __init__(self, goal: Goal, mode: str, folder: Path, experience: Experience, tell: Callable[[str], object]):
+        self.goal, self.mode = goal, mode
+        self._experience, self._tell = experience, lambda text: tell(f"{mode}, {goal.options.shapes} shapes: {text}")
+        self._paths = (folder / f"{mode}-{id(self)}-{number}.xml" for number in itertools.count())
+        self._capture = capture_for(mode, goal.options.shapes)
+        self._options = replace(goal.options, modes=(self._capture.parts_mode or mode,))
+        self._calls = tuple(Call(tuple(call.tensors), {}) for call in goal.workload.calls)
+        self.rewrites: list[Rewrite] = []
+        self.unmended: list[Culprit] = []
+        self.notes: list[str] = []
+        self.hopeless = False
+        """It lacks an operation that no rule replaces, which other shapes cannot change."""
+        self._tell("checking the whole model")
+        self.path = self.first_path = next(self._paths)
+        self.result = self.first_result = self._on_device(goal.job.payload, Converted(mode, inner=self._capture))
+
+    @property
+    def ok(self) -> bool:
+        return self.result.status is Status.PASS
+
+    @cached_property
+    def graph(self) -> Graph | None:
+        """As it was captured."""
+        return self._read and self._read[0]
+
+    @cached_property
+    def culprits(self) -> list[Culprit]:
+        """Of the model as it is."""
+        return [culprit for culprit, _ in self._first_found]
+
+    def mend(self) -> None:
+        graph, found = self.graph, self._first_found
+        if self.ok or graph is None:
+            return
+        if self.goal.is_complex:
+            self.rewrites.append(Rewrite("", "", Source(), Action.FORMULA, _AS_REAL, "torch.view_as_real(output)"))
+            self._check(graph)
+        try:
+            for number in range(_MOST_ROUNDS):
+                if self.ok:
+                    break
+                found = self._located(graph) if number else found
+                mended = self._mended(graph, [each for each in found if each[0].kind not in _OF_PRECISION])
+                if mended is graph:
+                    break
+                self._check(graph := mended)
+                if self.unmended and not self.result.status.wrong:
+                    break
+            if self.result.status.wrong and self.result.precision != "FP32" and not self.unmended:
+                self._keep_in_fp32(graph, found)
+        except Inconclusive as obstacle:
+            self.notes.append(f"The model could not be taken apart, because {obstacle}")
+        if self.ok:
+            self.unmended = []
+            self._check_in_eager(graph)
+
+    @cached_property
+    def _read(self) -> tuple[Graph, dict[Tap, int]] | None:
+        if self.result.stage in (Stage.REFERENCE, Stage.CAPTURE) or self._capture.graph_modes != (self.mode,):
+            return None
+        self._tell("taking the model apart")
+        payload = pipeline.pack(replace(self.goal.workload, calls=self.goal.workload.calls[: self.goal.given]))
+        outcome = worker.run(read_graph, payload.open, self.mode, self._options.shapes, timeout=self._options.timeout)
+        if outcome.failure:
+            self.notes.append(f"The model could not be taken apart, because {outcome.message}")
+        return None if outcome.failure else outcome.value
+
+    @cached_property
+    def _first_found(self) -> list[tuple[Culprit, tuple[Step, ...]]]:
+        try:
+            return self._located(*self._read) if self._read else []
+        except Inconclusive as obstacle:
+            self.notes.append(f"The model could not be taken apart, because {obstacle}")
+            return []
+
+    def _located(self, graph: Graph, sizes: dict[Tap, int] | None = None) -> list[tuple[Culprit, tuple[Step, ...]]]:
+        """The given inputs are searched first, since that is less work."""
+        self._tell("locating")
+        for calls in (self._calls[: self.goal.given], self._calls):
+            self._runner = runner_for(graph, calls, self._options, sizes)
+            self._search = search = CulpritSearch(self._runner, self.result)
+            search.run()
+            if search.culprits or len(calls) == len(self._calls):
+                break
+            sizes = None
+        return [(each, search.spans[each.steps[self.result.label]]) for each in search.culprits or search.harmless]
+
+    def _mended(self, graph: Graph, found: Sequence[tuple[Culprit, tuple[Step, ...]]]) -> Graph:
+        """The same graph if nothing was rewritten."""
+        plans = [together(graph, steps) for _, steps in found]
+        # With no budget, only the values that are asked for are kept.
+        runner = SubgraphRunner(graph, self._runner.sizes, Workload(None, self._calls), self._options, -1, self._tell)
+        values, levels, mended = runner.values(tap for plan in plans for tap in plan.feeds), dependences(graph), graph
+        self.unmended = []
+        for (culprit, steps), plan in zip(found, plans, strict=True):
+            self._tell(f"rewriting {culprit.op} in {culprit.module_path or 'the model itself'}")
+            calls = tuple(Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self._calls)))
+            part, heads = cut_out(graph, plan), [graph.nodes[step.nodes[0]] for step in steps]
+            options = replace(self._options, timeout=self._patience)
+            piece = part and Piece(part, heads, calls, options, levels, unused_value(mended), self._experience)
+            if piece and (repair := piece.repair(culprit.status)):
+                mended = edited(mended, repair.edits)
+                self.rewrites += repair.rewrites
+            else:
+                self.unmended.append(culprit)
+                self.hopeless |= bool(piece and piece.hopeless)
+        return mended
+
+    @property
+    def _patience(self) -> float:
+        """Each candidate that hangs takes the whole limit, so that is cut to what the sound stages suggest."""
+        first, timeout = self.first_result, self._options.timeout
+        sound = sum(time for stage, time in first.times.items() if stage != first.stage)
+        return min(timeout, 10 + 5 * sound) if first.status is Status.HANG else timeout
+
+    def _keep_in_fp32(self, graph: Graph, found: Sequence[tuple[Culprit, tuple[Step, ...]]]) -> None:
+        if self._runner.graph is not graph:
+            found = self._located(graph)
+        seeds = {step for culprit, steps in found if culprit.kind in _OF_PRECISION for step in steps}
+        seeds |= precision.overflowing(self._runner, PRECISION_DTYPES[self.result.precision])
+        seeds = seeds or {graph.steps[layer.step] for layer in self._search.profile().jumps}
+        for region in precision.regions(graph, seeds):
+            self._check(graph, *precision.borders(graph, region))
+            if self.ok:
+                self.rewrites += precision.described(graph, region)
+                return
+        self.unmended = [culprit for culprit, _ in found]
+        self.notes += self._search.notes
+
+    def _check(self, graph: Graph, entering: Sequence[int] = (), leaving: Sequence[int] = ()) -> None:
+        self._tell("checking the rewritten model")
+        for suffix in (".xml", ".bin") if self.path != self.first_path else ():
+            self.path.with_suffix(suffix).unlink(missing_ok=True)
+        self.path = next(self._paths)
+        inner = capture_for(self._options.modes[0], self._options.shapes)
+        capture = Converted(self.mode, inner=inner, layout=self.goal.layout, in_fp32=(len(entering), len(leaving)))
+        payload = pipeline.pack(Workload(Rewritten(graph, [*entering, *leaving]), self._calls))
+        self.result = self._on_device(payload, capture)
+
+    def _on_device(self, payload: Payload[Workload], capture: Converted) -> Result:
+        workload = self.goal.workload
+        ports = ports_of(workload.module, workload.calls[0])
+        capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
+        job = replace(self.goal.job, payload=payload, capture=replace(capture, path=str(self.path)))
+        return pipeline.execute(job).result
+
+    def _check_in_eager(self, graph: Graph) -> None:
+        """Two faults could cancel on the device, and a rewrite can change which tensors share memory."""
+        if graph is self.graph:
+            return
+        job = replace(
+            self.goal.job,
+            payload=pipeline.pack(Workload(Rewritten(graph), self._calls)),
+            capture=Uncaptured(self.mode, layout=self.goal.layout),
+            backend=PyTorch("PyTorch"),
+        )
+        if (result := pipeline.execute(job).result).status is not Status.PASS:
+            self.result = result.noting("The rewritten model differs from the original in PyTorch itself.")

@@ -1,0 +1,160 @@
+"""A capture that ends in the files which the user will get, so that what is checked is what is shipped."""
+
+import inspect
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+
+from layer_tests.backends.openvino import convert, core
+from layer_tests.capture import Capture, Captured
+from layer_tests.capture.flat import replaying
+from layer_tests.capture.openvino_types import TYPE_NAMES
+from layer_tests.core import progress
+from layer_tests.core.outputs import Layout
+from layer_tests.core.result import Stage
+from layer_tests.core.torch_private import tree_leaves
+from layer_tests.core.torch_private.graphs import exported_arguments
+from layer_tests.core.workload import Call, Workload
+
+_KEEP_PRECISION = "precise_0"
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input of the model."""
+
+    name: str
+    position: int
+    """Among the tensors of a call."""
+
+
+@dataclass(frozen=True)
+class Converted(Capture):
+    inner: Capture = field(default_factory=lambda: Capture(""))
+    layout: Layout | None = None
+    """Of the user's module, if this is its rewritten form, which gives a flat tuple."""
+    ports: tuple[Port, ...] = ()
+    path: str = ""
+    """Where the model is saved. Without one it is only converted."""
+    shapes: tuple[tuple[int, ...], ...] | None = None
+    """For each tensor of a call, with -1 for a size that is free."""
+    in_fp32: tuple[int, int] = (0, 0)
+    """How many further outputs lead into the layers that stay in FP32, and how many come from those layers."""
+
+    def prepare(self, workload: Workload) -> Workload:
+        return self.inner.prepare(workload)
+
+    def __call__(self, workload: Workload) -> Captured:
+        import openvino
+
+        captured, call = self.inner(workload), workload.calls[0]
+        layout = captured.layout if self.layout is None else self.layout
+        if not self.path:
+            return replace(captured, layout=layout)
+        progress.enter(Stage.CONVERT)
+        converted = convert(captured, call)
+        places = {id(tensor): position for position, tensor in enumerate(call.tensors)}
+        fed = captured.feed(call)
+        model = self._finished(converted.model, [places[id(fed[at])] for at in converted.positions], call)
+        self._name(model, layout)
+        if self.shapes:
+            real = (port for port in self.ports if not call.tensors[port.position].is_complex())
+            model.reshape({port.name: openvino.PartialShape(list(self.shapes[port.position])) for port in real})
+        openvino.save_model(model, self.path, compress_to_fp16=False)
+        order = [port.position for port in self.ports]
+        return Captured(
+            core().read_model(self.path),
+            layout,
+            captured.ops,
+            captured.replay,
+            feed=lambda call: [call.tensors[position] for position in order],
+            cacheable=False,
+        )
+
+    def _finished(self, model: Any, positions: Sequence[int], call: Call) -> Any:
+        """With every input of the module in the order of its signature, even one that conversion has dropped."""
+        import openvino
+        import openvino.opset13 as opset
+
+        entering, leaving = self.in_fp32
+        results = model.get_results()
+        results, extra = results[: len(results) - entering - leaving], results[len(results) - entering - leaving :]
+        _keep_in_fp32(extra[:entering], extra[entering:])
+        known, parameters = dict(zip(positions, model.get_parameters(), strict=True)), []
+        for port in self.ports:
+            tensor = call.tensors[port.position]
+            if port.position not in known:
+                real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
+                shape = openvino.PartialShape([-1] * real.dim() if self.dynamic else list(real.shape))
+                known[port.position] = opset.parameter(shape, getattr(openvino.Type, TYPE_NAMES[real.dtype]))
+            parameters.append(known[port.position])
+        return openvino.Model(results, model.get_sinks(), parameters, model.get_friendly_name())
+
+    def _name(self, model: Any, layout: Layout) -> None:
+        keys = [place[0] if len(place) == 1 and isinstance(place[0], str) else "" for place, _ in layout]
+        wanted = {*keys, *(port.name for port in self.ports)}
+        # A value inside the model may have one of these names by chance.
+        for output in (each for node in model.get_ops() for each in node.outputs() if each.get_names() & wanted):
+            output.get_tensor().set_names(output.get_names() - wanted)
+        for given, port in zip(model.inputs, self.ports, strict=True):
+            given.get_tensor().set_names({port.name})
+            given.get_node().set_friendly_name(port.name)
+        for output, key in zip(model.outputs, keys, strict=False):
+            if key:
+                output.get_tensor().set_names({key} | (output.get_names() & wanted))
+
+
+@dataclass(frozen=True)
+class Uncaptured(Capture):
+    """The rewritten module itself, for PyTorch to run."""
+
+    layout: Layout = ()
+
+    def __call__(self, workload: Workload) -> Captured:
+        return Captured(workload.module, self.layout, replay=replaying(workload.module, self.layout))
+
+
+def ports_of(module: Any, call: Call) -> tuple[Port, ...]:
+    """Named and ordered as the parameters of `forward` are. The tensors of a nested argument are numbered."""
+    numbered = call.with_tensors(Port("", position) for position in range(len(call.tensors)))
+    named: dict[str, Any] = {}
+    try:
+        signature = _signature(module)
+        for name, value in signature.bind(*numbered.args, **numbered.kwargs).arguments.items():
+            named |= value if signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD else {name: value}
+    except (TypeError, ValueError):
+        named = {f"input_{number}": value for number, value in enumerate(numbered.args)} | numbered.kwargs
+    ports = []
+    for name, value in named.items():
+        inside = [each for each in tree_leaves(value) if isinstance(each, Port)]
+        ports += [Port(name if each is value else f"{name}.{n}", each.position) for n, each in enumerate(inside)]
+    return tuple(ports)
+
+
+def _signature(module: Any) -> inspect.Signature:
+    if isinstance(module, torch.export.ExportedProgram):
+        names = exported_arguments(module)[0]
+    elif schema := getattr(getattr(module, "forward", module), "schema", None):
+        names = [argument.name for argument in schema.arguments if argument.name != "self"]
+    else:
+        return inspect.signature(getattr(module, "forward", module))
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in names])
+
+
+def _keep_in_fp32(entering: Sequence[Any], leaving: Sequence[Any]) -> None:
+    """Marks the operations between two sets of results, as OpenVINO's own passes mark what is sensitive."""
+    pending = [result.input_value(0).get_node() for result in leaving]
+    seen = {result.input_value(0).get_node().get_name() for result in entering}
+    seen -= {node.get_name() for node in pending}
+    while pending:
+        node = pending.pop()
+        if node.get_name() not in seen and node.get_type_name() not in ("Parameter", "ShapeOf"):
+            seen.add(node.get_name())
+            node.get_rt_info()[_KEEP_PRECISION] = ""
+            pending += [each.get_node() for each in node.input_values()]
+    for result in (*entering, *leaving):
+        # Or it would still count as a consumer.
+        result.input_value(0).remove_target_input(result.input(0))

@@ -1,0 +1,75 @@
+"""The saved model: reading it, timing it, and writing it where the user wants it."""
+
+import statistics
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from layer_tests import pipeline
+from layer_tests.backends.openvino import OpenVino, Request, compile_model, core
+from layer_tests.core import progress
+from layer_tests.core.options import Options
+from layer_tests.core.result import CheckFailed, Stage
+from layer_tests.core.workload import Workload
+
+_TIMED_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.6, 3, 100
+
+
+def read(path: Path) -> Any:
+    """Into memory, so that the files may go."""
+    import openvino
+
+    reader = openvino.Core()
+    reader.set_property({"ENABLE_MMAP": False})
+    return reader.read_model(path)
+
+
+def inference_seconds(paths: Sequence[Path], backend: OpenVino, tensors: Sequence[torch.Tensor]) -> list[float]:
+    """In the worker. The models take turns, so that the machine's load falls on all alike."""
+    progress.enter(Stage.COMPILE)
+    compiled = [compile_model(core().read_model(path), backend.device, backend.settings()) for path in paths]
+    progress.enter(Stage.INFER)
+    requests = [Request(each) for each in compiled]
+    for request in requests:
+        request.infer(tensors)
+    times: list[list[float]] = [[] for _ in paths]
+    while len(times[0]) < _FEWEST_RUNS or (len(times[0]) < _MOST_RUNS and sum(map(sum, times)) < _TIMED_SECONDS):
+        progress.enter(Stage.INFER)
+        for request, own in zip(requests, times, strict=True):
+            start = time.perf_counter()
+            request.infer(tensors)
+            own.append(time.perf_counter() - start)
+    return list(map(statistics.median, times))
+
+
+def save(workload: Workload, options: Options, model: Any, path: Path) -> None:
+    import openvino
+
+    path = path.expanduser()
+    if path.suffix != ".xml":
+        raise ValueError(f"the name of a model's file must end in .xml, and {path} does not")
+    targets = [each.resolve() for each in (path.with_suffix(".bin"), path)]
+    for target in targets:
+        if target.exists():
+            # Renaming would not mind that the file is read-only, and would leave half a model beside a folder.
+            target.open("ab").close()
+    try:
+        folder = tempfile.TemporaryDirectory(prefix=".layer-tests-", dir=targets[1].parent)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+    with folder:
+        draft = Path(folder.name, "model.xml")
+        try:
+            openvino.save_model(model, draft, compress_to_fp16=False)
+        except RuntimeError as error:
+            raise OSError(f"cannot write {path}: {error}") from None
+        report = pipeline.run(workload, replace(options, ir=str(draft)))
+        if not report.ok:
+            raise CheckFailed(f"The saved model fails its check, so {path} was not written.\n{report}")
+        for source, target in zip((draft.with_suffix(".bin"), draft), targets, strict=True):
+            source.replace(target)

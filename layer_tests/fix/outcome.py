@@ -1,0 +1,111 @@
+"""What `fix` did, and the model that came of it."""
+
+import json
+import os
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from textwrap import indent
+from typing import Any
+
+from layer_tests.core.result import CheckFailed, Report
+from layer_tests.locate.findings import Culprit, Operation
+
+
+class Action(StrEnum):
+    MODE = "mode"
+    """The model is captured in another mode."""
+    CONSTANT = "constant"
+    DECOMPOSITION = "decomposition"
+    FORMULA = "formula"
+    """One of our own ways to compute the operation."""
+    BARRIER = "barrier"
+    STATIC = "static"
+    """The model takes only inputs of certain sizes."""
+    FP32 = "fp32"
+
+
+@dataclass(frozen=True)
+class Rewrite(Operation):
+    """A change that concerns the whole model has an empty `op`, unless it is made for one operation's sake."""
+
+    action: Action
+    description: str
+    code: str = ""
+    """PyTorch code that does the same, if that is short. It names the operation's arguments; the first is x."""
+
+    def __str__(self) -> str:
+        place = super().__str__() if self.op else "The whole model"
+        return f"{place}\n{indent(self.description, '  ')}" + (f"\n{indent(self.code, '    ')}" if self.code else "")
+
+
+@dataclass(frozen=True)
+class Timing:
+    """The median seconds of one inference on the first inputs."""
+
+    before: float | None
+    """None if the model did not run before."""
+    after: float
+
+    def __str__(self) -> str:
+        now = f"An inference takes {self.after * 1e3:.3g} ms"
+        if self.before is None:
+            return f"{now}. Before, the model did not run."
+        return f"{now}, against {self.before * 1e3:.3g} ms before ({self.after / self.before:.2f} times)."
+
+
+@dataclass(frozen=True)
+class Fixed:
+    report: Report
+    """The last check. Its first calls are the given inputs, and the others are fresh ones."""
+    model: Any = field(default=None, repr=False)
+    """An `ov.Model`. None unless `ok`."""
+    rewrites: list[Rewrite] = field(default_factory=list)
+    unmended: list[Culprit] = field(default_factory=list)
+    """The culprits for which no rewrite was found."""
+    timing: Timing | None = None
+    notes: tuple[str, ...] = ()
+    _save: Callable[[Any, Path], None] | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def ok(self) -> bool:
+        """The model passes, on the given inputs and on fresh ones."""
+        return self.model is not None
+
+    def raise_for_status(self) -> None:
+        __tracebackhide__ = True
+        if not self.ok:
+            raise CheckFailed(str(self))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the .xml and its .bin, with uncompressed weights, once those very files have passed a check.
+
+        Otherwise it raises `CheckFailed`, and files of those names stay as they were.
+        """
+        self.raise_for_status()
+        assert self._save is not None
+        self._save(self.model, Path(path))
+
+    def to_dict(self) -> dict[str, Any]:
+        return self.report.to_dict() | {
+            "ok": self.ok,
+            "rewrites": [asdict(rewrite) for rewrite in self.rewrites],
+            "unmended": [culprit.to_dict() for culprit in self.unmended],
+            "timing": self.timing and asdict(self.timing),
+            "notes": self.notes,
+        }
+
+    def to_json(self) -> str:
+        return json.dumps(self.to_dict(), indent=2, allow_nan=False)
+
+    def __str__(self) -> str:
+        parts = [f"Rewrite {number}: {rewrite}" for number, rewrite in enumerate(self.rewrites, 1)]
+        parts += [f"No rewrite was found for this {culprit}" for culprit in self.unmended]
+        if not self.ok:
+            verdict = "The model could not be mended."
+        elif self.rewrites:
+            verdict = "The mended model agrees with eager PyTorch."
+        else:
+            verdict = "The model agrees with eager PyTorch as it is, and was not changed."
+        return "\n".join([*parts, str(self.report), *self.notes, *([str(self.timing)] if self.timing else []), verdict])
