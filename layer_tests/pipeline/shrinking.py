@@ -22,6 +22,7 @@ def shrink(
     run: Callable[[Case], Result],
     seconds: float,
     max_runs: int = 48,
+    same: Callable[[Result, Result], bool] = alike,
 ) -> tuple[Case, Result]:
     """Greedy, within a budget. A name whose case did not fail alike is not tried again."""
     deadline, refused = time.monotonic() + seconds, set[Hashable]()
@@ -30,7 +31,7 @@ def shrink(
         if chosen is None or time.monotonic() + sum(result.times.values()) > deadline:
             break
         candidate = chosen[1]()
-        if alike(found := run(candidate), result):
+        if same(found := run(candidate), result):
             case, result = candidate, found
         else:
             refused.add(chosen[0])

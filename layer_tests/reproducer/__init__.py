@@ -40,8 +40,13 @@ def reproducer(
     return script_for(workload, options, pipeline.run(workload, options).results[0], SHRINK_SECONDS if shrink else 0)
 
 
-def script_for(workload: Workload, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS) -> str:
-    """`reproducer`, for a result that is at hand. The script has been run, and failed as the result did."""
+def script_for(
+    workload: Workload, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS, source: str = ""
+) -> str:
+    """`reproducer`, for a result that is at hand. The script has been run, and failed as the result did.
+
+    `source` defines the module as `model`, where the caller has written it.
+    """
     # Each attempt at a hang would take the whole time limit.
     testable = result.status.failed and result.status is not Status.HANG and result.stage is not Stage.REFERENCE
     shrink = testable and shrink_seconds > 0
@@ -50,7 +55,7 @@ def script_for(workload: Workload, options: Options, result: Result, shrink_seco
     first = ""
     try:
         frame = _frame(workload, options, result)
-        for model, stand_in in _models(workload, options, result, shrink):
+        for model, stand_in in [(source, None)] if source else _models(workload, options, result, shrink):
             own = _frame(stand_in, options, result) if stand_in else frame
             if not testable or _fails_alike(own.around(model), own, result):
                 return own.around(model)
