@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from layer_tests import __version__
-from layer_tests.cli import models, sweeps
+from layer_tests.cli import fuzz, models, sweeps
 
 _INTERRUPTED = 130
 
@@ -22,6 +22,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # Each sets `run`, and imports torch only once that is called, so that --help answers at once.
     models.add_commands(commands)
     sweeps.add_commands(commands)
+    fuzz.add_commands(commands)
     parsed = parser.parse_args(arguments)
     try:
         return int(parsed.run(parsed))

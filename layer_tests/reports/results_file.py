@@ -143,6 +143,11 @@ def _is_cut(text: bytes, error: Exception) -> bool:
     )
 
 
+def record_of(fields: dict[str, Any]) -> Record:
+    """What `read` makes of a result once it is written."""
+    return _record(json.loads(json.dumps(fields, default=str)))[0]
+
+
 def _record(fields: Any) -> tuple[Record, int]:
     if not isinstance(fields, dict):
         raise ValueError("a record must be a JSON object, on one line")

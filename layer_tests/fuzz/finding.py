@@ -1,0 +1,133 @@
+"""One program through the pipeline. A failure is shrunk, confirmed in a new worker, named and written as a script."""
+
+import re
+import time
+import zlib
+from dataclasses import dataclass, replace
+
+from layer_tests import pipeline, worker
+from layer_tests.core.options import Options
+from layer_tests.core.result import Result, Stage, Status
+from layer_tests.fuzz import smaller
+from layer_tests.fuzz.conditioning import sensitivity
+from layer_tests.fuzz.operators import OPERATORS
+from layer_tests.fuzz.program import Invalid, Program
+from layer_tests.fuzz.tally import ALONE
+from layer_tests.judge.criteria import PRECISION_DTYPES
+from layer_tests.pipeline.shrinking import alike, shrink
+from layer_tests.reproducer import script_for
+
+SHRINK_SECONDS = 60.0
+_MAX_RUNS = 400
+# A difference counts if it is this many times what slight errors in each operation lead to.
+_MARGIN = 8
+_ILL_CONDITIONED = "The outputs differ, but slight errors in each operation move them as far, or a value is not finite."
+_UNCONFIRMED = "It failed with {} in a worker that had run other programs, but not in a new one."
+
+
+@dataclass(frozen=True)
+class Finding:
+    result: Result
+    program: Program
+    """The one that the result is of."""
+    reproducer: str = ""
+
+    @property
+    def kind(self) -> str:
+        """A name that can be a file's, and is the same in any run. Nothing, if it is no failure."""
+        result, operators = self.result, sorted({step.operator for step in self.program.steps})
+        if not result.status.failed:
+            return ""
+        if len(self.program.steps) == 1:
+            return f"{result.status}-{operators[0]}{ALONE}"
+        if result.status in (Status.ERROR, Status.UNSUPPORTED):
+            # A refusal names its cause, which tells more than the operations that led there.
+            words = re.findall(r"[a-z]{3,}", result.cause.lower())[:4]
+            return "-".join([result.status, *words, f"{zlib.crc32(result.cause.encode()):08x}"[:4]])
+        return "-".join([result.status, *sorted({OPERATORS[name].group for name in operators})])
+
+
+def examine(program: Program, options: Options) -> Finding:
+    """`options` has one mode and one device."""
+    trials = _Trials(options)
+    first = trials.run(program)
+    if not first.status.failed:
+        return Finding(first, program)
+    for candidate in (_shrunk(program, first, trials), program):
+        worker.shared.restart()
+        (result,) = pipeline.run(candidate.workload(), options).results
+        if (result := _meaning(result, candidate, options)).status.failed:
+            return _with_script(candidate, result, options)
+    return Finding(result if result.capture_differs else result.noting(_UNCONFIRMED.format(first.status)), program)
+
+
+class _Trials:
+    """Runs programs, each once."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self._results: dict[bytes, Result] = {}
+
+    def run(self, program: Program) -> Result:
+        (job,) = pipeline.jobs(program.workload(), self._options)
+        # A new worker has the last word anyway, and no two programs share a model.
+        job = replace(job, backend=replace(job.backend, reuse=False), confirm_crash=False)
+        return _meaning(pipeline.execute(job).result, program, self._options)
+
+    def attempt(self, program: Program) -> Result:
+        """For a program that may not be valid."""
+        key = pipeline.pack(program.renumbered().workload()).digest()
+        if key not in self._results:
+            valid = worker.run(_is_valid, program, timeout=self._options.timeout).value
+            self._results[key] = self.run(program) if valid else Result(Status.SKIPPED, Stage.REFERENCE, "", "", "")
+        return self._results[key]
+
+
+def _is_valid(program: Program) -> bool:
+    try:
+        program.run()
+    except Invalid:
+        return False
+    return bool(program.inputs and program.steps)
+
+
+def _meaning(result: Result, program: Program, options: Options) -> Result:
+    """A failure that says nothing of the device is skipped."""
+    if result.status.failed and result.stage in (Stage.REFERENCE, Stage.CAPTURE):
+        return result.ending(Status.SKIPPED, result.stage, result.message, result.cause)
+    if result.capture_differs:
+        return result.ending(Status.SKIPPED, result.stage, "The captured graph already differs from eager in PyTorch.")
+    if result.status is not Status.WRONG_VALUE:
+        return result
+    moves = worker.run(sensitivity, program, PRECISION_DTYPES[result.precision], timeout=options.timeout).value or {}
+    clear = tuple(
+        row
+        for row in result.outputs
+        if row.status.failed and row.name in moves
+        if (1.0 if row.not_finite else row.max_error or 0.0) > _MARGIN * moves[row.name]
+    )
+    return replace(result, outputs=clear) if clear else result.ending(Status.SKIPPED, result.stage, _ILL_CONDITIONED)
+
+
+def _fails(found: Result, before: Result) -> bool:
+    """A wrong shape in the middle is an error further on. So a part may fail in any way, and is nearer the cause."""
+    return found.status.failed
+
+
+def _shrunk(program: Program, result: Result, trials: _Trials) -> Program:
+    deadline = time.monotonic() + SHRINK_SECONDS
+    while True:
+        before = program
+        for candidates, same in ((smaller.parts, _fails), (smaller.shorter, alike), (smaller.simpler, alike)):
+            seconds = deadline - time.monotonic()
+            program, result = shrink(program, result, candidates, trials.attempt, seconds, _MAX_RUNS, same)
+        if program is before:
+            return program.renumbered()
+        program = program.renumbered()
+
+
+def _with_script(program: Program, result: Result, options: Options) -> Finding:
+    try:
+        return Finding(result, program, script_for(program.workload(), options, result, 0, program.source()))
+    except ValueError as error:
+        return Finding(result.noting(f"There is no reproducer: {error}."), program)

@@ -1,0 +1,61 @@
+"""What optimisers look for, written as the lines of `operators` are. These are models' idioms, and not defects.
+
+A pass goes wrong where it takes something for its pattern that is not quite it. So axes, constants and their shapes
+are left open here, and the generator now and then changes a number, swaps an operation or puts one in between.
+"""
+
+PATTERNS = {
+    "layer norm": "d = X - X.mean(AXES1, keepdim=True); affine(d / ((d ** 2).mean(AXES1, keepdim=True) + EPS).sqrt())",
+    "layer norm by rsqrt": "d = X - X.mean(AXES1, keepdim=True); d * ((d * d).mean(AXES, keepdim=True) + EPS).rsqrt()",
+    "epsilon outside": "d = X - X.mean(AXES1, keepdim=True); d / ((d ** 2).mean(AXES1, keepdim=True).sqrt() + EPS)",
+    "RMS norm": "X * ((X ** 2).mean(AXES, keepdim=True) + EPS).rsqrt() * W",
+    "RMS norm by division": "W * (X / ((X ** 2).mean(AXES, keepdim=True) + EPS).sqrt())",
+    "L2 norm": "s = (X ** 2).sum(AXES, keepdim=MOSTLY); X / pick(s + EPS, s.clamp_min(EPS)).sqrt()",
+    "group norm": "affine(F.instance_norm(X.reshape(X.size(0), GROUPS, -1)).reshape(X.shape))",
+    "norm and scale": "after(affine(normalise(X)))",
+    "softmax": "e = pick(X, X - X.amax(AXES1, keepdim=True)).exp(); e / e.sum(pick(AXES1, AXES), keepdim=MOSTLY)",
+    "log softmax": "softmax(scale(X)).exp().log()",
+    "gelu": "0.5 * X * (1.0 + (X / 1.4142135).erf())",
+    "gelu by tanh": "X * 0.5 * (1.0 + (0.7978845 * (X + 0.044715 * X ** 3.0)).tanh())",
+    "swish": "pick(X * (X * C).sigmoid(), X / (1.0 + (-X * C).exp()), X * X.sigmoid())",
+    "hard swish": "pick(X, 1.0) * pick(F.relu6(X + 3.0), (X + 3.0).clamp(0.0, 6.0), (X + 3.0).relu().clamp_max(6.0)) / 6.0",
+    "mish": "s = (X.exp() + 1.0).log(); pick(s, X * s.tanh())",
+    "leaky relu": "pick(torch.maximum(X, X * C), torch.where(X > 0.0, X, X * C), X.relu() + C * (X - X.abs()) * 0.5)",
+    "prelu": "pick(X.relu() + -(-X).relu() * C, X.relu() - (-X).relu() * C, X.relu() + X.clamp_max(0.0) * C)",
+    "clamps": "clamp(clamp(pick(X, clamp(X))))",
+    "gate": "activation(X.chunk(2, AXIS1)[0]) * X.chunk(2, AXIS1)[1]",
+    "gated MLP": "F.linear(activation(F.linear(X, weight(N1, X.size(-1)))) * F.linear(X, weight(N1, X.size(-1))), weight(N, N1))",
+    "attention": "k = tensor(*X.shape); scores(X @ k.transpose(-1, -2)).softmax(AXIS) @ pick(k, tensor(*X.shape))",
+    "attention, scaled first": "scores((X * C) @ (tensor(*X.shape).transpose(-1, -2) * C)).softmax(-1) @ tensor(*X.shape)",
+    "heads": "q = X4.transpose(1, 2); k = tensor(*X.shape); (scores(q @ k.permute(0, 2, 3, 1)).softmax(AXIS) @ k.transpose(1, 2)).transpose(1, 2)",
+    "fused attention": "after(attention(pick(scale(X), transpose(X))))",
+    "rotary": "n = fixed(X.size(-1) // 2); X * T + torch.cat([-X[..., n:], X[..., :n]], -1) * T",
+    "padded window": "after(window(pad(X)))",
+    "scaled window": "after(window(X * C))",
+    "convolution block": "after(affine(pick(convolve(X), convolve(X), deconvolve(X))))",
+    "residual": "after(pick(convolve(X), matmul(X)) + pick(X, T))",
+    "scales around a product": "after(affine(matmul(pick(X, X * C, transpose(X)))))",
+    "scaled weights": "after(X @ pick(scale(weight(X.size(-1), N)), scale(weight(N, X.size(-1))).transpose(0, 1)))",
+    "compressed weights": "after(F.linear(X, pick(CODES.float(), CODES.float() - C) * C))",
+    "quantisation": "((X / DIVISOR1).round().clamp(-8, 7) - C) * DIVISOR1",
+    "chain of scales": "scale(scale(scale(X)))",
+    "powers": "arithmetic(scale(arithmetic(X)))",
+    "there and back": "transpose(after(transpose(X)))",
+    "through a layout": "layout(pick(after(layout(X)), reduce(layout(X)), layout(X)))",
+    "reductions": "after(reduce(pick(reduce(X), scale(X), join(X), pad(X))))",
+    "shuffle": "reshape(transpose(reshape(X)))",
+    "split and join": "torch.cat([X.chunk(2, DIM1)[pick(0, 1)], pick(X, after(X)).chunk(2, DIM1)[pick(0, 1)]], pick(DIM1, DIM))",
+    "unbind and stack": "torch.stack([X.unbind(DIM1)[0], X.unbind(DIM1)[-1]], pick(DIM1, DIM))",
+    "slices": "pick(cut(cut(X)), cut(join(X)), cut(pad(X)), gather(gather(X)), join(join(X)), pad(pad(X)))",
+    "siblings": "f = pick(X, after(X)); matmul(f); matmul(f)",
+    "broadcast": "pick(scale(repeat(X)), matmul(repeat(X)), choose(repeat(X)), X * create(X), X + create(X))",
+    "casts": "cast(pick(cast(X), scale(cast(X)), layout(cast(X)), clamp(cast(X))))",
+}  # fmt: skip
+
+PARTS = {
+    "affine": ["X * C + C", "X * C", "X + C", "(X + C) * C"],
+    "after": ["X", "activation(X)", "clamp(X)", "scale(X)", "scale(X)", "clamp(scale(X))"],
+    "scores": ["X", "X * C", "X / DIVISOR + T", "X * S + T", "(X * S).masked_fill(MASK, -10000.0)"],
+    "window": ["convolve(X)", "deconvolve(X)", "pool(X)"],
+    "layout": ["transpose(X)", "reshape(X)"],
+}

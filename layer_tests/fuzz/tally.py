@@ -1,0 +1,79 @@
+"""What a run has found so far: counts, and the shortest example of each kind."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+from rich.console import Console
+
+from layer_tests.core.result import Status
+from layer_tests.reports.output import write_whole
+from layer_tests.reports.results_file import Record
+from layer_tests.reports.totals import WORST_FIRST, plain
+
+ALONE = "-alone"
+"""Ends the name of a kind that one operator shows by itself."""
+_ALONE_FOLDER = "alone"
+
+
+@dataclass
+class Kind:
+    example: Record
+    count: int = 0
+    unknown: int = 0
+    """How many of them no known failure covers."""
+
+    @property
+    def name(self) -> str:
+        return self.example.variant
+
+    @property
+    def alone(self) -> bool:
+        return self.name.endswith(ALONE)
+
+
+class Tally:
+    def __init__(self, scripts: Path | None = None) -> None:
+        self.statuses: Counter[Status] = Counter()
+        self.kinds: dict[str, Kind] = {}
+        self._scripts = scripts
+
+    @property
+    def new(self) -> list[Kind]:
+        """The kinds that need several operations, and are not known."""
+        return [kind for kind in self.kinds.values() if kind.unknown and not kind.alone]
+
+    def add(self, record: Record) -> None:
+        """A kind's script is written as soon as it is found, so that a kill loses none."""
+        self.statuses[record.status] += 1
+        if not record.status.failed:
+            return
+        kind = self.kinds.setdefault(record.variant, Kind(record))
+        kind.count, kind.unknown = kind.count + 1, kind.unknown + (not record.known)
+        kind.example = min(kind.example, record, key=_rank)
+        if self._scripts and kind.example is record and record.reproducer:
+            folder = self._scripts / _ALONE_FOLDER if kind.alone else self._scripts
+            folder.mkdir(exist_ok=True)
+            # The name may come from a file, and must not lead out of the folder.
+            write_whole(folder / f"{re.sub(r'[^A-Za-z0-9_-]', '_', kind.name)[:120]}.py", record.reproducer)
+
+    def print(self, console: Console) -> None:
+        parts = {
+            "Only in combination": self.new,
+            "One operator is enough": [kind for kind in self.kinds.values() if kind.unknown and kind.alone],
+            "Known": [kind for kind in self.kinds.values() if not kind.unknown],
+        }
+        for title, kinds in parts.items():
+            if kinds:
+                console.print(plain(f"{title}: {len(kinds)} kind{'s' * (len(kinds) > 1)}"), style="bold")
+            for kind in sorted(kinds, key=lambda kind: (WORST_FIRST.index(kind.example.status), kind.name)):
+                example = kind.example
+                console.print(plain(f"  {kind.name} ({kind.count:,}×), {example.setting}"), soft_wrap=True)
+                console.print(plain(f"      {example.known or example.call}"), soft_wrap=True)
+        counts = [f"{self.statuses[status]:,} {status}" for status in WORST_FIRST if self.statuses[status]]
+        console.print(plain(f"{self.statuses.total():,} results: {', '.join(counts) or 'none'}"), soft_wrap=True)
+
+
+def _rank(record: Record) -> tuple[bool, bool, int, str]:
+    return bool(record.known), not record.reproducer, len(record.call), record.case
