@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from layer_tests import __version__
-from layer_tests.cli import fixing, models, sweeps
+from layer_tests.cli import fixing, fuzz, models, sweeps
 
 _INTERRUPTED = 130
 
@@ -23,6 +23,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     models.add_commands(commands)
     fixing.add_commands(commands)
     sweeps.add_commands(commands)
+    fuzz.add_commands(commands)
     parsed = parser.parse_args(arguments)
     try:
         return int(parsed.run(parsed))
