@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from layer_tests.core.result import CheckFailed, Pair, Report, Result, Stage, Status
+    from layer_tests.kernels.checking import check_kernel
     from layer_tests.locate.search import locate
     from layer_tests.pipeline import check
 
-__all__ = ["CheckFailed", "Pair", "Report", "Result", "Stage", "Status", "check", "locate"]
+__all__ = ["CheckFailed", "Pair", "Report", "Result", "Stage", "Status", "check", "check_kernel", "locate"]
 __version__ = "0.1.0"
 
 
@@ -16,6 +17,8 @@ def __getattr__(name: str) -> Any:
     # Every pytest run imports this package for its plugin, so nothing loads before it is used.
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    if name == "check_kernel":
+        return importlib.import_module("layer_tests.kernels.checking").check_kernel
     if name == "locate":
         return importlib.import_module("layer_tests.locate")
     return getattr(importlib.import_module(f"layer_tests.{'pipeline' if name == 'check' else 'core.result'}"), name)

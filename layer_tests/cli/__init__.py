@@ -6,7 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from layer_tests import __version__
-from layer_tests.cli import models, sweeps
+from layer_tests.cli import kernel, models, sweeps
 
 _INTERRUPTED = 130
 
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     # Each sets `run`, and imports torch only once that is called, so that --help answers at once.
     models.add_commands(commands)
+    kernel.add_commands(commands)
     sweeps.add_commands(commands)
     parsed = parser.parse_args(arguments)
     try:

@@ -52,8 +52,8 @@ def _exported(path: Path) -> tuple[torch.export.ExportedProgram, Call | None]:
     return program, Call(tuple(example[0]), dict(example[1])) if example else None
 
 
-def _built(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
-    label = f"{name.place}:{name.function}()"
+def call_build(name: ModelName, form: str) -> Any:
+    """What the named function returns, which should have this form."""
     # So that random weights and inputs are the same in each run.
     torch.manual_seed(0)
     with _blaming(f"importing {name.place}"):
@@ -64,9 +64,13 @@ def _built(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
         known = [key for key, value in vars(namespace).items() if callable(value)]
         raise ValueError(f"{name.place} has no function {name.function!r}.{suggestion(name.function, known)}") from None
     if not callable(build) or isinstance(build, torch.nn.Module):
-        raise ValueError(f"{name.function} in {name.place} must be a function that returns (module, inputs)")
-    with _blaming(label):
-        built: Any = build()
+        raise ValueError(f"{name.function} in {name.place} must be a function that returns {form}")
+    with _blaming(f"{name.place}:{name.function}()"):
+        return build()
+
+
+def _built(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
+    label, built = f"{name.place}:{name.function}()", call_build(name, "(module, inputs)")
     if isinstance(built, torch.nn.Module | torch.export.ExportedProgram) and not needs_inputs:
         return built, None
     if not (isinstance(built, tuple | list) and len(built) == 2):

@@ -3,6 +3,7 @@
 pytest_plugins = [
     "layer_tests.plugin.settings",
     "layer_tests.plugin.fixtures",
+    "layer_tests.plugin.kernels",
     "layer_tests.plugin.summary",
     "layer_tests.plugin.results",
     "layer_tests.plugin.sweep",

@@ -98,8 +98,8 @@ class RoundingAtRandom(InFloat64):
     def _perturbed(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
         result = torch.empty_like(tensor)
         for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
-            noise = torch.empty_like(part, dtype=torch.float32).uniform_(-size, size, generator=self._generator)
-            into.copy_(noise).add_(1).mul_(part)
+            noise = torch.empty_like(part, dtype=torch.float32, device="cpu")
+            into.copy_(noise.uniform_(-size, size, generator=self._generator)).add_(1).mul_(part)
         return result
 
 

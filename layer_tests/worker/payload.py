@@ -28,6 +28,7 @@ import numpy as np
 import torch
 
 from layer_tests.core.torch_private import is_operator, script_function, script_source, typed_storage, untyped_storage
+from layer_tests.worker import native
 
 T = TypeVar("T")
 
@@ -83,7 +84,7 @@ class Payload(Generic[T]):
         return hashlib.sha256(b"".join(hashlib.sha256(part).digest() for part in (first, *self.buffers[1:]))).digest()
 
     def open(self, device: str = "cpu") -> T:
-        """A new copy, with every tensor on `device`."""
+        """A new copy, with every tensor on `device`. With "", each is on the device that it was packed from."""
         file = io.BytesIO(self.buffers[0])
         token = _device.set(device)
         try:
@@ -149,7 +150,7 @@ class _Pickler(cloudpickle.Pickler):
                 return typed_storage, (untyped_storage(value), value.dtype)
             case torch.UntypedStorage():
                 flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
-                return _storage, (pickle.PickleBuffer(flat.cpu().numpy()),)  # type: ignore[arg-type]
+                return _storage, (pickle.PickleBuffer(flat.cpu().numpy()), str(value.device))  # type: ignore[arg-type]
             case np.ndarray():
                 return value.__reduce_ex__(4)  # A copy, so that two openings share nothing.
             case torch.jit.ScriptFunction() if (source := script_source(value)) is not None:
@@ -168,6 +169,8 @@ class _Pickler(cloudpickle.Pickler):
             case types.ModuleType(__name__=name) if name.startswith("torch.") and type(value) is not types.ModuleType:
                 # torch.ops, its namespaces and torch.backends are modules of their own classes, which pickle refuses.
                 return pkgutil.resolve_name, (f"torch:{name.removeprefix('torch.')}",)
+            case _ if (compiled := native.reduced(value)) is not None:
+                return compiled
             case types.ModuleType():
                 self._meet(value)
             case types.FunctionType() | type():
@@ -237,10 +240,10 @@ def _without_gradient(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any
     return tensor
 
 
-def _storage(buffer: Any) -> torch.UntypedStorage:
+def _storage(buffer: Any, origin: str) -> torch.UntypedStorage:
     flat = torch.empty(memoryview(buffer).nbytes, dtype=torch.uint8, device="cpu")
     flat.numpy()[:] = np.frombuffer(buffer, dtype=np.uint8)
-    return flat.to(_device.get()).untyped_storage()
+    return flat.to(_device.get() or origin).untyped_storage()
 
 
 def _saved(save: Callable[[Any, io.BytesIO], None], program: Any) -> pickle.PickleBuffer:
@@ -251,7 +254,7 @@ def _saved(save: Callable[[Any, io.BytesIO], None], program: Any) -> pickle.Pick
 
 
 def _load_scripted(saved: Any) -> torch.jit.ScriptModule:
-    return torch.jit.load(io.BytesIO(saved), map_location=_device.get())
+    return torch.jit.load(io.BytesIO(saved), map_location=_device.get() or None)
 
 
 def _load_function(name: str, saved: Any) -> Any:
@@ -261,4 +264,5 @@ def _load_function(name: str, saved: Any) -> Any:
 def _load_exported(saved: Any) -> torch.export.ExportedProgram:
     from torch.export.passes import move_to_device_pass
 
-    return move_to_device_pass(torch.export.load(io.BytesIO(saved)), _device.get())
+    program = torch.export.load(io.BytesIO(saved))
+    return move_to_device_pass(program, _device.get()) if _device.get() else program

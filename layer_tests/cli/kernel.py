@@ -1,0 +1,91 @@
+"""The command kernel."""
+
+import argparse
+import json
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from layer_tests.cli.model_paths import ModelName
+    from layer_tests.kernels.report import KernelReport
+
+_FORM = "(kernel, reference, inputs)"
+
+
+def add_commands(commands: Any) -> None:
+    parser = commands.add_parser("kernel", help="check your own kernel against a reference in PyTorch")
+    parser.description = "Checks a kernel against its reference, on sizes, layouts and values made from one example."
+    add = parser.add_argument
+    source = (
+        f"FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns {_FORM}. It is code, and runs as such"
+    )
+    add("source", metavar="FILE:build", help=source)
+
+    def repeatable(flag: str, metavar: str, text: str, **more: Any) -> None:
+        add(flag, action="append", default=[], metavar=metavar, help=f"{text}; repeatable", **more)
+
+    repeatable("--device", "NAME", "also convert the reference, for an OpenVINO device or ORT")
+    add("--time", action="store_true", help="time the kernel beside the reference and a copy, if it passes")
+    repeatable("--writes", "INPUT", "an input that the kernel may write to, by position or name", type=_input)
+    repeatable("--keep", "INPUT", "an input whose shape and values must stay the example's", type=_input)
+    families = "sizes, empty, strided, misaligned, signs, zeros, large, tiny, nan or inf"
+    repeatable("--skip", "FAMILY", f"cases to leave out: {families}")
+    add("--precision", default="FP32", metavar="NAME", help="FP16 or BF16, if the kernel computes in that, or in TF32")
+    tools = "also run this tool of compute-sanitizer: memcheck, racecheck, initcheck or synccheck"
+    add("--sanitizer", metavar="TOOL", help=tools)
+    add("--timeout", type=float, default=20, metavar="SECONDS", help="for one call of the kernel (default: 20)")
+    add("--reproducer", type=Path, metavar="DIR", help="write a script for each failure there")
+    add("--json", type=Path, metavar="FILE", help="write the result as JSON, with every case")
+    parser.set_defaults(run=_run)
+
+
+def _input(text: str) -> int | str:
+    return int(text) if text.strip().isdecimal() else text.strip()
+
+
+def _run(given: argparse.Namespace) -> int:
+    from layer_tests import __version__, worker
+    from layer_tests.cli import model_paths
+    from layer_tests.reports.output import write_whole
+
+    try:
+        name = model_paths.ModelName.of(given.source)
+    except ValueError:
+        name = None
+    if name is None or name.suffix == ".pt2":
+        raise ValueError(f"{given.source!r} is no FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION")
+    model_paths.check_all(name, None, None, [given.json], given.reproducer)
+    worker.shared.start()
+    report = _check(name, given)
+    try:
+        if given.json:
+            data = {"version": __version__, "kernel": given.source, **report.to_dict()}
+            write_whole(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n")
+    finally:
+        print(report, flush=True)
+    if given.reproducer:
+        for line in report.write_scripts(given.reproducer):
+            print(line)
+    elif report.failures:
+        print("With --reproducer DIR, each failure is written as a script.", file=sys.stderr)
+    return 0 if report.ok else 1
+
+
+def _check(name: "ModelName", given: argparse.Namespace) -> "KernelReport":
+    from layer_tests.cli.model_source import call_build
+    from layer_tests.kernels import checking, script
+    from layer_tests.kernels.example import Example
+
+    settings = checking.Settings.of(
+        given.device, given.skip, True, given.precision, given.time, given.sanitizer, given.timeout
+    )
+    built = call_build(name, _FORM)
+    if not (isinstance(built, tuple | list) and len(built) == 3):
+        found = f"{len(built)} values" if isinstance(built, tuple | list) else type(built).__name__
+        raise ValueError(f"{name.place}:{name.function}() must return {_FORM}, but returned {found}")
+    kernel, reference, inputs = built
+    build = f"{script.from_file(name.place, bool(name.suffix), name.function)}()"
+    example = Example.of(kernel, inputs, given.writes, given.keep)
+    return checking.run(kernel, reference, example, replace(settings, build=build))

@@ -1,0 +1,20 @@
+import functools
+
+import pytest
+
+from tests.kernels.table import native
+
+
+@pytest.fixture(scope="session")
+def launcher(tmp_path_factory):
+    """For a language of the table, the function that launches its kernels."""
+
+    @functools.cache
+    def built(language):
+        if language != "triton":
+            return native.launcher(language, tmp_path_factory.mktemp(language))
+        from tests.kernels.table import in_triton
+
+        return in_triton.launch
+
+    return built
