@@ -28,6 +28,9 @@ _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16"}
 _SCRIPT = jinja2.Template(
     """\
 converted = ov.convert_model(program{{ ", " if captured.hints else "" }}{{ captured.hints }})
+{% if captured.after %}
+{{ captured.after }}
+{% endif %}
 {% if captured.names %}
 names = {{ captured.names }}
 used = [names.index(min(port.names & set(names))) for port in converted.inputs]
@@ -82,8 +85,12 @@ class OpenVino(Backend):
         # "GPU" and "GPU.0" are one device, and OpenVINO lists only one of the two names.
         return found | {name[:-2]: title for name, title in found.items() if name.endswith(".0")}
 
+    @classmethod
+    def of(cls, device: str, options: Options) -> Backend:
+        return cls(device, options.precision, options.config)
+
     def captures(self, options: Options) -> list[Capture]:
-        return [SavedModel("ir", path=options.ir)] if options.ir else super().captures(options)
+        return [SavedModel("ir", path=str(options.ir))] if options.ir else super().captures(options)
 
     def describe(self, info: RunInfo) -> None:
         import openvino
@@ -185,6 +192,7 @@ def convert(captured: Captured, call: Call) -> _Converted:
 
     model, names = to_model(captured.program, **captured.hints), list(captured.names)
     positions = [names.index(min(port.names & set(names))) if names else n for n, port in enumerate(model.inputs)]
+    positions = captured.bind(model) if captured.bind else positions
     if captured.static_shapes is not None:
         real = {n: at for n, at in enumerate(positions) if not captured.feed(call)[at].is_complex()}
         wanted = {n: openvino.PartialShape(list(captured.static_shapes[at])) for n, at in real.items()}

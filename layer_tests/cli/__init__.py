@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Sequence
 
 from layer_tests import __version__
-from layer_tests.cli import models, sweeps
+from layer_tests.cli import fixing, fuzz, kernel, models, sweeps
 from layer_tests.core.errors import WorkerUnavailable
 
 _INTERRUPTED = 130
@@ -24,7 +24,10 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     # Each sets `run`, and imports torch only once that is called, so that --help answers at once.
     models.add_commands(commands)
+    fixing.add_commands(commands)
+    kernel.add_commands(commands)
     sweeps.add_commands(commands)
+    fuzz.add_commands(commands)
     parsed = parser.parse_args(arguments)
     parsed.typed = [parser.prog, *(sys.argv[1:] if arguments is None else arguments)]
     try:

@@ -40,8 +40,13 @@ def reproducer(
     return script_for(workload, options, pipeline.run(workload, options).results[0], SHRINK_SECONDS if shrink else 0)
 
 
-def script_for(workload: Workload, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS) -> str:
-    """`reproducer`, for a result that is at hand. The script has been run, and failed as the result did."""
+def script_for(
+    workload: Workload, options: Options, result: Result, shrink_seconds: float = SHRINK_SECONDS, source: str = ""
+) -> str:
+    """`reproducer`, for a result that is at hand. The script has been run, and failed as the result did.
+
+    `source` defines the module as `model`, where the caller has written it.
+    """
     # Each attempt at a hang would take the whole time limit.
     testable = result.status.failed and result.status is not Status.HANG and result.stage is not Stage.REFERENCE
     shrink = testable and shrink_seconds > 0
@@ -50,7 +55,7 @@ def script_for(workload: Workload, options: Options, result: Result, shrink_seco
     first = ""
     try:
         frame = _frame(workload, options, result)
-        for model, stand_in in _models(workload, options, result, shrink):
+        for model, stand_in in [(source, None)] if source else _models(workload, options, result, shrink):
             own = _frame(stand_in, options, result) if stand_in else frame
             if not testable or _fails_alike(own.around(model), own, result):
                 return own.around(model)
@@ -73,6 +78,7 @@ def _frame(workload: Workload, options: Options, result: Result) -> Frame:
     (job,) = pipeline.jobs(workload, options, judged=compares)
     judged_apart = workload.invariants is not None and result.status in (Status.WRONG_VALUE, Status.PASS)
     invariants = _write(models.invariants, workload, options) if judged_apart else ""
+    job = replace(job, capture=replace(job.capture, plain=result.plain_call))
     return Frame(job, workload, result, replace(job.criteria, precision=result.precision), invariants)
 
 
@@ -84,7 +90,9 @@ def _models(
     if shrink and "unpack(" in calls and workload.invariants is None:
         lighter = _write(functools.partial(models.recorded, stand_ins=True), workload, options)
         flat = tuple(Call(tuple(call.tensors), {}) for call in workload.calls)
-        stand_in = Workload(models.execute(lighter)["model"], flat) if lighter else None
+        stand_in = (
+            Workload(models.execute(lighter)["model"], flat, has_plain_call=result.plain_call) if lighter else None
+        )
         if stand_in and alike(pipeline.run(stand_in, options).results[0], result):
             yield lighter, stand_in
     if calls:
