@@ -32,6 +32,8 @@ class Captured:
     """What the weights were rounded to when the model was saved."""
     plain: bool = False
     notes: tuple[str, ...] = ()
+    baked: tuple[str, ...] = ()
+    """The lines at which the tracer warned that it takes something for a constant."""
     owner: Any = None
     """What must stay alive as long as the program is used."""
     cacheable: bool = True

@@ -1,5 +1,7 @@
 """The mode "trace"."""
 
+import warnings
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -8,6 +10,7 @@ from layer_tests.capture.base import Capture, Captured, Snippet
 from layer_tests.capture.flat import Flat, capturing, replaying
 from layer_tests.capture.openvino_types import TYPE_NAMES
 from layer_tests.capture.plain import arguments, refusing
+from layer_tests.core.frames import users_line
 from layer_tests.core.outputs import Layout, Outputs, snapshot
 from layer_tests.core.torch_private import forget_scripted_classes, uncompiled
 from layer_tests.core.workload import Call, Workload
@@ -34,6 +37,14 @@ class Trace(Capture):
     bakes_values = True
     plain_call = "convert_model(module, example_input=inputs)"
     source = "torch.jit.trace(model, next(calls()), check_trace=False)"
+
+    def __call__(self, workload: Workload) -> Captured:
+        lines: list[str] = []
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", torch.jit.TracerWarning)
+            warnings.showwarning = lambda *_, **__: lines.append(users_line())
+            captured = super().__call__(workload)
+        return replace(captured, baked=tuple(dict.fromkeys(lines)))
 
     def _plain(self, workload: Workload) -> Captured:
         module = workload.module

@@ -28,7 +28,7 @@ _BREAKING_TIES = ("sort", "argsort", "topk", "argmax", "argmin")
 class CulpritSearch:
     def __init__(self, runner: SubgraphRunner, result: Result) -> None:
         self._runner, self._graph, self._result = runner, runner.graph, result
-        self._live = list(runner.graph.steps)
+        self._live = [step for step in runner.graph.steps if step not in runner.graph.dead]
         self._readings: dict[Tap, scan.Reading] = {}
         self._excused: dict[Step, Culprit] = {}
         self._shown: set[Step] = set()
@@ -80,6 +80,11 @@ class CulpritSearch:
             return trial if trial.failed else None
 
         whole = attempt(self._live, self._result.status)
+        if whole is None and self._graph.dead:
+            # Dead code cannot give a wrong value, but it can stop the converter.
+            self._live = list(self._graph.steps)
+            whole = attempt(self._live, self._result.status)
+            self._live = [step for step in self._live if whole or step not in self._graph.dead]
         if whole is None:
             self.notes.append(f"The {self._result.status} does not come back when the graph is run again.")
         while whole and not whole.result.status.wrong:
@@ -158,7 +163,8 @@ class CulpritSearch:
             whole = attempt(self._live)
         if self.culprits or not self._result.status.wrong:
             return
-        again = self._runner.check(self._graph.steps, precision=precision)
+        alive = [step for step in self._graph.steps if step not in self._graph.dead]
+        again = self._runner.check(alive, precision=precision)
         if again.result.status is not Status.PASS:
             raise Inconclusive(f"its graph does not run again: {again.result.message}")
         if self._result.precision != precision:
@@ -231,7 +237,7 @@ class CulpritSearch:
         """The steps from which an unbroken chain of differences leads to an output."""
         reaching: set[Step] = set()
         # What feeds an operation that was taken out is as good as an output.
-        taken_out = set(self._graph.steps).difference(self._live)
+        taken_out = set(self._graph.steps).difference(self._live, self._graph.dead)
         pending = [*self._graph.final, *(tap for step in taken_out for tap in self._graph.needs[step])]
         while pending:
             tap = pending.pop()

@@ -20,10 +20,11 @@ _WRAPPERS = {"wrap_with_set_grad_enabled": (1, None), "wrap_with_autocast": (4, 
 def read(program: torch.export.ExportedProgram, given: Sequence[Any], paths: ModulePaths, prefix: str) -> Graph:
     """`given` holds the leaves of a call in the program's order, with a `Ref` to its position for each tensor."""
     reader = _Reader(paths, prefix, inputs=len(refs(given)))
-    outputs = reader.run(program.module(), given)
+    returned = refs(reader.run(program.module(), given))
     inputs = tuple(sorted(refs(given)))
     tensors = frozenset([*inputs, *reader.weights, *reader.tensors])
-    return Graph(tuple(reader.nodes), inputs, tuple(v for v in refs(outputs) if v in tensors), reader.weights, tensors)
+    outputs, numbers = (tuple(v for v in returned if (v in tensors) is wanted) for wanted in (True, False))
+    return Graph(tuple(reader.nodes), inputs, outputs, reader.weights, tensors, numbers=numbers)
 
 
 class _Reader:

@@ -44,8 +44,9 @@ class _Reader:
         def leaves(values: Iterable[int]) -> list[int]:
             return [leaf for v in values for leaf in (leaves(containers[v]) if v in containers else [v])]
 
-        outputs = tuple(value for value in leaves(refs(self._use(graph.outputs()))) if value in tensors)
-        return Graph(nodes, inputs, outputs, self._weights, tensors, self._types)
+        returned = leaves(refs(self._use(graph.outputs())))
+        outputs, numbers = (tuple(v for v in returned if (v in tensors) is wanted) for wanted in (True, False))
+        return Graph(nodes, inputs, outputs, self._weights, tensors, self._types, numbers)
 
     def _nodes(self, block: Any) -> Iterator[Node]:
         for node in block.nodes():

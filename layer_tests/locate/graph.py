@@ -96,6 +96,8 @@ class Graph:
     """The values that are tensors."""
     types: Mapping[int, TypeSpec] | None = None
     """Only a TorchScript graph has them."""
+    numbers: tuple[int, ...] = ()
+    """The outputs that are no tensors."""
 
     @cached_property
     def producers(self) -> dict[int, int]:
@@ -114,6 +116,19 @@ class Graph:
     @cached_property
     def final(self) -> tuple[Tap, ...]:
         return tuple(self.tap(value, len(self.nodes)) for value in self.outputs)
+
+    @cached_property
+    def dead(self) -> frozenset[Step]:
+        """The steps on which no output depends, and which change no input or weight."""
+        values = {*self.outputs, *self.numbers}
+        memory = {self._memory.get(value, value) for value in (*values, *self.inputs, *self.weights)}
+        alive = set()
+        for position, node in reversed(list(enumerate(self.nodes))):
+            if values.intersection(node.outputs) or any(self._memory.get(v, v) in memory for v in node.writes):
+                alive.add(position)
+                values.update(node.reads)
+                memory.update(self._memory.get(value, value) for value in node.reads)
+        return frozenset(step for step in self.steps if alive.isdisjoint(step.nodes))
 
     def head(self, step: Step) -> Node:
         """The node that a person would name. Of a branch that holds one operation, that is the operation."""

@@ -32,6 +32,8 @@ class DeviceRun:
     """The same from the captured program in PyTorch, where that is the reference."""
     positional: bool = False
     """The outputs have no places of their own yet."""
+    baked: tuple[str, ...] = ()
+    """As in `Captured`."""
 
     def arranged_as(self, reference: Sequence[Outputs]) -> "DeviceRun":
         pairs = zip(self.outputs, reference, strict=True)
@@ -88,7 +90,7 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         for call in workload.calls:
             progress.enter(Stage.INFER, job.infer_timeout)
             outputs.append(executable(call))
-    run = DeviceRun(tuple(outputs), positional=captured.plain)
+    run = DeviceRun(tuple(outputs), positional=captured.plain, baked=captured.baked)
     if not (job.replay and captured.replay):
         return run
     progress.enter(Stage.REFERENCE)

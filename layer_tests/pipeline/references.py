@@ -78,7 +78,7 @@ class EagerReference(Reference):
         timeout: float,
         float64: Literal["if small", "later"] = "if small",
     ) -> None:
-        self._workload, self._timeout = workload, timeout
+        self.workload, self._timeout = workload, timeout
         self.payload = pack(workload)
         self._survey: leeway.Survey | None = None
         self._spreads: dict[torch.dtype, leeway.Spread] = {}
@@ -160,7 +160,7 @@ class EagerReference(Reference):
 
     def _with_ties(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict | None:
         """Against eager with its ties broken as the device broke them."""
-        if self._workload.invariants or not (ties := self._ask("ties", leeway.find_ties, run.outputs, criteria)):
+        if self.workload.invariants or not (ties := self._ask("ties", leeway.find_ties, run.outputs, criteria)):
             return None
 
         def rebroken(where: leeway.Where, each: Expected) -> Expected:
@@ -215,7 +215,7 @@ class EagerReference(Reference):
         self, call: int, expected: tuple[Expected, ...], outputs: Outputs, criteria: Criteria, names: tuple[str, str]
     ) -> Verdict:
         try:
-            derived = self._workload.derived(self._workload.calls[call].copy(), outputs)
+            derived = self.workload.derived(self.workload.calls[call].copy(), outputs)
         except (RuntimeError, IndexError) as error:
             return Verdict(Status.WRONG_VALUE, f"The outputs are no valid result: {error}", cause="No valid result")
         verdict = judge(expected, derived, criteria, names)

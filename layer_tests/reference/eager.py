@@ -2,8 +2,8 @@
 
 import contextlib
 import io
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -17,7 +17,8 @@ from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria, Expected, judge
 from layer_tests.judge.tolerance import chunks, flat
 from layer_tests.reference.evaluation import evaluating
-from layer_tests.reference.rounding import InFloat64, default_float64, widen
+from layer_tests.reference.rounding import InFloat64, widen
+from layer_tests.reference.widening import widened
 
 # Past this many elements the float64 run waits until a device disagrees: it can only widen what is allowed.
 _LARGE = 1 << 25
@@ -43,8 +44,8 @@ class EagerRun:
     calls: Calls
     draws_random: bool = False
     uninitialised: bool = False
-    reads_values: bool = False
-    """The module reads a tensor's values into Python."""
+    reads: Mapping[str, bool] = field(default_factory=dict)
+    """As in `Evaluation`."""
     postponed: bool = False
     """The float64 run is still to be made."""
     swamped: tuple[str, ...] = ()
@@ -79,7 +80,7 @@ def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"]) -> Eage
     notes += [f"The values in {name} cannot be reached, and were not judged." for name in dict.fromkeys(hidden)]
     if was_training and float64 != "later" and _training_matters(fresh, calls[0]):
         notes.append(_TRAINING)
-    known = EagerRun(calls, draws_random, reads_values=seen.read_values, notes=tuple(notes), printed=printed.getvalue())
+    known = EagerRun(calls, draws_random, reads=seen.reads, notes=tuple(notes), printed=printed.getvalue())
     outputs = [each.output.tensor for call in calls for each in call]
     if not any(tensor.is_floating_point() or tensor.is_complex() for tensor in outputs):
         return known
@@ -127,7 +128,7 @@ def in_float64(fresh: Fresh, mode: InFloat64) -> list[Outputs]:
     workload = replace(workload, calls=tuple(call.with_tensors(map(widen, call.tensors)) for call in workload.calls))
     results = []
     seed_all(0)
-    with evaluating(), default_float64():
+    with evaluating(), widened():
         for call in workload.calls:
             kept = call.copy() if workload.invariants else call
             with mode:

@@ -1,8 +1,6 @@
 """Ways to run a module that show how much of its result is rounding, or chance."""
 
-import contextlib
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -163,16 +161,6 @@ class FillingEmpty(DispatchMode):
         elif name in ("resize_", "resize_as_") and result.is_contiguous():
             result.view(-1)[kept:] = self._junk
         return result
-
-
-@contextlib.contextmanager
-def default_float64() -> Iterator[None]:
-    before = torch.get_default_dtype()
-    torch.set_default_dtype(torch.float64)
-    try:
-        yield
-    finally:
-        torch.set_default_dtype(before)
 
 
 def _parts(tensor: torch.Tensor, like: torch.Tensor) -> tuple[torch.Tensor, ...]:

@@ -169,6 +169,8 @@ class _Pickler(cloudpickle.Pickler):
             case torch.nn.Module() if torch.nn.utils.parametrize.is_parametrized(value):
                 # Such a module refuses because its class is made on the fly, which is no obstacle here.
                 return object.__new__, (type(value),), vars(value)
+            case torch.nn.Module() if stand_ins.is_packed(value):
+                return stand_ins.empty_module, (type(value),), value.__getstate__()
             case torch.TypedStorage():
                 return typed_storage, (untyped_storage(value), value.dtype)
             case torch.UntypedStorage():

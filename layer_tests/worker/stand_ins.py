@@ -1,9 +1,11 @@
-"""How the objects travel that modules often hold and pickle refuses: caches and weak references."""
+"""How the objects travel that pickle refuses or damages: caches, weak references and packed weights."""
 
 import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
+
+import torch
 
 _CACHED_FUNCTION = type(functools.cache(len))
 
@@ -30,3 +32,14 @@ def same(value: Any) -> Any:
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
+
+
+def is_packed(module: torch.nn.Module) -> bool:
+    """A quantised convolution pickles only its weights and settings, and forgets that it is a module."""
+    return type(module).__module__.startswith("torch.ao.nn.") and isinstance(module.__getstate__(), tuple)
+
+
+def empty_module(kind: type[torch.nn.Module]) -> torch.nn.Module:
+    module = kind.__new__(kind)
+    torch.nn.Module.__init__(module)
+    return module

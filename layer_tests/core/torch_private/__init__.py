@@ -61,7 +61,7 @@ def uncompiled() -> AbstractContextManager[Any]:
 def compiled_from(value: Any) -> Any:
     """The module or function inside what `torch.compile` returned, or None."""
     if isinstance(value, torch.nn.Module):
-        return vars(value).get("_modules", {}).get("_orig_mod")
+        return dict(vars(value).get("_modules", {}).items()).get("_orig_mod")
     is_wrapper = isinstance(value, types.FunctionType) and not getattr(value, "_torchdynamo_disable", False)
     return vars(value).get("_torchdynamo_orig_callable") if is_wrapper else None
 
