@@ -21,6 +21,7 @@ _FLOAT32_TERMS = (1e-5, 2e-4, 16.0)
 _NARROW_TERMS = (2.0, 0.5, 4.0)
 # Above this an element may be a mask, such as -1e4 or -1e30, which must not set the scale for small ones.
 _ORDINARY = 1024.0
+_UNDERFLOW = 4
 _SAMPLE = 1 << 14
 _SIZE_CLASSES = 1100
 # An error this many times that of the quietest elements is no rounding, but a jump over a step.
@@ -56,8 +57,10 @@ class Tolerance:
         of_size, of_typical, self._of_noise = _NARROW_TERMS if eps > single.eps else _FLOAT32_TERMS
         unit = eps if eps > single.eps else eps / single.eps
         self._of_size, self._of_typical = of_size * unit, of_typical * unit
-        # Devices flush float32's subnormals to zero. float16's lie far above those, and are evenly spaced.
-        self._floor = max(min(single.smallest_normal, working.smallest_normal), working.smallest_normal * eps)
+        # Devices flush float32's subnormals to zero, and exp underflows a little earlier. float16's subnormals lie
+        # far above those, and are evenly spaced.
+        flushed = _UNDERFLOW * min(single.smallest_normal, working.smallest_normal)
+        self._floor = max(flushed, working.smallest_normal * eps)
 
     def allowed(self, part: slice, size: torch.Tensor, difference: torch.Tensor) -> torch.Tensor:
         """For one chunk, given |eager| and |got - eager| there."""
