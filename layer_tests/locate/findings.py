@@ -20,6 +20,8 @@ class Kind(StrEnum):
     """Right in FP32, but its values do not fit the precision that was asked for."""
     PRECISION = "precision"
     """Right in FP32, but it loses more than the lower precision explains."""
+    CAPTURE = "capture"
+    """Python code whose outcome the capture has fixed, so that the graph is wrong for other inputs."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class Culprit(Operation):
     depth: float
     """How far into the model it runs, from 0 to 1."""
     _write: Callable[[], str] = field(repr=False, compare=False)
+    times: int = 1
+    """How often its line runs and fails in this way, as in a loop. The other fields are of the first time."""
 
     @property
     def seen(self) -> tuple[str, ...]:
@@ -66,7 +70,8 @@ class Culprit(Operation):
     def __str__(self) -> str:
         others = [f"with {operation}" for operation in self.span[:-1]]
         details = indent("\n".join([*others, self.message]), "  ")
-        return f"{self.kind}: {super().__str__()}, {self.status} in {', '.join(self.seen)}\n{details}"
+        times = f", {self.times} times" if self.times > 1 else ""
+        return f"{self.kind}: {super().__str__()}{times}, {self.status} in {', '.join(self.seen)}\n{details}"
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from layer_tests.backends.registry import backend_of
 from layer_tests.core.options import Options
 from layer_tests.core.result import Report, Result, Stage, Status
 from layer_tests.core.workload import Workload
+from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Findings
 from layer_tests.locate.reading import read_graph
@@ -72,16 +73,18 @@ def search(
         options = replace(options, ir=None)
         results = pipeline.run(workload, options).results
         report = Report(tuple({each.label: each for each in (*report.results, *results)}.values()), report.pairs)
-    searches = []
+    searches, baked = [], []
     for result in results:
+        if culprit := baked_culprit(workload, options, result):
+            baked.append([culprit])
         try:
             each = CulpritSearch(_runner(workload, options, result, int(budget_mib * 2**20), tell), result)
             searches.append(each)
             each.run()
             notes += [f"{result.label}: {note}" for note in each.notes]
         except Inconclusive as obstacle:
-            notes.append(f"{result.label}: the model could not be taken apart, because {obstacle}")
-    culprits = _merged(each.culprits for each in searches)
+            notes += [] if culprit else [f"{result.label}: the model could not be taken apart, because {obstacle}"]
+    culprits = _merged([*baked, *(each.culprits for each in searches)])
     if culprits and report.ok:
         notes.append("With these inputs the outputs agree all the same. With others they may not.")
     return Findings(
@@ -120,12 +123,21 @@ def _merged(lists: Iterable[list[Culprit]]) -> list[Culprit]:
     merged: dict[object, Culprit] = {}
     for culprits in lists:
         earlier: Counter[object] = Counter()
-        for culprit in sorted(culprits, key=lambda each: each.depth):
+        for culprit in _one_for_each_line(culprits):
             name = (culprit.module_path, *culprit.op.split(".")[:2], culprit.status, culprit.kind)
             earlier[name] += 1
             known = merged.get(key := (name, earlier[name]), culprit)
             merged[key] = replace(known, steps=known.steps | culprit.steps, source=known.source or culprit.source)
     return sorted(merged.values(), key=lambda culprit: culprit.depth)
+
+
+def _one_for_each_line(culprits: list[Culprit]) -> list[Culprit]:
+    """In order. A graph has an operation once for each round of a loop."""
+    lines: dict[object, Culprit] = {}
+    for number, culprit in enumerate(sorted(culprits, key=lambda each: each.depth)):
+        key = (culprit.span, culprit.status, culprit.kind) if culprit.source else number
+        lines[key] = replace(lines[key], times=lines[key].times + 1) if key in lines else culprit
+    return list(lines.values())
 
 
 def _lone_modes(results: Sequence[Result]) -> list[str]:

@@ -16,6 +16,7 @@ from layer_tests.core.result import Report, Result, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
 from layer_tests.pipeline import devices as known_devices
+from layer_tests.pipeline.constants import with_constants_noted
 from layer_tests.pipeline.job import Execution, Job, execute
 from layer_tests.pipeline.pairs import pairs
 from layer_tests.pipeline.references import EagerReference, pack
@@ -103,7 +104,7 @@ def _with_capture_blamed(execution: Execution) -> Result:
     """Where a device disagrees, the captured graph is run in PyTorch too."""
     job, result = execution.job, execution.result
     if not (result.status.wrong and execution.info.replayable):
-        return result
+        return with_constants_noted(execution)
     again = execute(Job(job.payload, job.capture, PyTorch("PyTorch"), job.reference, timeout=job.timeout)).result
     if not (again.status.wrong or (again.status is Status.ERROR and again.stage is Stage.INFER)):
         return result

@@ -20,6 +20,7 @@ _KINDS = {
     "combination": "Each of these operations is right alone. Together, on eager's inputs, the span {}.",
     "overflow": "It is right in FP32, but its values overflow the lower precision.",
     "precision": "It is right in FP32, but loses more than the lower precision explains.",
+    "capture": "The captured graph holds only for the first inputs. With the others the model {}.",
 }
 _ALONE = _RESULTS | {"unsupported": "is not supported", "error": "fails", "crash": "crashes", "hang": "hangs"}
 
@@ -72,7 +73,7 @@ def culprit_cards(data: Data) -> list[Data]:
         if each["verdict"] not in [known["verdict"] for known in card["failures"]]:
             card["failures"].append(each)
     for card in cards.values():
-        card["times"] = max(sum(label in each["seen"] for each in card["members"]) for label in card["seen"])
+        card["times"] = max(sum(m["times"] for m in card["members"] if label in m["seen"]) for label in card["seen"])
     return list(cards.values())
 
 
