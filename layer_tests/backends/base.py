@@ -30,6 +30,7 @@ class RunInfo:
     plain_call: bool = False
     notes: tuple[str, ...] = ()
     stored_precision: str = "FP32"
+    settings: dict[str, str] = field(default_factory=dict)
     reused: list[Stage] = field(default_factory=list)
     output_names: list[set[str]] = field(default_factory=list)
     launches: dict[str, int] = field(default_factory=dict)

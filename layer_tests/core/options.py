@@ -11,6 +11,8 @@ from layer_tests.core.names import choose
 
 MODES = ("trace", "script", "export", "onnx")
 PRECISIONS = ("FP32", "FP16", "BF16")
+DEFAULT = "DEFAULT"
+"""As a precision: the device chooses, as it does for users."""
 SHAPES = ("dynamic", "static")
 
 

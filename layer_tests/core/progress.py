@@ -34,6 +34,8 @@ class Progress:
 
 
 current: ContextVar[Progress] = ContextVar("progress")
+watcher: ContextVar[Callable[[Entered], object]] = ContextVar("watcher", default=id)
+"""In the caller: is told of each stage as the worker enters it."""
 
 
 def enter(stage: Stage, timeout: float | None = None, at_least: float = 0) -> None:

@@ -9,6 +9,8 @@ from enum import StrEnum
 from textwrap import indent
 from typing import Any
 
+from layer_tests.core.measures import Decoding, InputResult
+
 
 class Status(StrEnum):
     PASS = "pass"
@@ -109,6 +111,15 @@ class Result:
     """Each output whose values were judged, the worst first."""
     killed: bool = False
     """The worker died of a signal that was sent to it, such as the kernel's when the machine is out of memory."""
+    inputs: tuple[InputResult, ...] = ()
+    """Each input, the worst first, where there are several."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """The properties that decide OpenVINO's rounding, as the compiled model reports them."""
+    compression: tuple[str, ...] = ()
+    """What is compressed in a saved model, such as "int8 weights"."""
+    loss: float | None = None
+    """Of a saved model: |device − eager| / |eager| in norm, for the worst input and output."""
+    decoding: Decoding | None = None
 
     @property
     def label(self) -> str:

@@ -1,11 +1,11 @@
 """The worker's side of a job: capture, build, and run each call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from layer_tests.backends.base import Backend, RunInfo
+from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.backends.cache import Cache, Key
 from layer_tests.capture import Capture, Captured
 from layer_tests.capture.plain import Refused
@@ -22,6 +22,9 @@ _REFUSED = (
 )
 
 _captures = Cache()
+
+Afterwards = Callable[[Payload[Workload], Captured, Executable, RunInfo], object]
+"""More work for the compiled model, in the worker, after the calls. It reports through `progress.track`."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class DeviceJob:
     keep: bool
     replay: bool
     infer_timeout: float | None
+    afterwards: Afterwards | None = None
 
 
 def run_on_device(job: DeviceJob) -> DeviceRun:
@@ -90,6 +94,8 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         for call in workload.calls:
             progress.enter(Stage.INFER, job.infer_timeout)
             outputs.append(executable(call))
+        if job.afterwards:
+            job.afterwards(job.payload, captured, executable, info)
     run = DeviceRun(tuple(outputs), positional=captured.plain, baked=captured.baked)
     if not (job.replay and captured.replay):
         return run

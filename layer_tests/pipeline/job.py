@@ -8,10 +8,11 @@ from layer_tests.backends.base import Backend, RunInfo
 from layer_tests.backends.cache import Key
 from layer_tests.capture import Capture
 from layer_tests.core.causes import cause_of
+from layer_tests.core.options import DEFAULT
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
-from layer_tests.pipeline.device_run import DeviceJob, DeviceRun, run_on_device
+from layer_tests.pipeline.device_run import Afterwards, DeviceJob, DeviceRun, run_on_device
 from layer_tests.pipeline.references import EagerReference, Reference
 from layer_tests.worker import Outcome
 from layer_tests.worker.payload import Payload, Unsent
@@ -34,6 +35,7 @@ class Job:
     """Jobs with one key may share one capture, if the earlier has `keep_capture`."""
     keep_capture: bool = False
     confirm_crash: bool = True
+    afterwards: Afterwards | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,9 @@ def _attempt(job: Job) -> Execution:
         info = RunInfo(backend.precision)
         return Execution(job, _result(job, refusal, info), refusal, info)
     replay = bool(reference and reference.replays)
-    sent = DeviceJob(job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
+    sent = DeviceJob(
+        job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout, job.afterwards
+    )
     if isinstance(job.payload, Unsent):
         outcome = worker.run_here(run_on_device, sent, stage=backend.first_stage)
     else:
@@ -105,7 +109,7 @@ def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
     """All of a result but the judge's verdict."""
     backend, diagnosis = job.backend, info.diagnosis if outcome.raised else None
     message, notes = _shortened(outcome.message or info.skipped), [*outcome.notes, *info.notes]
-    if info.precision != backend.precision:
+    if backend.precision not in (info.precision, DEFAULT):
         notes.append(f"{backend.precision} was asked for, but {backend.device} ran in {info.precision}.")
     if info.precision == "FP32" and info.stored_precision == "FP16":
         notes.append("Its weights were saved as FP16 (compress_to_fp16=True), so FP16's rounding is allowed.")
@@ -130,6 +134,7 @@ def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
         missing_ops=tuple(op for op in info.ops or () if diagnosis and op.replace("::", ".") in diagnosis.named),
         reused=tuple(info.reused),
         plain_call=info.plain_call,
+        settings=info.settings,
     )
 
 

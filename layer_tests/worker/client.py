@@ -216,6 +216,7 @@ class Worker:
                     close_stage(entered.at)
                     outcome.stage, since, allowed = entered.stage, entered.at, entered.limit(timeout)
                     outcome.tracked = entered.tracked
+                    progress.watcher.get()(entered)
                 case Finished() as finished:
                     close_stage(finished.at)
                     self._slow_imports, outcome.tracked = finished.slow_imports, finished.tracked

@@ -1,0 +1,29 @@
+"""What a check measures beside its verdict, as plain data."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class InputResult:
+    """One of several inputs, by its worst output."""
+
+    name: str
+    number: int
+    """Its place among the inputs, from 0."""
+    status: str
+    error: float | None
+    """|device − eager| / |eager|, in norm. None where shapes differ, or NaN and infinity are in other places."""
+    cosine: float | None = None
+    top1: float | None = None
+    """The share of rows, along the last dimension, whose largest element is eager's. Only scores have one."""
+
+
+@dataclass(frozen=True)
+class Decoding:
+    """A language model, token by token. The prompt is step 0."""
+
+    steps: int
+    first_wrong: int | None
+    tokens: int
+    tokens_differing: int
+    """How often the device would have chosen another token than eager."""
