@@ -20,7 +20,13 @@ from layer_tests.worker.outcome import Raised
 # Converters leak. A worker that has grown by this much since its first job is replaced.
 _GROWTH_LIMIT = memory.GIB
 # Imports that take seconds. Once a worker has needed one, its successors are born with it.
-_SLOW_IMPORTS = ("torch._dynamo", "openvino.frontend.pytorch.fx_decoder")
+_SLOW_IMPORTS = (
+    "torch._dynamo",
+    "torch.distributed.tensor",  # The check of a trace imports it, and sympy with it.
+    "openvino.frontend.pytorch.fx_decoder",
+    "layer_tests.pipeline",
+    "layer_tests.reproducer",
+)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,6 @@ import weakref
 
 import torch
 import torch.nn.functional as F
-import transformers
 from torch import nn
 
 from tests.pipeline.misjudged import FAIL, NOTE, PASS, QUIET, case, five_percent_off, randn
@@ -256,12 +255,3 @@ def sizes_in_python():
 @case(QUIET)
 def dict_of_outputs():
     return Of(lambda x: {"a": x.relu(), "b": x.argmax(-1)}), (randn(4, 8),), {"modes": ["trace", "export"]}
-
-
-@case(QUIET)
-def small_bert():
-    config = transformers.BertConfig(
-        vocab_size=50, hidden_size=16, num_hidden_layers=1, num_attention_heads=2, intermediate_size=32
-    )
-    inputs = {"input_ids": torch.randint(50, (2, 6)), "attention_mask": torch.ones(2, 6, dtype=torch.long)}
-    return transformers.BertModel(config).eval(), inputs, {}

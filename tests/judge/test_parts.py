@@ -1,0 +1,76 @@
+"""The smallest error that the judge is sure to see in one part of one output, whatever lies beside it."""
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from layer_tests.core.outputs import snapshot
+from layer_tests.core.workload import Workload
+from layer_tests.judge import Criteria
+from layer_tests.pipeline import EagerReference
+from layer_tests.pipeline.device_run import DeviceRun
+
+# Of each element of the part. docs/judge.md gives these.
+SURE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 8e-2}
+WIDTH = 16
+
+
+@st.composite
+def outputs(draw):
+    """Each output's dtype, the dimension along which its parts lie, and each part's scale and thickness."""
+    dtype = draw(st.sampled_from(list(SURE)))
+    exponents = st.integers(-2, 3) if dtype == torch.float16 else st.integers(-8, 8)
+    parts = draw(st.lists(st.tuples(exponents, st.integers(1, 12)), min_size=1, max_size=4))
+    return dtype, draw(st.integers(0, 1)), parts
+
+
+def model_of(specs):
+    def model(x, weight):
+        y = (x @ weight).tanh()
+        return [
+            torch.cat([y[n : n + size] * 10.0**exponent for n, (exponent, size) in enumerate(parts)])
+            .transpose(0, dim)
+            .to(dtype)
+            for dtype, dim, parts in specs
+        ]
+
+    return model
+
+
+@settings(max_examples=30, derandomize=True, deadline=None, database=None)
+@given(st.lists(outputs(), min_size=1, max_size=3), st.data())
+def test_an_error_in_one_part_is_seen_and_rounding_is_not(specs, data):
+    generator = torch.Generator().manual_seed(data.draw(st.integers(0, 1000)))
+    x, weight = torch.randn(WIDTH, 32, generator=generator), torch.randn(32, WIDTH, generator=generator) / 6
+    model = model_of(specs)
+    reference = EagerReference(Workload.of(model, (x, weight)), 120)
+
+    def verdict(got):
+        return reference.judge(DeviceRun((snapshot(got),)), Criteria(), "device")
+
+    honest = model(x.flip(1), weight.flip(0))
+    assert verdict(honest).status == "pass"
+
+    number = data.draw(st.integers(0, len(specs) - 1))
+    dtype, dim, parts = specs[number]
+    part = data.draw(st.integers(0, len(parts) - 1))
+    spoiled = honest[number].narrow(dim, sum(size for _, size in parts[:part]), parts[part][1])
+    spoiled.copy_(spoiled.double() * (1 + data.draw(st.sampled_from([1, -1])) * SURE[dtype]))
+    assert [row.name for row in verdict(honest).outputs if row.status.failed] == [f"output {number}"]
+
+
+def test_float64_is_judged_as_such_on_a_device_that_has_it():
+    x = torch.linspace(1, 2, 50, dtype=torch.float64)
+    reference, in_float32 = EagerReference(Workload.of(torch.exp, x), 120), x.float().exp().double()
+    verdicts = [
+        reference.judge(DeviceRun((snapshot(in_float32),)), Criteria(float64=each), "") for each in (False, True)
+    ]
+    assert [verdict.status for verdict in verdicts] == ["pass", "wrong_value"]
+
+
+@pytest.mark.parametrize("got", [0.0, 1.5e-38])
+def test_exp_may_underflow_a_little_early(got):
+    x = torch.tensor([-87.05, 0.0])
+    reference = EagerReference(Workload.of(torch.exp, x), 120)
+    assert reference.judge(DeviceRun((snapshot(torch.tensor([got, 1.0])),)), Criteria(), "").status == "pass"
