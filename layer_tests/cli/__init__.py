@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     sweeps.add_commands(commands)
     fuzz.add_commands(commands)
     parsed = parser.parse_args(arguments)
-    parsed.typed = [parser.prog, *(sys.argv[1:] if arguments is None else arguments)]
+    before = _results_written(parsed)
     try:
         return int(parsed.run(parsed))
     except BrokenPipeError:
@@ -43,6 +44,16 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Python would exit with 1, which says that outputs differ.
         traceback.print_exc()
         return 2
-    except KeyboardInterrupt as interrupt:
-        print("layer-tests: interrupted", *getattr(interrupt, "__notes__", ()), sep="\n", file=sys.stderr)
+    except KeyboardInterrupt:
+        print("layer-tests: interrupted", file=sys.stderr)
+        if "resume" in parsed:
+            # Until the first result, the file still holds an earlier run, which must not be resumed.
+            resume = [] if parsed.resume or _results_written(parsed) == before else ["--resume"]
+            typed = [parser.prog, *(sys.argv[1:] if arguments is None else arguments), *resume]
+            print(f"To go on: {shlex.join(typed)}", file=sys.stderr)
         return _INTERRUPTED
+
+
+def _results_written(given: argparse.Namespace) -> float | None:
+    """When, for a command that can be resumed."""
+    return os.path.getmtime(given.results) if "resume" in given and os.path.isfile(given.results) else None

@@ -1,7 +1,6 @@
 """The commands sweep, report and diff."""
 
 import argparse
-import shlex
 import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -56,20 +55,6 @@ def _workers(text: str) -> str:
 
 
 def _sweep(given: argparse.Namespace) -> int:
-    def written() -> int | None:
-        return given.results.stat().st_mtime_ns if given.results.is_file() else None
-
-    before = written()
-    try:
-        return _run_sweep(given)
-    except KeyboardInterrupt as interrupt:
-        # Until the first result, the file still holds an earlier run, which must not be resumed.
-        resume = [] if given.resume or (before is not None and written() == before) else ["--resume"]
-        interrupt.add_note(f"To go on: {shlex.join([*given.typed, *resume])}")
-        raise
-
-
-def _run_sweep(given: argparse.Namespace) -> int:
     from rich.console import Console
 
     from layer_tests.cli import sweep_session

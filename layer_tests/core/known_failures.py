@@ -19,7 +19,8 @@ MAX_BYTES = 16 << 20
 _REQUIRED = ("cases", "status", "reason")
 _OPTIONAL = ("openvino", "fixed", "devices", "hardware", "modes", "precisions", "stage", "message")
 # Results have more modes than can be asked for.
-_MODES = (*MODES, "compile", "ir", "custom_ops")
+_KERNEL_MODES = {"custom_ops", "kernel"}
+_MODES = (*MODES, "compile", "ir", *sorted(_KERNEL_MODES))
 
 
 class Standing(Enum):
@@ -68,8 +69,8 @@ class Entry:
         if self.devices:
             on_device = result.device in self.devices or result.device.partition(".")[0] in self.devices
         else:
-            # A defect of OpenVINO excuses nothing in our own kernels.
-            on_device = result.backend == "openvino"
+            # A defect of OpenVINO excuses nothing in a kernel.
+            on_device = result.backend == "openvino" or result.mode in _KERNEL_MODES.intersection(self.modes)
         version = _version_of(result)
         return (
             on_device
@@ -128,7 +129,9 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
     try:
         table = _known_keys(table, _REQUIRED + _OPTIONAL)
         devices = tuple(device.upper() for device in _texts(table, "devices"))
-        required = _REQUIRED if devices and set(devices) <= {"CUDA", "ORT"} else (*_REQUIRED, "openvino")
+        modes = tuple(choose(mode, _MODES, "mode") for mode in _texts(table, "modes"))
+        elsewhere = (devices and set(devices) <= {"CUDA", "ORT"}) or (modes and set(modes) <= _KERNEL_MODES)
+        required = _REQUIRED if elsewhere else (*_REQUIRED, "openvino")
         if missing := [key for key in required if key not in table]:
             raise ValueError(f"it has no {missing[0]!r}, which is required")
         if not isinstance(table["reason"], str) or not table["reason"].strip():
@@ -141,7 +144,7 @@ def _entry(table: dict[str, Any], where: str) -> Entry:
             " ".join(table["reason"].split()),
             devices,
             _texts(table, "hardware"),
-            tuple(choose(mode, _MODES, "mode") for mode in _texts(table, "modes")),
+            modes,
             tuple(choose(precision, PRECISIONS, "precision") for precision in _texts(table, "precisions")),
             min(map(_release, _texts(table, "fixed")), default=None),
             tuple(choose(stage, [each.value for each in Stage], "stage") for stage in _texts(table, "stage")),

@@ -34,14 +34,13 @@ def ir_version() -> int:
     return 11
 
 
-@pytest.hookimpl(trylast=True)
-def pytest_sessionstart(session: pytest.Session) -> None:
-    """These fixtures have common names, so each is offered only if no other plugin has one of that name."""
-    offered = ModuleType(f"{__name__}.offered")
+def pytest_addoption(pluginmanager: pytest.PytestPluginManager) -> None:
+    """Runs as this plugin loads. These names are common, and a fixture hides that of any plugin loaded before."""
+    offered, taken = ModuleType(f"{__name__}.offered"), ownership.fixtures_of_plugins(pluginmanager)
     for function in (ie_device, precision, layer_mode, ir_version):
-        if not ownership.is_taken(session, function.__name__):
+        if function.__name__ not in taken:
             setattr(offered, function.__name__, pytest.fixture(function))
-    session.config.pluginmanager.register(offered)
+    pluginmanager.register(offered)
 
 
 @pytest.fixture

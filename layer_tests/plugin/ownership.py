@@ -1,9 +1,12 @@
 """Which fixtures and tests are this plugin's. Other projects have a `precision` and an `ie_device` of their own."""
 
+import contextlib
+import inspect
 import sys
 from typing import Any
 
 import pytest
+from _pytest.fixtures import getfixturemarker
 
 
 def is_ours(fixtures: Any, name: str) -> bool:
@@ -12,11 +15,16 @@ def is_ours(fixtures: Any, name: str) -> bool:
     return bool(definitions) and _module(definitions[-1]).startswith("layer_tests.plugin")
 
 
-def is_taken(session: pytest.Session, name: str) -> bool:
-    """Whether another plugin has this fixture. A conftest's wins anyway, and may build on ours."""
-    # pytest has no public way to ask.
-    definitions = session._fixturemanager.getfixturedefs(name, session) or ()
-    return any(not _module(each).endswith("conftest") for each in definitions)
+def fixtures_of_plugins(plugins: pytest.PytestPluginManager) -> set[str]:
+    """Without those of a conftest, which win anyway and may build on ours."""
+    names = set()
+    for title, plugin in plugins.list_name_plugin():
+        # pytest has no public way to ask.
+        for name, member in () if title.endswith("conftest.py") else inspect.getmembers_static(plugin):
+            with contextlib.suppress(Exception):  # A proxy may raise at the mere look.
+                if marker := getfixturemarker(member):
+                    names.add(marker.name or name)
+    return names
 
 
 def is_layer_test(item: pytest.Item) -> bool:

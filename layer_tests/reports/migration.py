@@ -21,4 +21,4 @@ def recovered_cause(status: Status, message: str) -> str:
 
 def was_killed(message: str) -> bool:
     """Nor did it write `killed`."""
-    return message.startswith(("The worker died of SIGKILL.", "The worker died of SIGTERM."))
+    return bool(re.search(r"The worker died of SIG(KILL|TERM|HUP|QUIT)\.", message))

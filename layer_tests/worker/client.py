@@ -241,7 +241,9 @@ class Worker:
             cause = f"outgrew its {self._limit / memory.GIB:.3g} GiB of memory (set {memory.LIMIT_VARIABLE} for more)"
         else:
             cause = f"died of {name}" if name else f"exited with code {code}"
-        message, killed = f"The worker {cause}.\n{log}".strip(), name in _FROM_OUTSIDE and not too_big
+        if killed := name in _FROM_OUTSIDE and not too_big:
+            log = f"That signal comes from outside, as when the machine is short of memory. Try again.\n{log}"
+        message = f"The worker {cause}.\n{log}".strip()
         return replace(outcome, failure=Status.CRASH, signal=name, message=message, killed=killed)
 
     def _bury(self) -> tuple[int, bool]:

@@ -132,7 +132,13 @@ def test_a_wrong_file_names_its_cause(text, words, read):
         read(text)
 
 
-@pytest.mark.parametrize("mode", ["compile", "ir", "custom_ops"])
+def test_an_entry_for_a_kernel_needs_no_openvino(read):
+    entries = read('[[failure]]\ncases = "*"\nmodes = "kernel"\nstatus = "crash"\nreason = "It reads past the end."')
+    result = Result(Status.CRASH, Stage.INFER, "kernel", "CPU", "FP32")
+    assert standing(entries, ["test_it"], result)[0] is Standing.KNOWN
+
+
+@pytest.mark.parametrize("mode", ["compile", "ir", "custom_ops", "kernel"])
 def test_an_entry_can_name_the_mode_of_any_result(mode, read):
     entries = read(STORED.replace('"export"', f'"{mode}"'))
     assert (kind(entries, mode=mode), kind(entries, mode="export")) == (Standing.KNOWN, Standing.UNLISTED)

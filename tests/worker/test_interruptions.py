@@ -45,6 +45,17 @@ def test_ctrl_c_in_a_sweep_gives_the_command_that_resumes(workers, tmp_path):
     assert len(results.read_bytes().splitlines()) == len(read([results]).records) == 40
 
 
+def test_ctrl_c_before_the_first_result_does_not_resume_an_earlier_run(tmp_path, monkeypatch, capsys):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("layer_tests.cli.sweep_session.run", interrupted)
+    monkeypatch.chdir(tmp_path)
+    Path("r.jsonl").write_text('{"op": "sin", "status": "pass"}')
+    assert main(["sweep", "--results=r.jsonl"]) == 130
+    assert capsys.readouterr().err.endswith("To go on: layer-tests sweep --results=r.jsonl\n")
+
+
 def test_a_script_may_keep_the_interrupt(tmp_path):
     done = run_script(
         tmp_path,
