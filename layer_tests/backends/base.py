@@ -29,7 +29,6 @@ class RunInfo:
     replayable: bool = False
     plain_call: bool = False
     notes: tuple[str, ...] = ()
-    stored_precision: str = "FP32"
     settings: dict[str, str] = field(default_factory=dict)
     reused: list[Stage] = field(default_factory=list)
     output_names: list[set[str]] = field(default_factory=list)
@@ -63,7 +62,7 @@ class Backend:
 
     @classmethod
     def of(cls, device: str, options: Options) -> "Backend":
-        return cls(device, options.precision)
+        return cls(device, options.fixed_precision)
 
     @classmethod
     def needs(cls, device: str) -> list[str]:
@@ -78,6 +77,10 @@ class Backend:
     def captures(self, options: Options) -> list[Capture]:
         """It is run once for each of these."""
         return [capture_for(mode, options.shapes) for mode in options.modes]
+
+    def refusal(self) -> str:
+        """In the worker: what is wrong with its `config`, whatever the model."""
+        return ""
 
     def describe(self, info: RunInfo) -> None:
         """In the worker, before anything else: the versions, and the precision that the device will really use."""

@@ -3,8 +3,8 @@
 import contextlib
 import functools
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jinja2
@@ -15,16 +15,22 @@ from layer_tests.backends import openvino_errors
 from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.backends.cache import Cache, Key, graph_key
 from layer_tests.capture import Capture, Captured, Snippet
-from layer_tests.capture.ir import SavedModel
+from layer_tests.capture.ir import SavedModel, Stepped
 from layer_tests.capture.openvino_types import DTYPES, TYPE_NAMES
 from layer_tests.core import progress
-from layer_tests.core.options import Options
+from layer_tests.core.names import suggestion
+from layer_tests.core.options import DEFAULT, Options
 from layer_tests.core.outputs import Outputs, arrange
 from layer_tests.core.result import Diagnosis, Stage
 from layer_tests.core.workload import Call, Workload
 
 _VIRTUAL = ("AUTO", "HETERO", "MULTI", "BATCH")
 _HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16"}
+_PRECISIONS = {hint: name for name, hint in _HINTS.items()}
+_HINT, _ON_THE_FLY = "INFERENCE_PRECISION_HINT", "DYNAMIC_QUANTIZATION_GROUP_SIZE"
+_CACHES = ("KV_CACHE_PRECISION", "KEY_CACHE_PRECISION", "VALUE_CACHE_PRECISION")
+_ROUNDING = (_HINT, _ON_THE_FLY, *_CACHES, "EXECUTION_MODE_HINT")
+_FED_BYTES = 16 << 20
 _SCRIPT = jinja2.Template(
     """\
 converted = ov.convert_model(program{{ ", " if captured.hints else "" }}{{ captured.hints }})
@@ -87,10 +93,35 @@ class OpenVino(Backend):
 
     @classmethod
     def of(cls, device: str, options: Options) -> Backend:
-        return cls(device, options.precision, options.config)
+        # The config wins, so what it names is the precision that was asked for.
+        hinted = _PRECISIONS.get(str(options.config.get(_HINT)).lower(), options.precision)
+        return cls(device, options.precision if options.precision == DEFAULT else hinted, options.config)
+
+    def exact(self) -> "OpenVino":
+        """The same device with nothing rounded that need not be."""
+        return replace(self, precision="FP32", config=_without_rounding(self.config))
+
+    def refusal(self) -> str:
+        import openvino
+        import openvino.opset13 as ops
+
+        given = ops.parameter([1], openvino.Type.f32)
+        model = openvino.Model([ops.relu(given)], [given])
+        for key, value in self.config.items():
+            try:
+                compile_model(model, self.device, {key: value})
+            except RuntimeError as error:
+                known = [each for name in _candidates(self.device) for each in _property(name, "SUPPORTED_PROPERTIES")]
+                reason = (
+                    openvino_errors.reason(str(error)) if key in known else f"It is unknown.{suggestion(key, known)}"
+                )
+                return f"{self.device} refuses {key}={value} in the config. {reason}"
+        return ""
 
     def captures(self, options: Options) -> list[Capture]:
-        return [SavedModel("ir", path=str(options.ir))] if options.ir else super().captures(options)
+        return (
+            [SavedModel("ir", path=str(options.ir), decode=options.decode)] if options.ir else super().captures(options)
+        )
 
     def describe(self, info: RunInfo) -> None:
         import openvino
@@ -105,7 +136,8 @@ class OpenVino(Backend):
         converted = captured.converted = captured.converted or convert(captured, workload.calls[0])
         info.output_names = [port.names for port in converted.model.outputs]
         progress.enter(Stage.COMPILE)
-        settings, key = self.settings(), converted.key
+        stateful = bool(converted.model.get_variables())
+        settings, key = self.settings(stateful), converted.key
         if key:
             # With the inputs' sizes, since a model that has met other sizes can compute otherwise.
             tensors = [tensor for call in workload.calls for tensor in call.tensors]
@@ -120,8 +152,15 @@ class OpenVino(Backend):
             # Only now is it known which of them computes, and so how much rounding to allow.
             chosen = re.findall(r"[A-Z][\w.]*", str(kept[0].get_property("EXECUTION_DEVICES")))
             info.precision = _coarsest(chosen, self.precision) if chosen else info.precision
+        if self.precision == DEFAULT or self.config or not captured.cacheable:
+            info.settings = _reported(kept[0], (_HINT, _ON_THE_FLY, *_CACHES[: 3 * stateful]))
+            if self.precision == DEFAULT and (hinted := _PRECISIONS.get(info.settings.get(_HINT, ""))):
+                info.precision = precision_on(self.device, hinted)
 
         def infer(request: Request, call: Call) -> Outputs:
+            if isinstance(captured, Stepped) and captured.steps:
+                request.reset()
+                return arrange(captured.steps(request.infer, call), ())
             tensors = captured.feed(call)
             return arrange(request.infer([tensors[position] for position in converted.positions]), captured.layout)
 
@@ -139,19 +178,17 @@ class OpenVino(Backend):
         code = _SCRIPT.render(captured=captured, config=self.settings(), device=repr(self.device), unusual=unusual)
         return Snippet(code, ("import openvino as ov",))
 
-    def settings(self) -> dict[str, Any]:
-        """The precision is pinned, because a CPU with bfloat16 would otherwise use it."""
-        wanted = {
-            # Quantising activations on the fly is an approximation that nobody asked for.
-            "DYNAMIC_QUANTIZATION_GROUP_SIZE": "0",
-            # Several workers would all pin their threads to the same cores.
-            "ENABLE_CPU_PINNING": False,
-        }
+    def settings(self, stateful: bool = False) -> dict[str, Any]:
+        """All that rounds is pinned: a CPU would use bfloat16 if it can, and quantise activations and the KV cache."""
 
         def supported(name: str) -> dict[str, Any]:
             # Each device gets a precision that it has: the NPU refuses f32.
-            own = {"INFERENCE_PRECISION_HINT": _HINTS[precision_on(name, self.precision)]} | wanted
-            return {key: value for key, value in own.items() if key in _property(name, "SUPPORTED_PROPERTIES")}
+            hint = _HINTS[precision_on(name, self.precision)]
+            pinned = {_HINT: hint, _ON_THE_FLY: "0"} | ({_CACHES[0]: hint} if stateful else {})
+            # Several workers would all pin their threads to the same cores.
+            own = ({} if self.precision == DEFAULT else pinned) | {"ENABLE_CPU_PINNING": False}
+            known = _property(name, "SUPPORTED_PROPERTIES")
+            return {key: value for key, value in own.items() if key in known}
 
         each = {name: supported(name) for name in _candidates(self.device)}
         # BATCH has one device, hands its settings on to that, and refuses DEVICE_PROPERTIES.
@@ -176,9 +213,17 @@ def precision_on(device: str, wanted: str) -> str:
 
 
 def _coarsest(devices: Sequence[str], wanted: str) -> str:
+    asked = [_own_choice(name) if wanted == DEFAULT else wanted for name in devices]
     capabilities = [_property(name, "OPTIMIZATION_CAPABILITIES") for name in devices]
-    used = [next((each for each in (wanted, *_HINTS) if each in listed), wanted) for listed in capabilities]
-    return max(used, key=list(_HINTS).index, default=wanted)
+    used = [
+        next((e for e in (own, *_HINTS) if e in listed), own) for own, listed in zip(asked, capabilities, strict=True)
+    ]
+    return max(used, key=list(_HINTS).index, default="FP32" if wanted == DEFAULT else wanted)
+
+
+def _own_choice(device: str) -> str:
+    hint = _property(device, _HINT)
+    return _PRECISIONS.get(hint.to_string() if hint else "", "FP32")
 
 
 def to_model(program: Any, **hints: Any) -> Any:
@@ -205,29 +250,65 @@ def compile_model(model: Any, device: str, settings: dict[str, Any]) -> Any:
     return core().compile_model(model, device, settings)
 
 
+def _reported(compiled: Any, keys: Sequence[str]) -> dict[str, str]:
+    """Behind AUTO and its like, they are those of the device that computes."""
+    found = {}
+    for key in keys:
+        with contextlib.suppress(RuntimeError):
+            found[key] = compiled.get_property(key)
+    with contextlib.suppress(RuntimeError):
+        for own in compiled.get_property("DEVICE_PROPERTIES").values() if not found else ():
+            found |= {key: own[key] for key in keys if key in own}
+    # The halves of the cache matter only where they are not like the whole.
+    texts = {key: value.to_string() if hasattr(value, "to_string") else str(value) for key, value in found.items()}
+    return {key: text for key, text in texts.items() if key not in _CACHES[1:] or text != texts.get(_CACHES[0])}
+
+
+def _without_rounding(config: Mapping[str, Any]) -> dict[str, Any]:
+    kept = {key: value for key, value in config.items() if key not in _ROUNDING}
+    return {key: _without_rounding(value) if isinstance(value, Mapping) else value for key, value in kept.items()}
+
+
 class Request:
     def __init__(self, compiled: Any) -> None:
         self._compiled, self._request = compiled, compiled.create_infer_request()
         # OpenVINO can write a later result into an earlier input. Had that been freed, the heap would be corrupt.
         self._fed: list[Any] = []
+        self._held = 0
+        self._spare: dict[int, Any] = {}
+
+    def reset(self) -> None:
+        self._request.reset_state()
 
     def infer(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
+        reuses = self._held > _FED_BYTES
         for index, tensor in enumerate(tensors):
-            self._fed.append(_to_openvino(tensor))
-            self._request.set_input_tensor(index, self._fed[-1])
+            fed = _to_openvino(tensor, self._memory(index, tensor.nbytes) if reuses and tensor.numel() else None)
+            self._request.set_input_tensor(index, fed)
+            if not reuses:
+                self._fed.append(fed)
+                self._held += tensor.nbytes + 256
         # With one thread, a synchronous infer swallows errors and returns stale output.
         self._request.start_async()
         self._request.wait()
         return [_from_openvino(tensor) for tensor in self._request.output_tensors]
 
+    def _memory(self, index: int, size: int) -> Any:
+        """A long run of inputs takes turns in one buffer for each port, so that memory does not grow with it."""
+        if len(self._spare.get(index, ())) < size:
+            self._spare[index] = np.empty(max(size, 2 * len(self._spare.get(index, ()))), np.uint8)
+            self._fed.append(self._spare[index])
+        return self._spare[index][:size]
 
-def _to_openvino(tensor: torch.Tensor) -> Any:
+
+def _to_openvino(tensor: torch.Tensor, memory: Any = None) -> Any:
     import openvino
 
     tensor = tensor.resolve_conj().resolve_neg()
     if tensor.is_complex():
         tensor = torch.view_as_real(tensor)
-    result = openvino.Tensor(getattr(openvino.Type, TYPE_NAMES[tensor.dtype]), openvino.Shape(list(tensor.shape)))
+    kind, shape = getattr(openvino.Type, TYPE_NAMES[tensor.dtype]), openvino.Shape(list(tensor.shape))
+    result = openvino.Tensor(kind, shape) if memory is None else openvino.Tensor(memory, shape, kind)
     if tensor.numel():
         _bytes(result).view(tensor.dtype).view(tensor.shape).copy_(tensor)
     return result

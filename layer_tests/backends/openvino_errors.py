@@ -25,6 +25,11 @@ _FAILED = re.compile(
 )
 
 
+def reason(message: str) -> str:
+    """Without the places where it was caught."""
+    return " ".join(_WRAPPING.sub("", message).split())
+
+
 def diagnose(message: str) -> Diagnosis:
     unsupported = bool(_UNSUPPORTED.search(message))
     named = tuple(dict.fromkeys(re.findall(r"\w+\.\w+", message.replace("::", ".")))) if unsupported else ()

@@ -28,8 +28,6 @@ class Captured:
     hints: dict[str, Any] = field(default_factory=dict)
     """Further arguments for OpenVINO's conversion."""
     static_shapes: Sequence[torch.Size] | None = None
-    stored_precision: str = "FP32"
-    """What the weights were rounded to when the model was saved."""
     plain: bool = False
     notes: tuple[str, ...] = ()
     baked: tuple[str, ...] = ()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 from layer_tests.core.ir_file import path_of
@@ -13,6 +13,7 @@ MODES = ("trace", "script", "export", "onnx")
 PRECISIONS = ("FP32", "FP16", "BF16")
 DEFAULT = "DEFAULT"
 """As a precision: the device chooses, as it does for users."""
+MAX_DECODE = 4096
 SHAPES = ("dynamic", "static")
 
 
@@ -33,24 +34,40 @@ class Options:
     """
     config: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """For OpenVINO's `compile_model`. It wins over what `precision` pins."""
+    max_loss: float | None = None
+    """What a compressed `ir` may lose, as a relative error in norm."""
+    decode: int | None = None
+    """How many tokens a stateful `ir` is stepped through after each prompt."""
+
+    @property
+    def fixed_precision(self) -> str:
+        """For a device that has no choice of its own."""
+        return "FP32" if self.precision == DEFAULT else self.precision
 
     def __post_init__(self) -> None:
         spelt = {
             "modes": tuple(dict.fromkeys(choose(mode, MODES, "mode") for mode in _names(self.modes, "modes"))),
             "devices": _names(self.devices, "devices"),
-            "precision": choose(self.precision, PRECISIONS, "precision"),
+            "precision": choose(self.precision, (*PRECISIONS, DEFAULT), "precision"),
             "shapes": choose(self.shapes, SHAPES, "value of shapes"),
             "ir": None if self.ir is None else path_of(self.ir),
             "config": _plain({} if self.config is None else self.config),
         }
         for name, value in spelt.items():
             object.__setattr__(self, name, value)
-        for name in ("rtol", "atol"):
+        for name in ("rtol", "atol", "max_loss"):
             value = getattr(self, name)
             if value is not None and not 0 <= _number(value, name) < math.inf:
                 raise ValueError(f"{name} must be finite and not negative, not {value}")
         if not _number(self.timeout, "timeout") > 0:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout}")
+        if self.decode is not None and (isinstance(self.decode, bool) or not isinstance(self.decode, Integral)):
+            raise TypeError(f"decode must be a number of steps, not {self.decode!r}")
+        if self.decode is not None and not 0 <= self.decode <= MAX_DECODE:
+            raise ValueError(f"decode must be from 0 to {MAX_DECODE:,} steps, not {self.decode}")
+        for name in ("max_loss", "decode"):
+            if getattr(self, name) is not None and self.ir is None:
+                raise ValueError(f"{name} is for a saved model, so it needs ir (--ir)")
 
 
 def _names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:

@@ -4,10 +4,10 @@ import inspect
 import sys
 import types
 
-from layer_tests.locate.findings import Culprit, Findings, Kind, Layer, Operation, Profile
+from layer_tests.locate.findings import Culprit, Findings, Kind, Layer, LayerLoss, Operation, Profile, Ranking
 from layer_tests.locate.search import locate
 
-__all__ = ["Culprit", "Findings", "Kind", "Layer", "Operation", "Profile", "locate"]
+__all__ = ["Culprit", "Findings", "Kind", "Layer", "LayerLoss", "Operation", "Profile", "Ranking", "locate"]
 
 
 class _Callable(types.ModuleType):

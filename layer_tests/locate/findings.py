@@ -22,6 +22,10 @@ class Kind(StrEnum):
     """Right in FP32, but it loses more than the lower precision explains."""
     CAPTURE = "capture"
     """Python code whose outcome the capture has fixed, so that the graph is wrong for other inputs."""
+    SAVED = "saved"
+    """A saved model has another weight or another operation there than the module."""
+    STORAGE = "storage"
+    """A constant that saving in FP16 has clamped or flushed to zero."""
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,53 @@ class Profile:
 
 
 @dataclass(frozen=True)
+class LayerLoss:
+    module_path: str
+    format: str
+    loss: float
+    """At the outputs, with only this layer compressed. 1e30 stands for NaN or infinity."""
+    keep: bool
+    """It is among the few that are best left uncompressed."""
+    nodes: tuple[str, ...] = ()
+    """The names of its quantised nodes."""
+    damaged: tuple[str, ...] = ()
+    """Its constants that FP16 has clamped or flushed."""
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The layers of a compressed model, by the loss that each adds."""
+
+    label: str
+    layers: tuple[LayerLoss, ...]
+    loss: float
+    """With all of them compressed."""
+    loss_after: float
+    """Without those to keep."""
+
+    @property
+    def ignored_names(self) -> list[str]:
+        """For `nncf.IgnoredScope(names=...)`."""
+        return list(dict.fromkeys(name for layer in self.layers if layer.keep for name in layer.nodes))
+
+    @property
+    def advice(self) -> str:
+        kept = [layer.module_path or "the model itself" for layer in self.layers if layer.keep]
+        before = "NaN or infinity" if self.loss >= 1e30 else f"{100 * self.loss:.3g}%"
+        gain = f"takes the loss from {before} to {100 * self.loss_after:.3g}%"
+        if not self.ignored_names:
+            return f"Keeping {', '.join(kept)} in FP32 {gain}."
+        names = "".join(f"    {json.dumps(name, ensure_ascii=False)},\n" for name in self.ignored_names)
+        which = "the first layer" if len(kept) == 1 else f"the first {len(kept)} layers"
+        return f"Leaving {which} uncompressed {gain}. Give NNCF:\nignored_scope=nncf.IgnoredScope(names=[\n{names}])"
+
+    def __str__(self) -> str:
+        shown = self.layers[: max(10, sum(layer.keep for layer in self.layers))]
+        rows = (f"  {100 * each.loss:.3g}% {each.module_path or 'the model itself'} ({each.format})" for each in shown)
+        return "\n".join([f"The loss that each layer adds ({self.label}):", *rows, self.advice])
+
+
+@dataclass(frozen=True)
 class Findings:
     report: Report
     """What `check` says."""
@@ -109,6 +160,8 @@ class Findings:
     """Operations that differ slightly, in form, in ties or at extreme values, and that the outputs do not show."""
     profiles: tuple[Profile, ...]
     notes: tuple[str, ...]
+    rankings: tuple[Ranking, ...] = ()
+    """For a compressed saved model without a defect."""
 
     @property
     def first(self) -> Culprit | None:
@@ -125,6 +178,7 @@ class Findings:
             "harmless": [culprit.to_dict() for culprit in self.harmless],
             "notes": self.notes,
             "profiles": [asdict(profile) for profile in self.profiles],
+            "rankings": [asdict(ranking) | {"advice": ranking.advice} for ranking in self.rankings],
         }
 
     def to_json(self) -> str:
@@ -132,4 +186,4 @@ class Findings:
 
     def __str__(self) -> str:
         blamed = list(map(str, self.culprits)) or ["No operation is to blame."]
-        return "\n".join([str(self.report), *blamed, *self.notes])
+        return "\n".join([str(self.report), *blamed, *map(str, self.rankings), *self.notes])

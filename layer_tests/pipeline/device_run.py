@@ -85,7 +85,7 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
             tensor.requires_grad_()
         captured = job.capture(workload)
         captured.notes += notes
-    info.ops, info.stored_precision, info.notes = captured.ops, captured.stored_precision, captured.notes
+    info.ops, info.notes = captured.ops, captured.notes
     info.replayable, info.plain_call = bool(captured.replay), captured.plain
     if job.key and job.keep:
         _captures.put(job.key, captured)

@@ -53,8 +53,7 @@ class Execution:
     @property
     def criteria(self) -> Criteria:
         """The job's, at the precision that was really used."""
-        precision = self.info.stored_precision if self.info.precision == "FP32" else self.info.precision
-        return replace(self.job.criteria, precision=precision, float64=self.job.backend.native_float64)
+        return replace(self.job.criteria, precision=self.info.precision, float64=self.job.backend.native_float64)
 
 
 def execute(job: Job) -> Execution:
@@ -111,8 +110,6 @@ def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
     message, notes = _shortened(outcome.message or info.skipped), [*outcome.notes, *info.notes]
     if backend.precision not in (info.precision, DEFAULT):
         notes.append(f"{backend.precision} was asked for, but {backend.device} ran in {info.precision}.")
-    if info.precision == "FP32" and info.stored_precision == "FP16":
-        notes.append("Its weights were saved as FP16 (compress_to_fp16=True), so FP16's rounding is allowed.")
     unsupported = diagnosis and diagnosis.unsupported and outcome.stage is not Stage.CAPTURE
     before = job.reference.times if job.reference else {}
     return Result(

@@ -49,6 +49,8 @@ class Weight:
     """What FP16 has clamped or flushed to zero."""
     round: bool = False
     """Its values have so few digits that they were hardly rounded."""
+    exact: bool = False
+    """It is its source, to the bit."""
 
     def __str__(self) -> str:
         return f"{self.name} ({self.format}, in {self.module_path or 'the model itself'})"
@@ -60,6 +62,8 @@ class Audit:
     """In the order of `stored_in`."""
     quantisers: tuple[Weight, ...] = ()
     """Those that are at fault."""
+    activations: bool = False
+    """It has quantisers."""
 
     @property
     def suspects(self) -> list[Weight]:
@@ -80,8 +84,8 @@ def audit(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> Audit:
     matcher = _Matcher(model, paths, pool)
     weights = [matcher.weight(each) for each in storage.stored_in(model)]
     faults = [(node, fault) for node in storage.quantisers(model) if (fault := storage.rescales(node))]
-    quantisers = [replace(_at(node, paths, node.get_friendly_name(), "quantiser"), fault=text) for node, text in faults]
-    return Audit(tuple(matcher.balanced(weights)), tuple(quantisers))
+    quantisers = [replace(placed(node, paths, node.get_friendly_name(), "quantiser"), fault=text) for node, text in faults]
+    return Audit(tuple(matcher.balanced(weights)), tuple(quantisers), bool(storage.quantisers(model)))
 
 
 def _add_conversion(pool: Pool, fresh: Fresh, capture: Capture) -> None:
@@ -96,7 +100,7 @@ def _add_conversion(pool: Pool, fresh: Fresh, capture: Capture) -> None:
     pool.add_conversion(convert(captured, workload.calls[0]).model)
 
 
-def _at(node: Any, paths: Paths, name: str, format: str) -> Weight:
+def placed(node: Any, paths: Paths, name: str, format: str) -> Weight:
     """Placed at this node, or at the first one after it that has kept its name."""
     first = node
     for _ in range(8):
@@ -114,13 +118,13 @@ class _Matcher:
         methods = ("awq", "gptq", "scale_estimation", "lora_correction")
         self._methods = {name for name in methods if storage.nncf_setting(model, "weight_compression", name) == "True"}
         self._slow_correction = storage.nncf_setting(model, "quantization", "fast_bias_correction") == "False"
-        self._factors: list[tuple[int, torch.Tensor] | None] = []
+        self._factors: list[list[tuple[int, torch.Tensor]]] = []
 
     def weight(self, stored: Stored) -> Weight:
         progress.enter(Stage.CONVERT)
-        self._factors.append(None)
+        self._factors.append([])
         value, bound = stored.values()
-        found = _at(storage.users(stored.output)[0][0], self._paths, stored.name, stored.format)
+        found = placed(storage.users(stored.output)[0][0], self._paths, stored.name, stored.format)
         few_digits = not stored.quantised and torch.equal(value.to(torch.float8_e4m3fn).float(), value)
         found = replace(found, size=value.numel(), round=few_digits)
         if "null_bias" in stored.name or ("lora_correction" in self._methods and "_lora_" in stored.name):
@@ -138,30 +142,34 @@ class _Matcher:
             shared = found.module_path and len(storage.users(stored.output)) > 1
             found = replace(found, name=origin, module_path=found.module_path if shared else origin.rpartition(".")[0])
         found = replace(found, source=candidate.origin or source)
-        if fits:
-            return replace(found, damage=_damage(source, value) if stored.format == "FP16" else "")
         if "awq" in self._methods and stored.quantised and value.dim() == 2:
-            self._factors[-1] = self._moved_factor(stored, source, value, bound)
+            self._factors[-1] = self._moved_factors(stored, source, value, bound)
+        if fits:
+            exact = torch.equal(source, value)
+            return replace(found, exact=exact, damage="" if exact or stored.format != "FP16" else _damage(source, value))
         certain = value.numel() >= _FEWEST and (stored.quantised or candidate.is_parameter)
         return replace(found, fault=_fault(stored, source, value, bound), certain=certain)
 
     def balanced(self, weights: list[Weight]) -> list[Weight]:
         """AWQ may move a factor from the columns of one weight to the rows of another. The two must cancel."""
-        found = [(number, *each) for number, each in enumerate(self._factors) if each]
+        found = [(number, *each) for number, own in enumerate(self._factors) for each in own]
         for number, axis, factor in found:
-            others = (other for _, along, other in found if along != axis and len(other) == len(factor))
-            if any(float((factor * other).log().abs().nan_to_num(1.0).mean()) < 0.05 for other in others):
+            others = (each for n, along, each in found if n != number and along != axis and len(each) == len(factor))
+            if any(float((factor * other).log().abs().nan_to_num(1.0).max()) < 0.1 for other in others):
                 weights[number] = replace(weights[number], fault="", certain=False)
         return weights
 
-    def _moved_factor(
+    def _moved_factors(
         self, stored: Stored, source: torch.Tensor, value: torch.Tensor, bound: torch.Tensor
-    ) -> tuple[int, torch.Tensor] | None:
+    ) -> list[tuple[int, torch.Tensor]]:
+        """A factor for each column, or for each row, with which the source fits."""
+        found = []
         for axis in (0, 1):
             factor = (value * source).sum(axis, keepdim=True) / source.square().sum(axis, keepdim=True).add(1e-30)
-            if _spread(source * factor, value, bound) <= _TUNED / 2 * (1 + self._is_tuned(stored)):
-                return axis, factor.flatten()
-        return None
+            # The factor is itself only an estimate.
+            if self._fits(stored, source * factor, value, bound + 0.06 * value.abs()):
+                found.append((axis, factor.flatten()))
+        return found
 
     def _clues(self, stored: Stored) -> Any:
         return self._context.clues(stored.output, stored.name.replace("._openvino_orig_weight", ".weight"))

@@ -104,7 +104,9 @@ def differing_tokens(wanted: Outputs, got: Outputs) -> tuple[int, int]:
 def first_wrong(result: Result, steps: int) -> tuple[int, int, str] | None:
     """The first step that the judge refuses, with its call and its message."""
     numbers = {name_of((_title(step),)): step for step in range(steps + 1)}
-    return min(((numbers[row.name], row.call, row.message) for row in result.outputs if row.status.failed), default=None)
+    return min(
+        ((numbers[row.name], row.call, row.message) for row in result.outputs if row.status.failed), default=None
+    )
 
 
 def told(result: Result, steps: int, wrong: int | None, counts: Sequence[tuple[int, int]]) -> Result:

@@ -35,10 +35,13 @@ class Facts:
     notes: tuple[str, ...] = ()
 
 
+def facts_of(options: Options) -> Facts:
+    """A file that cannot be read fails again in its job, which makes a result of that."""
+    return worker.run(_facts, str(options.ir), timeout=options.timeout).value or Facts()
+
+
 def prepared(workload: Workload, options: Options) -> tuple[Workload, Facts]:
-    worker.shared.start()
-    # A file that cannot be read fails again in its job, which makes a result of that.
-    facts = worker.run(_facts, str(options.ir), timeout=options.timeout).value or Facts()
+    facts = facts_of(options)
     dtypes = {each.dtype for owner in workload.modules[:1] for each in owner.parameters()} & {*_HALVES}
     fed_halves = any(each.dtype in _HALVES for each in workload.calls[0].tensors)
     is_module = isinstance(workload.module, torch.nn.Module)

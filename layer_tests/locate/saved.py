@@ -1,0 +1,114 @@
+"""`locate` inside a saved model: the layer with the defect, or else what each layer's compression costs."""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+
+from layer_tests import pipeline, worker
+from layer_tests.capture.ir import SavedModel
+from layer_tests.core.result import Result, Status
+from layer_tests.locate.divergence import Divergence, first_divergence
+from layer_tests.locate.findings import Culprit, Kind, Operation, Ranking
+from layer_tests.locate.origin import Source
+from layer_tests.locate.ranking import Gated, measure
+from layer_tests.pipeline.references import EagerReference
+from layer_tests.pipeline.saved.audit import Weight
+from layer_tests.pipeline.saved.examination import Examination
+from layer_tests.pipeline.saved.variants import Restored
+from layer_tests.pipeline.saved.words import percent
+
+# A damaged constant is to blame if its layer alone loses this share of the limit.
+_BLAMED_FROM = 0.5
+
+
+@dataclass
+class Inside:
+    culprits: list[Culprit] = field(default_factory=list)
+    rankings: list[Ranking] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def constants(found: Examination, tell: Callable[[str], object]) -> Inside:
+    """For a model whose graph is sound."""
+    result, weights = found.result, found.audit.weights
+    if found.defects:
+        places = {each: at for at, each in enumerate(map(id, weights))}
+        return Inside([_at(w, result, Kind.SAVED, w.fault, places.get(id(w), 0), len(weights)) for w in found.defects])
+    if not (isinstance(restored := found.exact.capture, Restored) and restored.weights or found.audit.activations):
+        return Inside()
+    assert isinstance(restored, Restored) and isinstance(reference := found.exact.reference, EagerReference)
+    tell(f"{result.label}: measuring what each layer's compression costs")
+    # One inference shows what weights cost as well as many steps do.
+    gated = Gated("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
+    work = functools.partial(measure, result.label)
+    job = replace(found.execution.job, capture=gated, reference=None, afterwards=work)
+    if len(reference.workload.calls) > 1 and not found.stepped:
+        worst = reference.workload.calls[found.worst_call]
+        job = replace(job, payload=pipeline.pack(replace(reference.workload, calls=(worst,))))
+    execution = pipeline.execute(job)
+    if (ranking := execution.outcome.latest(Ranking)) is None:
+        return Inside(notes=[f"The layers could not be ranked: {execution.result.message}"] * bool(execution.outcome.failure))  # fmt: skip
+    inside = Inside(rankings=[ranking])
+    if found.loss and result.loss and result.loss > 2 * ranking.loss:
+        inside.notes.append(
+            f"The layers explain a loss of {percent(ranking.loss)}. The rest comes from how the device computes: its "
+            "precision, its KV cache, or int8 kernels that overflow on a CPU without VNNI (see NNCF's overflow_fix)."
+        )
+    limit = found.limit if found.limit is not None else 0.01
+    for layer in ranking.layers if result.status.failed else ():
+        for at, weight in enumerate(weights):
+            if f"{weight.name}: {weight.damage}" in layer.damaged and layer.loss > _BLAMED_FROM * limit:
+                cost = "gives NaN or infinity" if layer.loss >= 1e30 else f"loses {percent(layer.loss)}"
+                message = f"{weight.damage} With only this layer compressed, the model {cost}."
+                inside.culprits.append(_at(weight, result, Kind.STORAGE, message, at, len(weights)))
+    return inside
+
+
+def graph(found: Examination, budget: int, tell: Callable[[str], object]) -> Inside:
+    """For a model that computes something else from its own weights."""
+    result, job = found.result, found.exact
+    tell(f"{result.label}: comparing each of its tensors with eager's")
+    assert isinstance(job.capture, SavedModel)
+    wrong = [row for row in result.outputs if row.status.failed]
+    last = min(row.call for row in wrong) if found.stepped and wrong else found.wrong_call
+    calls = list(range(last + 1)) if found.stepped else [last]
+    step = None if found.steps is None else found.wrong_step or 0
+    arguments = (job.payload.open, job.capture, job.backend, calls, step, budget)
+    outcome = worker.run(first_divergence, *arguments, timeout=job.timeout)
+    if (place := outcome.value) is None:
+        cause = outcome.message or "no tensor inside it shows the difference"
+        return Inside(notes=[f"The saved model could not be taken apart: {cause}"])
+    message = _described(place) + ("" if step is None else f" This is at step {step}.")
+    return Inside([_culprit(place.operation, result, Kind.SAVED, message, place.step, place.steps)])
+
+
+def _described(place: Divergence) -> str:
+    node = f" (its node {place.node})" if place.node else ""
+    if place.after:
+        return f"The saved model has this result right, and then changes it{node}."
+    far = "has nothing like its result" if place.error is None else f"is {percent(place.error)} off in its result"
+    return f"Its inputs are as in eager, but the saved model {far}{node}."
+
+
+def _at(weight: Weight, result: Result, kind: Kind, message: str, step: int, steps: int) -> Culprit:
+    operation = Operation(weight.module_path, weight.op, Source())
+    return _culprit(operation, result, kind, f"{weight.name}: {message}", step, steps)
+
+
+def _culprit(operation: Operation, result: Result, kind: Kind, message: str, step: int, steps: int) -> Culprit:
+    status = result.status if result.status.failed else Status.WRONG_VALUE
+    return Culprit(
+        **vars(operation),
+        kind=kind,
+        status=status,
+        message=message,
+        max_error=result.max_error,
+        steps={result.label: step},
+        span=(operation,),
+        depth=step / max(steps, 1),
+        _write=_no_reproducer,
+    )
+
+
+def _no_reproducer() -> str:
+    raise ValueError("the fault is in the saved model, so no script that converts the module shows it")

@@ -1,0 +1,238 @@
+"""Any number of inputs through one compiled model, one at a time, so that memory does not grow with them.
+
+Each input gets a quick look in the worker, which allows no more than the judge would. What fails that look is then
+checked in full, the worst first.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from layer_tests.backends.base import Executable, RunInfo
+from layer_tests.capture import Captured
+from layer_tests.core import progress
+from layer_tests.core.measures import InputResult
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import Outputs, arrange, layout_of, snapshot
+from layer_tests.core.result import Report, Result, Stage, Status
+from layer_tests.core.workload import Call, Workload
+from layer_tests.judge import Criteria, Expected, Verdict, judge
+from layer_tests.pipeline.checking import Checked, checked
+from layer_tests.pipeline.inputs import row_of, worst_first
+from layer_tests.pipeline.job import Job
+from layer_tests.pipeline.saved import decoding
+from layer_tests.pipeline.saved.examination import compression_of, ran
+from layer_tests.pipeline.saved.facts import Facts, facts_of
+from layer_tests.pipeline.saved.outputs import matched
+from layer_tests.pipeline.saved.variants import Restored
+from layer_tests.reference.eager import in_float64, minus
+from layer_tests.reference.evaluation import evaluating
+from layer_tests.reference.rounding import InFloat64
+from layer_tests.worker.payload import Payload
+
+_CHECKED_TOGETHER = 8
+_OF_AN_INPUT = (Stage.REFERENCE, Stage.INFER, Stage.COMPARE)
+
+
+@dataclass(frozen=True)
+class Sample:
+    name: str
+    load: Callable[[Any], Call]
+    """Reads it, as this module takes it."""
+
+
+@dataclass
+class _Position:
+    number: int = -1
+
+
+@dataclass
+class _Streamed:
+    rows: list[InputResult] = field(default_factory=list)
+    max_error: float = 0.0
+    tokens: list[tuple[int, int]] = field(default_factory=list)
+
+
+def run(
+    module: Any, samples: Sequence[Sample], options: Options, tell: Callable[[str], object], searching: bool = False
+) -> Checked:
+    """The report covers all of them. For `searching`, the rest is of the worst."""
+
+    def told(entered: progress.Entered) -> None:
+        position = next((each for each in entered.tracked if isinstance(each, _Position)), _Position())
+        if entered.stage is Stage.REFERENCE and position.number >= 0:
+            tell(f"input {position.number + 1} of {len(samples)}")
+
+    token = progress.watcher.set(told)
+    try:
+        return _DataSet(module, samples, options, tell).run(searching)
+    finally:
+        progress.watcher.reset(token)
+
+
+class _DataSet:
+    def __init__(self, module: Any, samples: Sequence[Sample], options: Options, tell: Callable[[str], object]) -> None:
+        self._module, self._samples, self._options, self._tell = module, samples, options, tell
+        self._facts = facts_of(options) if options.ir else None
+
+    def run(self, searching: bool) -> Checked:
+        if self._facts and self._facts.stateful and self._options.decode is None:
+            # Each of these depends on all before it.
+            return self._checked(range(len(self._samples)))
+        first = self._checked([0], streaming=True)
+        rows = {result.label: self._rows(first, result) for result in first.report.results}
+        results = {result.label: result for result in first.report.results}
+        suspects = [row for own in rows.values() for row in own if row.status != Status.PASS]
+        numbers = list(dict.fromkeys(row.number for row in worst_first(suspects)))
+        later = range(1, len(numbers), _CHECKED_TOGETHER)
+        undecided = {label for label, own in rows.items() if any(row.status != Status.PASS for row in own)}
+        undecided -= {label for label in undecided if numbers[0] == 0 and results[label].status.failed}
+        shown = first
+        for batch in [numbers[:1], *(numbers[at : at + _CHECKED_TOGETHER] for at in later)]:
+            if not undecided:
+                break
+            self._tell(f"checking {', '.join(self._samples[n].name for n in batch)} in full")
+            again = self._checked(batch)
+            for result in (each for each in again.report.results if each.label in undecided):
+                statuses = {row.number: row.status for row in result.inputs} or dict.fromkeys(batch, result.status)
+                own = rows[result.label]
+                rows[result.label] = [replace(row, status=statuses.get(row.number, row.status)) for row in own]
+                if result.status.failed:
+                    undecided.remove(result.label)
+                    results[result.label], shown = result, again if shown is first else shown
+        worst = [row.number for row in worst_first([row for own in rows.values() for row in own])[:1]]
+        final = (self._whole(first, result, rows[label]) for label, result in results.items())
+        report = Report(tuple(final), shown.report.pairs)
+        if shown is first and worst not in ([], [0]) and searching:
+            shown = self._checked(worst)
+        return replace(shown, report=report)
+
+    def _rows(self, first: Checked, result: Result) -> list[InputResult]:
+        tracked, examination = first.tracked[result.label], first.examinations.get(result.label)
+        rows = _rows_of(tracked, result, self._samples)
+        if examination and examination.compression and not examination.execution.criteria.explicit and rows:
+            statuses = [examination.verdict.status if examination.defects else Status.PASS] * len(rows)
+            if not (examination.defects or examination.execution.result.status.failed):
+                self._tell("each input again, with the compression taken back")
+                exact = ran(replace(examination.exact, afterwards=self._stream(examination.exact)))
+                failed = {
+                    row.number: row.status for row in _rows_of(exact.outcome.tracked, exact.result, self._samples)
+                }
+                statuses = [Status(failed.get(row.number, Status.PASS)) for row in rows]
+            rows = [replace(row, status=status) for row, status in zip(rows, statuses, strict=True)]
+        if examination and examination.judges_loss:
+            limit = math.inf if examination.limit is None else examination.limit
+            over = [row.status == Status.PASS and (row.error is None or row.error > limit) for row in rows]
+            rows = [replace(row, status=Status.WRONG_VALUE) if o else row for row, o in zip(rows, over, strict=True)]
+        completed = result.stage is Stage.COMPARE
+        return [replace(row, status=result.status) if completed and not row.number else row for row in rows]
+
+    def _whole(self, first: Checked, result: Result, rows: list[InputResult]) -> Result:
+        """The verdict on one input, with the measures of all."""
+        streamed = _latest(first.tracked[result.label], _Streamed)
+        if streamed is None:
+            return result
+        if (examination := first.examinations.get(result.label)) and not result.status.failed:
+            loss = max(row.error or 0.0 for row in rows)
+            result = replace(examination, loss=loss, tokens=streamed.tokens).result
+        largest = max(result.max_error or 0.0, streamed.max_error) if result.stage is Stage.COMPARE else None
+        return replace(result, inputs=worst_first(rows), max_error=largest)
+
+    def _workload(self, numbers: Sequence[int]) -> tuple[list[int], Workload]:
+        """A new conversion always has the first input for its example."""
+        numbers = list(dict.fromkeys([*([] if self._options.ir else [0]), *numbers]))
+        first, *more = (self._samples[number].load(self._module) for number in numbers)
+        return numbers, Workload.of(self._module, first, more)
+
+    def _checked(self, wanted: Sequence[int], streaming: bool = False) -> Checked:
+        numbers, workload = self._workload(wanted)
+        found = checked(workload, self._options, self._stream if streaming else None)
+        names = [self._samples[number].name for number in numbers]
+
+        def named(result: Result) -> Result:
+            position = _latest(found.tracked[result.label], _Position)
+            message = result.message
+            for at, name in enumerate(names[1:]):
+                message = message.replace(f"more_inputs[{at}]", name)
+            if result.status.failed and result.stage in _OF_AN_INPUT and message == result.message:
+                among = [position.number] if position else wanted
+                among = numbers[:1] if result.stage is Stage.COMPARE else among
+                message = f"With {' or '.join(self._samples[n].name for n in among[:_CHECKED_TOGETHER])}: {message}"
+            rows = (replace(row, name=names[row.number], number=numbers[row.number]) for row in result.inputs)
+            outputs = tuple(replace(row, call=numbers[row.call]) for row in result.outputs)
+            return replace(result, message=message, inputs=tuple(rows), outputs=outputs)
+
+        report = Report(tuple(map(named, found.report.results)), found.report.pairs)
+        return replace(found, report=report, input_name=names[-1] if len(wanted) == 1 else "")
+
+    def _stream(self, job: Job) -> Any:
+        facts = self._facts if job.capture.mode == "ir" else None
+        criteria = replace(job.criteria, float64=job.backend.native_float64)
+        return functools.partial(_stream, self._samples, criteria, facts, isinstance(job.capture, Restored))
+
+
+def _latest(tracked: Sequence[object], kind: Any) -> Any:
+    return next((each for each in tracked if isinstance(each, kind)), None)
+
+
+def _rows_of(tracked: Sequence[object], result: Result, samples: Sequence[Sample]) -> list[InputResult]:
+    """A run that stopped has only the input at which it did."""
+    if streamed := _latest(tracked, _Streamed):
+        return list(streamed.rows)
+    position = _latest(tracked, _Position)
+    return [InputResult(samples[position.number].name, position.number, result.status, None)] if position else []
+
+
+def _stream(
+    samples: Sequence[Sample],
+    criteria: Criteria,
+    facts: Facts | None,
+    is_exact: bool,
+    payload: Payload[Workload],
+    captured: Captured,
+    executable: Executable,
+    info: RunInfo,
+) -> None:
+    """In the worker."""
+    position, found = progress.track(_Position()), _Streamed()
+    given = payload.open()
+    module, first = given.ready().module, given.calls[0]
+    decoder = module if isinstance(module, decoding.Decoder) else None
+    criteria = replace(criteria, precision=info.precision)
+    if facts and compression_of(facts, info) and not (is_exact or criteria.explicit):
+        criteria = replace(criteria, strict=False, atol=1e300, exact_integers=False)
+    widened = functools.cache(payload.open)
+    for position.number, sample in enumerate(samples):
+        progress.enter(Stage.REFERENCE)
+        call = sample.load(decoder.model if decoder else given.module)
+        call = decoder.continued(decoding.prompt_of(call, decoder.model)) if decoder else call
+        call = Workload.of(module, first, [call]).calls[1]
+        with evaluating():
+            eager = snapshot(call.copy()(module))
+        progress.enter(Stage.INFER)
+        got = executable(call)
+        if facts or captured.plain:
+            tensors, names = [each.tensor for each in got], [] if decoder else info.output_names
+            got = matched(tensors, names, eager)[0] if facts else arrange(tensors, layout_of(eager))
+        verdict = _quick_look(eager, got, criteria, lambda: replace(widened(), calls=(call.copy(),)))  # noqa: B023
+        found.rows.append(row_of(sample.name, position.number, verdict.status, eager, got, decoder is not None))
+        found.max_error = max(found.max_error, verdict.max_error or 0.0)
+        found.tokens += [decoding.differing_tokens(eager, got)] if decoder else []
+    # Only now, since all that is tracked is sent again with each stage.
+    progress.track(found)
+
+
+def _quick_look(eager: Outputs, got: Outputs, criteria: Criteria, fresh: Callable[[], Workload]) -> Verdict:
+    expected = [Expected(each, by_parts=True) for each in eager]
+    verdict = judge(expected, got, criteria, ("", ""))
+    if not (verdict.status.failed and verdict.roundable):
+        return verdict
+    try:
+        (exact,) = in_float64(fresh, mode := InFloat64())
+    except Exception:
+        return verdict
+    errors = (minus(wide.tensor, each.tensor) for wide, each in zip(exact, eager, strict=False))
+    expected = [replace(e, error=error, has_steps=mode.saw_steps) for e, error in zip(expected, errors, strict=False)]
+    return judge(expected, got, criteria, ("", ""))

@@ -1,0 +1,38 @@
+"""A row of measures for each of several inputs."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from layer_tests.core.measures import InputResult
+from layer_tests.core.outputs import Outputs
+from layer_tests.core.result import Result, Status
+from layer_tests.judge.similarity import of_call
+
+
+def row_of(name: str, number: int, status: Status, eager: Outputs, got: Outputs, together: bool) -> InputResult:
+    found, top1 = of_call(eager, got, together)
+    return InputResult(name, number, status, found.error if math.isfinite(found.error) else None, found.cosine, top1)
+
+
+def worst_first(rows: Iterable[InputResult]) -> tuple[InputResult, ...]:
+    return tuple(
+        sorted(rows, key=lambda row: (row.status == Status.PASS, -(math.inf if row.error is None else row.error)))
+    )
+
+
+def with_inputs(result: Result, eager: Sequence[Outputs], got: Sequence[Outputs], limit: float | None = None) -> Result:
+    """`limit` is that of the loss, if it is what the result failed by."""
+    if len(got) < 2:
+        return result
+    blamed = {row.call for row in result.outputs if row.status.failed}
+    rows = []
+    for number, pair in enumerate(zip(eager, got, strict=True)):
+        name = f"more_inputs[{number - 1}]" if number else "inputs"
+        row = row_of(name, number, result.status, *pair, together=result.decoding is not None)
+        if limit is not None:
+            cleared = row.error is not None and row.error <= limit
+        else:
+            cleared = number not in blamed and any(each.call == number for each in result.outputs)
+        rows.append(replace(row, status=Status.PASS) if cleared else row)
+    return replace(result, inputs=worst_first(rows))

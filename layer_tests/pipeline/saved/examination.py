@@ -1,0 +1,301 @@
+"""Two answers for a saved model: is there a defect, and what did compression cost?
+
+No limit on the outputs tells the two apart. So the compression is taken back, and what is left is judged.
+"""
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import torch
+
+from layer_tests import worker
+from layer_tests.backends.base import RunInfo
+from layer_tests.backends.openvino import OpenVino
+from layer_tests.capture import capture_for
+from layer_tests.capture.ir import SavedModel
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import Outputs
+from layer_tests.core.result import Result, Stage, Status
+from layer_tests.judge import Expected, judge
+from layer_tests.judge.similarity import of_call
+from layer_tests.pipeline.job import Execution, Job, execute, judged
+from layer_tests.pipeline.references import EagerReference
+from layer_tests.pipeline.saved import decoding, words
+from layer_tests.pipeline.saved.audit import Audit, Weight, audit
+from layer_tests.pipeline.saved.facts import Facts
+from layer_tests.pipeline.saved.outputs import matched
+from layer_tests.pipeline.saved.variants import Restored, Unpacked
+from layer_tests.reference.eager import minus
+
+FP16_LIMIT = 0.01
+# The judge allows 16 times what it is told of rounding. Moving each constant to its bound is most of the way already.
+_OF_MOVED = 3 / 16
+_ANY_SIZE = 1e300
+
+
+@dataclass
+class Examination:
+    execution: Execution
+    """Of the model as it is."""
+    exact: Job
+    """What should agree with eager up to rounding: the model, or that with its compression taken back."""
+    verdict: Result
+    """On defects alone."""
+    compression: tuple[str, ...] = ()
+    audit: Audit = field(default_factory=Audit)
+    defects: Sequence[Weight] = ()
+    loss: float | None = None
+    limit: float | None = None
+    of_storage: float | None = None
+    """What FP16 storage loses alone, where other things lose too."""
+    tokens: Sequence[tuple[int, int]] = ()
+    wrong_step: int | None = None
+    steps: int | None = None
+    stepped: bool = False
+    """Each call goes on from the state that the one before has left."""
+    worst_call: int = 0
+    by_compression: bool = False
+    """The verdict is a failure, such as NaN, that the restored model does not have."""
+
+    @property
+    def too_lossy(self) -> bool:
+        if self.verdict.status.failed or self.loss is None:
+            return False
+        excused = self.loss <= (_ANY_SIZE if self.limit is None else self.limit) or not self.judges_loss
+        return not excused or (self.of_storage or 0) > FP16_LIMIT
+
+    @property
+    def has_wrong_graph(self) -> bool:
+        return self.verdict.status.failed and not (self.defects or self.by_compression)
+
+    @property
+    def wrong_call(self) -> int:
+        if self.steps is not None and (wrong := decoding.first_wrong(self.verdict, self.steps)):
+            return wrong[1]
+        return next((row.call for row in self.verdict.outputs if row.status.failed), self.worst_call)
+
+    @property
+    def judges_loss(self) -> bool:
+        return bool(self.compression) or self.limit is not None
+
+    @property
+    def result(self) -> Result:
+        loss = self.loss if self.loss is not None and math.isfinite(self.loss) else None
+        result = replace(self.verdict, compression=self.compression, loss=loss)
+        if self.too_lossy:
+            damaged = [each for each in self.audit.weights if each.damage]
+            of_all = (self.of_storage or 0) <= FP16_LIMIT
+            lost = (self.compression, self.loss, self.limit) if of_all else (words.FP16, self.of_storage, FP16_LIMIT)
+            message = words.too_lossy(*lost, damaged)
+            result = replace(result, status=Status.WRONG_VALUE, message=message, cause="Compression", outputs=())
+        elif self.compression and self.loss is not None and not result.status.failed:
+            result = replace(result, message=words.sound(self.compression, self.loss, self.limit))
+        if self.steps is None or not self.tokens:
+            return result
+        return decoding.told(result, self.steps, self.wrong_step, self.tokens)
+
+
+def compression_of(facts: Facts, info: RunInfo) -> tuple[str, ...]:
+    """What is rounded to fewer bits than the device computes in: by the file, or by the device's settings."""
+    caches = {value for key, value in info.settings.items() if key.endswith("CACHE_PRECISION")}
+    caches = caches - {"f32", "dynamic", info.settings.get("INFERENCE_PRECISION_HINT")} if facts.attends else set()
+    on_the_fly = facts.quantised and info.settings.get("DYNAMIC_QUANTIZATION_GROUP_SIZE", "0") != "0"
+    return (
+        *(f"{name} weights" for name in (*facts.halves, *facts.quantised)),
+        *["quantised activations"] * facts.activations,
+        *["activations quantised on the fly"] * bool(on_the_fly),
+        *(f"a KV cache in {name}" for name in sorted(caches)),
+    )
+
+
+def examine(job: Job, options: Options, facts: Facts) -> Examination:
+    return _Examiner(job, options, facts).run()
+
+
+def ran(job: Job) -> Execution:
+    """Unjudged, with its outputs in the places of eager's."""
+    reference = job.reference
+    assert isinstance(reference, EagerReference) and isinstance(job.capture, SavedModel)
+    execution = execute(job if reference.refusal else replace(job, reference=None))
+    result = replace(execution.result, times={**reference.times, **execution.result.times})
+    if execution.run.outputs:
+        names = execution.info.output_names if job.capture.decode is None else []
+        pairs = zip(execution.run.outputs, reference.outputs, strict=True)
+        outputs, lacking = zip(*(matched([e.tensor for e in got], names, eager) for got, eager in pairs), strict=True)
+        execution.outcome.value = replace(execution.run, outputs=outputs)
+        result = result.noting(*[words.lacking(lacking[0])] * bool(lacking[0]))
+    return replace(execution, job=job, result=result)
+
+
+class _Examiner:
+    def __init__(self, job: Job, options: Options, facts: Facts) -> None:
+        assert isinstance(job.reference, EagerReference) and isinstance(job.backend, OpenVino)
+        self._job, self._options, self._facts, self._reference = job, options, facts, job.reference
+        self._pinned = replace(job, backend=job.backend.exact(), afterwards=None)
+        self._path, self._decode = str(options.ir), options.decode
+
+    def run(self) -> Examination:
+        actual = ran(self._job)
+        found = Examination(actual, self._job, actual.result, limit=self._options.max_loss, steps=self._decode)
+        if not actual.run.outputs:
+            return found
+        found.compression = compression_of(self._facts, actual.info)
+        is_fp32 = actual.info.precision == "FP32"
+        if not found.compression or actual.criteria.explicit:
+            found.verdict = self._judged(actual)
+        else:
+            anything = replace(actual.criteria, strict=False, atol=_ANY_SIZE, exact_integers=False)
+            found.verdict = judged(actual, self._reference, anything)
+            is_whole = found.verdict.status not in (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE)
+            # More inputs may follow, for which the restored model is needed.
+            if is_whole and (self._job.afterwards or not (is_fp32 and self._plainly_agrees(actual))):
+                self._seek_defects(found)
+        errors = self._errors(actual)
+        found.worst_call, found.stepped = errors.index(max(errors)), self._facts.stateful and self._decode is None
+        if found.verdict.status in (Status.PASS, Status.WRONG_VALUE):
+            found.loss = max(errors)
+        if self._options.max_loss is None and "FP16" in self._facts.halves and not actual.criteria.explicit:
+            self._limit_storage(found, alone=is_fp32 and found.compression == words.FP16)
+        if self._decode is not None:
+            self._count_tokens(found)
+        pairs = zip(self._reference.outputs[0], actual.run.outputs[0], strict=False)
+        lacking = {eager.name for eager, got in pairs if eager.tensor is got.tensor}
+        rows = tuple(row for row in found.verdict.outputs if row.name not in lacking)
+        once = self._facts.stateful and not self._decode and len(actual.run.outputs) == 1
+        found.verdict = replace(found.verdict, outputs=rows).noting(*self._facts.notes, *[words.ONE_CALL] * once)
+        return found
+
+    def _seek_defects(self, found: Examination) -> None:
+        actual, measured = found.execution, found.verdict
+        found.audit, restored = self._restored()
+        found.defects, exact, verdict = self._weigh(found.audit, restored)
+        found.exact = exact.job
+        if found.defects:
+            message = words.defects(found.defects)
+            verdict = measured.ending(Status.WRONG_VALUE, Stage.COMPARE, message, "A constant unlike its source")
+            found.verdict = replace(verdict, max_error=measured.max_error)
+        elif verdict.status.failed:
+            message = words.graph(verdict.status.wrong, verdict.message)
+            found.verdict = replace(verdict, message=message, precision=measured.precision, settings=measured.settings)
+        elif miscomputed := self._miscomputed(found):
+            found.verdict = replace(measured, status=Status.WRONG_VALUE, message=miscomputed, outputs=())
+        elif actual.info.precision != "FP32" and found.compression == words.FP16:
+            # The device rounds as coarsely as the file, and the judge knows what that explains.
+            found.verdict = self._judged(actual)
+        elif measured.status.failed:
+            message = f"{words.cause(found.compression)}\n{measured.message}{words.damage(found.audit.weights)}"
+            found.verdict, found.by_compression = replace(measured, message=message, cause="Compression"), True
+        else:
+            found.verdict = measured.noting(*verdict.notes)
+
+    def _restored(self) -> tuple[Audit, Execution]:
+        """A new conversion takes time, and most of a transformer's constants are in the module as they are."""
+        opened, timeout = self._job.payload.open, self._job.timeout
+        first = worker.run(audit, opened, self._path, timeout=timeout)
+        if first.failure:
+            raise RuntimeError(f"the constants of {self._path} could not be read: {first.message}")
+        unknown = any(each.source is None and each.size > 1 and not each.round for each in first.value.weights)
+        if not (unknown or first.value.suspects):
+            restored = self._variant(first.value.weights)
+            if not first.value.weights or self._plainly_agrees(restored):
+                return first.value, restored
+        shapes = "static" if self._facts.static else "dynamic"
+        twins = [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
+        second = worker.run(audit, opened, self._path, twins, timeout=timeout).value or first.value
+        return second, self._variant(second.weights)
+
+    def _weigh(self, audited: Audit, restored: Execution) -> tuple[list[Weight], Execution, Result]:
+        """The constants at fault, the variant that tells whether the graph is, and the verdict on that."""
+        suspects, faults = audited.suspects, list(audited.quantisers)
+        if not suspects:
+            return faults, restored, self._allowing(restored)
+        certain = [each for each in suspects if each.certain]
+        if certain and self._plainly_agrees(restored):
+            return certain + faults, restored, restored.result
+        # What looked like their source may be another constant. The outputs tell.
+        as_stored = self._variant([replace(each, source=None) if each.fault else each for each in audited.weights])
+        if self._error(restored) < 0.7 * self._error(as_stored) and not self._plainly_agrees(as_stored):
+            return (certain or suspects) + faults, restored, restored.result
+        verdict = self._allowing(as_stored)
+        return (certain if verdict.status.failed else []) + faults, as_stored, verdict
+
+    def _allowing(self, restored: Execution) -> Result:
+        """Constants whose source is unknown are still rounded, and it is measured what that can do."""
+        verdict, capture = self._judged(restored), restored.job.capture
+        assert isinstance(capture, Restored)
+        unknown = [each for each in capture.weights if each.source is None and not each.round]
+        if verdict.status is not Status.WRONG_VALUE or not unknown:
+            return verdict
+        moved = [self._variant(capture.weights, seed).run.outputs for seed in (1, 2)]
+
+        def widened(call: int, index: int, each: Expected) -> Expected:
+            base = restored.run.outputs[call][index].tensor
+            shifts = [minus(outputs[call][index].tensor, base) for outputs in moved if outputs]
+            sizes = [shift.abs() * _OF_MOVED for shift in shifts if shift is not None]
+            sizes += [] if each.error is None else [each.error.abs()]
+            return replace(each, error=torch.stack(sizes).amax(0)) if sizes else each
+
+        reference = copy.copy(self._reference)
+        calls = enumerate(reference.known.calls)
+        widest = tuple(tuple(widened(number, *each) for each in enumerate(call)) for number, call in calls)
+        reference.known = replace(reference.known, calls=widest)
+        verdict = judged(restored, reference, restored.criteria)
+        large = [each for each in unknown if each.size > 1]
+        return verdict.noting(words.unknown(large)) if large and not verdict.status.failed else verdict
+
+    def _miscomputed(self, found: Examination) -> str:
+        """The device has kernels of its own for quantised weights, which the restored model does not use."""
+        only_weights = all(each.endswith("weights") for each in found.compression)
+        if not (self._facts.quantised and only_weights and found.execution.info.precision == "FP32"):
+            return ""
+        unpacked = ran(replace(self._pinned, capture=Unpacked("ir", path=self._path, decode=self._decode)))
+        if not unpacked.run.outputs:
+            return ""
+        apart = self._error(found.execution, unpacked.run.outputs)
+        return words.miscomputed(apart) if apart > max(self._error(unpacked) / 2, 1e-3) else ""
+
+    def _limit_storage(self, found: Examination, alone: bool) -> None:
+        if alone:
+            found.limit = FP16_LIMIT
+        elif not found.verdict.status.failed and (found.loss or 0) > FP16_LIMIT and found.audit.weights:
+            weights = [replace(each, source=None) if each.format == "FP16" else each for each in found.audit.weights]
+            found.of_storage = self._error(self._variant(weights))
+
+    def _count_tokens(self, found: Examination) -> None:
+        pairs = list(zip(self._reference.outputs, found.execution.run.outputs, strict=True))
+        found.tokens = [decoding.differing_tokens(*pair) for pair in pairs]
+        if wrong := decoding.first_wrong(found.verdict, self._decode or 0):
+            found.wrong_step, call, message = wrong
+            message = f"With more_inputs[{call - 1}], {message}" if call else message
+            is_restored = found.exact is not self._job and not found.by_compression
+            found.verdict = replace(found.verdict, message=words.graph(True, message) if is_restored else message)
+        elif found.defects:
+            found.wrong_step = 0
+
+    def _variant(self, weights: Sequence[Weight], seed: int | None = None) -> Execution:
+        capture = Restored("ir", path=self._path, decode=self._decode, weights=tuple(weights), seed=seed)
+        return ran(replace(self._pinned, capture=capture))
+
+    def _judged(self, execution: Execution) -> Result:
+        return judged(execution, self._reference, execution.criteria) if execution.run.outputs else execution.result
+
+    def _plainly_agrees(self, execution: Execution) -> bool:
+        """Without the further eager runs that the judge would make before it refuses."""
+        pairs = zip(self._reference.expected(execution.criteria), execution.run.outputs, strict=False)
+        verdicts = (judge(*pair, execution.criteria, ("", "")) for pair in pairs)
+        return bool(execution.run.outputs) and not any(each.status.failed for each in verdicts)
+
+    def _error(self, execution: Execution, against: Sequence[Outputs] = ()) -> float:
+        return max(self._errors(execution, against)) if execution.run.outputs else math.inf
+
+    def _errors(self, execution: Execution, against: Sequence[Outputs] = ()) -> list[float]:
+        """For each call. Outputs that are random in eager do not count."""
+
+        def known(calls: Sequence[Outputs]) -> list[Outputs]:
+            both = zip(self._reference.expected(execution.criteria), calls, strict=True)
+            return [tuple(o for e, o in zip(*pair, strict=False) if e.values_known) for pair in both]
+
+        pairs = zip(known(against or self._reference.outputs), known(execution.run.outputs), strict=True)
+        return [of_call(*pair, together=self._decode is not None)[0].error for pair in pairs]
