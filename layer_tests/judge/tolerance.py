@@ -86,7 +86,7 @@ class Tolerance:
         if self._expected.by_parts:
             local = peers.scales.around(indices, size)
             typical = torch.minimum(typical, local)
-            pooled *= (local / peers.ordinary).clamp(max=1)
+            pooled = torch.where(local.isfinite(), torch.minimum(pooled, local * peers.noise_of_scale), pooled)
             pooled = torch.maximum(pooled, peers.noise_by_size[_size_class(size)])
         extra = self._criteria.of_largest and self._criteria.of_largest * largest(self._eager, below=MASK)
         return self._of_typical * typical + self._of_noise * torch.maximum(self._noise(indices), pooled) + extra
@@ -111,10 +111,15 @@ class Tolerance:
         usual = max(self._usual(noise[size <= 4 * min(overall, ordinary)]), self._usual(self._noise(torch.cat(zeros))))
         classes, by_size = _size_class(size), torch.zeros(_SIZE_CLASSES, dtype=torch.float64)
         for each in classes.unique().tolist() if self._noises and self._expected.by_parts else ():
-            by_size[each] = self._usual(noise[classes == each])
+            # The median, since a class also holds the elements of larger parts that happen to be near zero.
+            members = noise[classes == each]
+            by_size[each] = min(self._usual(members), float(members.median()))
         tensor = self._expected.output.tensor
         shaped = self._eager.view(*tensor.shape, *[2] * tensor.is_complex(), 1)
-        return _Peers(overall, ordinary, usual, by_size, Scales(shaped, size))
+        scales, of_scale = Scales(shaped, size), 0.0
+        if self._noises and self._expected.by_parts:
+            of_scale = self._usual(noise / scales.around(torch.cat(counted), size))
+        return _Peers(overall, ordinary, usual, of_scale, by_size, scales)
 
     def _usual(self, noise: torch.Tensor) -> float:
         """The 90th percentile, so that a few ill-conditioned elements excuse no others. Nor do many jumps."""
@@ -132,6 +137,8 @@ class _Peers:
     """The same without masks."""
     noise: float
     """The rounding error of an ordinary element."""
+    noise_of_scale: float
+    """The usual rounding error of an element, as a share of the scale of its part."""
     noise_by_size: torch.Tensor
     scales: Scales
 

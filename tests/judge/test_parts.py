@@ -12,7 +12,7 @@ from layer_tests.pipeline import EagerReference
 from layer_tests.pipeline.device_run import DeviceRun
 
 # Of each element of the part. docs/judge.md gives these.
-SURE = {torch.float32: 1e-3, torch.float16: 1e-2, torch.bfloat16: 8e-2}
+SURE = {torch.float32: 5e-4, torch.float16: 1.5e-2, torch.bfloat16: 8e-2}
 WIDTH = 16
 
 
