@@ -6,7 +6,9 @@ from dataclasses import replace
 import torch
 
 from layer_tests.backends.pytorch import PyTorch
+from layer_tests.capture import Capture
 from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.workload import Call
 from layer_tests.pipeline.job import Execution, Job, execute
 from layer_tests.pipeline.references import EagerReference
 
@@ -46,13 +48,19 @@ def with_constants_noted(execution: Execution) -> Result:
     lines = [line for line, warns in reads.items() if line in execution.run.baked or not warns]
     if not (lines and job.capture.bakes_values and execution.info.replayable):
         return execution.result
+    if revealing_call(reference, job.capture, job.timeout) is None:
+        return execution.result
+    return execution.result.noting(_NOTE.format(where=f" ({', '.join(lines[:3])})" if any(lines) else ""))
+
+
+def revealing_call(reference: EagerReference, capture: Capture, timeout: float) -> Call | None:
+    """Other values in the shapes of the first call, for which the captured graph differs from eager."""
     first = reference.workload.calls[0]
     for of_floats, of_others in _PROBES:
         tensors = [(of_floats if x.is_floating_point() or x.is_complex() else of_others)(x) for x in first.tensors]
-        probed = EagerReference(
-            replace(reference.workload, calls=(first, first.with_tensors(tensors))), job.timeout, "later"
-        )
-        again = execute(Job(probed.payload, job.capture, PyTorch("PyTorch"), probed, timeout=job.timeout)).result
+        call = first.with_tensors(tensors)
+        probed = EagerReference(replace(reference.workload, calls=(first, call)), timeout, "later")
+        again = execute(Job(probed.payload, capture, PyTorch("PyTorch"), probed, timeout=timeout)).result
         if again.status.wrong or (again.status is Status.ERROR and again.stage is Stage.INFER):
-            return execution.result.noting(_NOTE.format(where=f" ({', '.join(lines[:3])})" if any(lines) else ""))
-    return execution.result
+            return call
+    return None
