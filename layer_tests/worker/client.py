@@ -64,6 +64,9 @@ class Worker:
 
     def _disown(self) -> None:
         """The worker stays the parent's, and so does the thread that may hold the lock."""
+        if self._supervisor is not None and (torch := sys.modules.get("torch")):
+            # Judging has started OpenMP's threads. The child lacks them, and would wait for them for ever.
+            torch.set_num_threads(1)
         self._lock, self._supervisor, self._connection = threading.RLock(), None, None
 
     def start(self) -> None:

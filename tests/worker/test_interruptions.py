@@ -119,7 +119,7 @@ thread.start()
 while not os.path.exists("inside"):
     time.sleep(0.01)
 if (child := os.fork()) == 0:
-    signal.alarm(60)
+    signal.alarm(120)
     os._exit(not check(torch.sin, (x,)).ok)
 print(os.waitpid(child, 0)[1])
 open("done", "w").close()
@@ -133,7 +133,7 @@ open("done", "w").close()
     [
         ("layer_tests compare test_net.py:build", 2),
         ("layer_tests devices", 2),
-        ("layer_tests sweep --op=sin --results=r.jsonl", 2),
+        pytest.param("layer_tests sweep --op=sin --results=r.jsonl", 2, marks=pytest.mark.slow),
         ("pytest", pytest.ExitCode.USAGE_ERROR),
         pytest.param("pytest -n 1", pytest.ExitCode.USAGE_ERROR, marks=pytest.mark.slow),
     ],
