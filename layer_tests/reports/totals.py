@@ -19,7 +19,7 @@ WORST_FIRST = (
 """An operator has the first of these that any of its results has."""
 _TITLES = {"samples": "", "special": "With special values", "second-shape": "With a second shape"}
 _FEW = 30
-_NOTES_SHOWN = 20
+_NOTES_SHOWN = 10
 
 
 def worst(statuses: Iterable[Status]) -> Status:
@@ -33,6 +33,10 @@ def plain(text: str) -> Text:
 
 def print_totals(records: Collection[Record], console: Console) -> None:
     """Special values and second shapes are counted apart from PyTorch's samples."""
+    # First, so that they do not push the totals off the screen.
+    noted = ((note, record.op) for record in records for note in record.notes)
+    for line in note_lines(noted, _NOTES_SHOWN, "The page of `layer-tests report` has them all."):
+        console.print(plain(line), soft_wrap=True)
     parts: defaultdict[str, defaultdict[str, Counter[Status]]] = defaultdict(lambda: defaultdict(Counter))
     for record in records:
         parts[record.inputs or "samples"][record.op][record.status] += 1
@@ -40,9 +44,6 @@ def print_totals(records: Collection[Record], console: Console) -> None:
         if title := _TITLES.get(inputs, inputs):
             console.print(plain(title), style="bold")
         console.print(_table(operators))
-    noted = ((note, record.op) for record in records for note in record.notes)
-    for line in note_lines(noted, _NOTES_SHOWN, "The page of `layer-tests report` has them all."):
-        console.print(plain(line), soft_wrap=True)
     for versions in sorted({record.versions for record in records} - {""}):
         console.print(plain(versions))
 
