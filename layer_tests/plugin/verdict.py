@@ -2,7 +2,7 @@
 
 import os
 import shlex
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,18 +12,15 @@ from layer_tests.core.known_failures import Standing, standing
 from layer_tests.core.options import MODES
 from layer_tests.core.result import CheckFailed, Report, Result, Stage, Status
 from layer_tests.plugin import settings
+from layer_tests.reports.results_file import fields_of
 from layer_tests.upstream.reporting import MODE_VARIABLE
 
 _PACKAGE = Path(__file__).parents[1]
 
 
 def record(item: pytest.Item, result: Result, **more: Any) -> None:
-    """Hands a result to the summary and the results file, as plain data that xdist can carry."""
-    plain: dict[str, Any] = {"status": result.status.value, "stage": result.stage.value, "case": case_name(item)}
-    times = {str(stage): seconds for stage, seconds in result.times.items()}
-    wrong = [asdict(each) | {"status": each.status.value} for each in result.outputs if each.status.failed]
-    plain |= {"times": times, "reused": [stage.value for stage in result.reused], "outputs": wrong}
-    item.user_properties.append(("layer_result", asdict(result) | plain | more))
+    """Hands a result to the summary and the results file."""
+    item.user_properties.append(("layer_result", fields_of(result) | {"case": case_name(item)} | more))
 
 
 def settle(item: pytest.Item, report: Report, **more: Any) -> None:

@@ -10,12 +10,12 @@ import stat
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from layer_tests.core.names import choose
-from layer_tests.core.result import Status
+from layer_tests.core.result import Result, Status
 from layer_tests.reports.migration import recovered_cause, was_killed
 
 FORMAT = 1
@@ -163,6 +163,14 @@ def _is_cut(text: bytes, error: Exception) -> bool:
     )
 
 
+def fields_of(result: Result) -> dict[str, Any]:
+    """A result as it is written: plain JSON, which xdist can carry too."""
+    fields: dict[str, Any] = json.loads(json.dumps(asdict(result), default=str), parse_constant=lambda _: None)
+    # In the file, `inputs` is an axis of the sweep.
+    fields["input_results"] = fields.pop("inputs")
+    return fields | {"outputs": [row for row in fields["outputs"] if Status(row["status"]).failed]}
+
+
 def record_of(fields: dict[str, Any]) -> Record:
     """What `read` makes of a result once it is written."""
     return _record(json.loads(json.dumps(fields, default=str)))[0]
@@ -202,7 +210,7 @@ def _typed(fields: Mapping[str, Any], name: str, kind: type) -> Any:
     value = fields.get(name)
     if isinstance(value, float) and value.is_integer():
         value = int(value)  # As a data frame writes it back.
-    if value is not None and not isinstance(value, kind):
+    if value and not isinstance(value, kind):
         raise ValueError(f"{name!r} must be of type {kind.__name__}, not {type(value).__name__}")
     return value or kind()
 

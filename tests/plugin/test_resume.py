@@ -98,3 +98,9 @@ def test_an_interrupted_run_says_how_to_go_on(pytester, run_pytest):
     pytester.makepyfile(f"{RIGHT}\ndef test_stop(): raise KeyboardInterrupt")
     result = pytester.runpytest("-p", "layer_tests.plugin", RESULTS, no_reraise_ctrlc=True)
     result.stdout.fnmatch_lines([f"To go on: pytest *{RESULTS}* {RESUME}"])
+
+
+def test_a_check_of_several_inputs_is_written_and_read(pytester, run_pytest):
+    pytester.makepyfile(RIGHT.replace("torch.ones(2)", "torch.ones(2), more_inputs=[(torch.zeros(3),)]"))
+    run_pytest(RESULTS).assert_outcomes(passed=1)
+    assert list(statuses().values()) == ["pass"]

@@ -11,8 +11,10 @@ import pytest
 
 from layer_tests.backends.openvino_errors import diagnose
 from layer_tests.cli import main
+from layer_tests.core.measures import InputResult
+from layer_tests.core.result import Result, Stage, Status
 from layer_tests.reports import results_file
-from layer_tests.reports.results_file import Writer, read
+from layer_tests.reports.results_file import Writer, fields_of, read
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 BYTES = FORMAT_1.read_bytes()
@@ -199,3 +201,11 @@ def test_the_totals_give_each_kind_of_note_once(save, tmp_path, capsys):
     results = save("".join(f"{json.dumps(record)}\n" for record in records).encode())
     assert main(["report", str(results), "--html", str(tmp_path / "page.html")]) == 0
     assert "Note: Output 0 was not judged.\n  5 results: op0, op1, op2 and 2 more\n" in capsys.readouterr().out
+
+
+def test_every_field_of_a_result_is_plain_json_and_in_the_manual():
+    rows = (InputResult("a", 0, Status.PASS, 0.0),)
+    fields = fields_of(Result(Status.PASS, Stage.COMPARE, "ir", "CPU", "FP32", inputs=rows, loss=float("inf")))
+    assert (type(fields["input_results"][0]["status"]), fields["loss"], "inputs" in fields) == (str, None, False)
+    manual = (Path(__file__).parents[2] / "docs" / "results-format.md").read_text()
+    assert [name for name in fields if f"`{name}`" not in manual] == []

@@ -204,8 +204,10 @@ function drawCauses(groups) {
   $("#chosen").textContent = `Only ${data.operators[state.operator]}${where} ✕`;
   const failures = groups.filter(({ group }) => group.status !== PASS), notes = groups.length - failures.length;
   const cases = sum(failures.map(({ cells }) => sum(cells.map((each) => each[2]))));
-  $("#causes-count").textContent = `${number(failures.length)}, of ${counted(cases, "result")} that did not pass`
-    + (notes ? `; ${counted(notes, "note")} on results that did` : "");
+  $("#causes-count").textContent = [
+    cases && `${counted(failures.length, "cause")} for ${counted(cases, "result")} that did not pass`,
+    notes && `${counted(notes, "note")} on results that passed`,
+  ].filter(Boolean).join("; ");
   paged($("#causes"), groups, GROUPS, causeOf);
   const allPass = state.operator !== null || state.status === PASS;
   if (!groups.length) $("#causes").append(make("p", { className: "nothing quiet" }, allPass ? "Nothing fails here." : "No failure matches."));
