@@ -50,7 +50,7 @@ class Goal:
     @property
     def layout(self) -> Layout:
         assert isinstance(self.job.reference, pipeline.EagerReference)
-        return layout_of(self.job.reference.outputs[0])
+        return layout_of(next(iter(self.job.reference.outputs), ()))
 
     @property
     def is_complex(self) -> bool:
@@ -73,7 +73,7 @@ class Attempt:
         """It lacks an operation that no rule replaces, which other shapes cannot change."""
         self._tell("checking the whole model")
         self.path = self.first_path = next(self._paths)
-        self.result = self.first_result = self._on_device(goal.job.payload, Converted(mode, inner=self._capture))
+        self.result = self.first_result = self._on_device(goal.job.payload, Converted(mode, plain=True, inner=self._capture))
 
     @property
     def ok(self) -> bool:
@@ -194,7 +194,7 @@ class Attempt:
             self.path.with_suffix(suffix).unlink(missing_ok=True)
         self.path = next(self._paths)
         inner = capture_for(self._options.modes[0], self._options.shapes)
-        capture = Converted(self.mode, inner=inner, layout=self.goal.layout, in_fp32=(len(entering), len(leaving)))
+        capture = Converted(self.mode, inner=inner, in_fp32=(len(entering), len(leaving)))
         payload = pipeline.pack(Workload(Rewritten(graph, [*entering, *leaving]), self._calls))
         self.result = self._on_device(payload, capture)
 
@@ -202,7 +202,8 @@ class Attempt:
         workload = self.goal.workload
         ports = ports_of(workload.module, workload.calls[0])
         capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
-        job = replace(self.goal.job, payload=payload, capture=replace(capture, path=str(self.path)))
+        capture = replace(capture, layout=self.goal.layout, path=str(self.path))
+        job = replace(self.goal.job, payload=payload, capture=capture)
         return pipeline.execute(job).result
 
     def _check_in_eager(self, graph: Graph) -> None:

@@ -11,6 +11,7 @@ from layer_tests.backends.openvino import convert, core
 from layer_tests.capture import Capture, Captured
 from layer_tests.capture.flat import replaying
 from layer_tests.capture.openvino_types import TYPE_NAMES
+from layer_tests.capture.plain import Refused
 from layer_tests.core import progress
 from layer_tests.core.outputs import Layout
 from layer_tests.core.result import Stage
@@ -33,8 +34,8 @@ class Port:
 @dataclass(frozen=True)
 class Converted(Capture):
     inner: Capture = field(default_factory=lambda: Capture(""))
-    layout: Layout | None = None
-    """Of the user's module, if this is its rewritten form, which gives a flat tuple."""
+    layout: Layout = ()
+    """Of the user's module. Its rewritten form gives a flat tuple."""
     ports: tuple[Port, ...] = ()
     path: str = ""
     """Where the model is saved. Without one it is only converted."""
@@ -43,22 +44,30 @@ class Converted(Capture):
     in_fp32: tuple[int, int] = (0, 0)
     """How many further outputs lead into the layers that stay in FP32, and how many come from those layers."""
 
+    @property
+    def plain_call(self) -> str:  # type: ignore[override]
+        return self.inner.plain_call
+
     def prepare(self, workload: Workload) -> Workload:
         return self.inner.prepare(workload)
+
+    def is_plain(self, workload: Workload) -> bool:
+        return replace(self.inner, plain=self.plain).is_plain(workload)
 
     def __call__(self, workload: Workload) -> Captured:
         import openvino
 
-        captured, call = self.inner(workload), workload.calls[0]
-        layout = captured.layout if self.layout is None else self.layout
+        captured, call = replace(self.inner, plain=self.plain)(workload), workload.calls[0]
         if not self.path:
-            return replace(captured, layout=layout)
+            return replace(captured, layout=self.layout)
         progress.enter(Stage.CONVERT)
         converted = convert(captured, call)
         places = {id(tensor): position for position, tensor in enumerate(call.tensors)}
         fed = captured.feed(call)
+        if any(id(fed[at]) not in places for at in converted.positions):
+            raise Refused("it makes an input of an argument that is no tensor")
         model = self._finished(converted.model, [places[id(fed[at])] for at in converted.positions], call)
-        self._name(model, layout)
+        self._name(model)
         if self.shapes:
             real = (port for port in self.ports if not call.tensors[port.position].is_complex())
             model.reshape({port.name: openvino.PartialShape(list(self.shapes[port.position])) for port in real})
@@ -66,10 +75,10 @@ class Converted(Capture):
         order = [port.position for port in self.ports]
         return Captured(
             core().read_model(self.path),
-            layout,
+            self.layout,
             captured.ops,
-            captured.replay,
             feed=lambda call: [call.tensors[position] for position in order],
+            plain=captured.plain,
             cacheable=False,
         )
 
@@ -92,8 +101,8 @@ class Converted(Capture):
             parameters.append(known[port.position])
         return openvino.Model(results, model.get_sinks(), parameters, model.get_friendly_name())
 
-    def _name(self, model: Any, layout: Layout) -> None:
-        keys = [place[0] if len(place) == 1 and isinstance(place[0], str) else "" for place, _ in layout]
+    def _name(self, model: Any) -> None:
+        keys = [place[0] if len(place) == 1 and isinstance(place[0], str) else "" for place, _ in self.layout]
         wanted = {*keys, *(port.name for port in self.ports)}
         # A value inside the model may have one of these names by chance.
         for output in (each for node in model.get_ops() for each in node.outputs() if each.get_names() & wanted):

@@ -193,7 +193,7 @@ class Piece:
 
     @cached_property
     def _job(self) -> pipeline.Job:
-        workload = Workload(Rewritten(self.graph), self.calls)
+        workload = Workload(Rewritten(self.graph), self.calls, has_plain_call=False)
         # Even in a model of fixed sizes, the sizes inside can follow the values.
         (job,) = pipeline.jobs(
             workload, self.options if workload.one_shape else replace(self.options, shapes="dynamic")

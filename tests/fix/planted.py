@@ -1,0 +1,115 @@
+"""OpenVINO's known defects inside a larger model, and a check of the mended one that uses nothing of ours."""
+
+import copy
+
+import torch
+import torch.nn.functional as F
+from torch import nn, randn
+
+from tests.pipeline.defects import arange, elementwise, other
+from tests.pipeline.defects.case import Case
+
+
+class MeanThenDivide(nn.Module):
+    def forward(self, x):
+        return x.sum(1).mean(-1) / -2.0
+
+
+class UnsqueezeThenReduce(nn.Module):
+    def forward(self, x):
+        return x.unsqueeze(-3).amin(-1)
+
+
+class PadThenTransposedConvolution(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.convolution = nn.ConvTranspose2d(2, 2, 3, padding=1, stride=2, bias=False)
+
+    def forward(self, x):
+        return self.convolution(F.pad(x, (1, 1, 1, 1)))
+
+
+class GramMatrixPlusARow(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.row = nn.Parameter(randn(1, 4))
+
+    def forward(self, x):
+        return self.row + x @ x.transpose(-1, -2)
+
+
+# Each operation of these is right alone.
+COMBINATIONS = {
+    "mean_then_divide": Case(MeanThenDivide, lambda: (randn(6, 3, 1, 2),), ("trace",), "wrong_value", shapes="static"),
+    "unsqueeze_then_reduce": Case(UnsqueezeThenReduce, lambda: (randn(8, 8, 4),), ("trace",), "wrong_shape"),
+    "pad_then_transposed_convolution": Case(
+        PadThenTransposedConvolution, lambda: (randn(1, 2, 7, 7),), ("trace",), "wrong_shape"
+    ),
+    "gram_matrix_plus_a_row": Case(GramMatrixPlusARow, lambda: (randn(4, 6),), ("trace",), "error"),
+}
+CASES = COMBINATIONS | arange.CASES | elementwise.CASES | other.CASES
+
+
+class Host(nn.Module):
+    """Sound layers, the defect, and more layers that take the results of both."""
+
+    def __init__(self, defect):
+        super().__init__()
+        self.stem = nn.Sequential(nn.Linear(6, 8), nn.GELU(), nn.Linear(8, 8), nn.LayerNorm(8))
+        self.defect = defect
+        self.head = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), nn.Linear(8, 3))
+
+    def forward(self, features, x):
+        return self.rest(features, self.defect(x))
+
+    def rest(self, features, y):
+        return y, self.head(self.stem(features) + (y > 0).float().sum().clamp(max=2.0))
+
+
+class HostOfTwoInputs(Host):
+    def forward(self, features, x, y):
+        return self.rest(features, self.defect(x, y))
+
+
+class HostOfTwoOutputs(Host):
+    def forward(self, features, x):
+        y, z = self.defect(x)
+        return z, self.rest(features, y)
+
+
+def in_a_model(case):
+    """The model, and its calls."""
+    with torch.random.fork_rng():
+        torch.manual_seed(0)
+        defect, calls = case.module().eval(), [each() for each in (case.inputs, case.second) if each]
+        is_pair = isinstance(defect(*calls[0]), tuple)
+        host = HostOfTwoInputs if len(calls[0]) == 2 else HostOfTwoOutputs if is_pair else Host
+        return host(defect).eval(), [(randn(2, 6), *call) for call in calls]
+
+
+def other_values(call):
+    """NaN, infinity and integers at the end of their range stay, since they are what brings a defect out."""
+    generator = torch.Generator().manual_seed(1)
+    return tuple(
+        x + torch.rand(x.shape, generator=generator, dtype=x.dtype) / 8 if x.is_floating_point() else x for x in call
+    )
+
+
+def assert_right(saved, module, calls):
+    """`saved` is a path or an `ov.Model`. It runs in this process."""
+    import openvino
+
+    request = openvino.Core().compile_model(saved, "CPU", {"INFERENCE_PRECISION_HINT": "f32"}).create_infer_request()
+    for call in calls:
+        with torch.no_grad():
+            expected = _tensors(module(*copy.deepcopy(call)))
+        request.start_async([x.numpy() for x in call], share_inputs=False)
+        request.wait()
+        got = [torch.tensor(output.data) for output in request.output_tensors]
+        torch.testing.assert_close(got, expected, rtol=1e-4, atol=1e-5, equal_nan=True)
+
+
+def _tensors(value):
+    if isinstance(value, torch.Tensor):
+        return [value]
+    return [x for each in (value.values() if isinstance(value, dict) else value) for x in _tensors(each)]
