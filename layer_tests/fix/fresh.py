@@ -13,7 +13,7 @@ from layer_tests.core.result import Stage
 from layer_tests.core.workload import Call, Workload
 from layer_tests.judge.tolerance import MASK
 
-_MOST_PROBES = 24
+_MOST_PROBES = 48
 Dims = frozenset[tuple[int, int]]
 """Each is the position of a tensor in a call, and one of its dimensions."""
 
@@ -23,7 +23,7 @@ class Fresh:
     values: Call | None = None
     """Other values, in the shapes of the first call."""
     sizes: Call | None = None
-    """Other values, and every size that eager lets grow has grown."""
+    """Other values, and another size wherever eager takes one."""
 
 
 def fresh_calls(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, new_integers: bool) -> Fresh:
@@ -86,8 +86,7 @@ def _grown(call: Call, probe: _Probe, grow_ones: bool) -> Call | None:
         if dims in tried or sizes != {size}:
             continue
         tried.add(dims)
-        # A size may have to stay a multiple of something.
-        for wanted in dict.fromkeys([max(size + 1, 2), max(2 * size, 2)]):
+        for wanted in _other_sizes(size):
             left -= 1
             if probe.accepts(candidate := _resized(best, dims, wanted)):
                 best = candidate
@@ -95,6 +94,14 @@ def _grown(call: Call, probe: _Probe, grow_ones: bool) -> Call | None:
         else:
             pending += _groups(dims, shapes)
     return None if best is call else best
+
+
+def _other_sizes(size: int) -> list[int]:
+    """The first is odd for even, and far enough for strides not to hide the change.
+
+    But a size may have to stay a multiple of something, or be the largest that the module takes.
+    """
+    return list(dict.fromkeys([max(size + (size // 4 | 1), 2), max(2 * size, 2), *([size // 2] if size >= 8 else [])]))
 
 
 def _groups(dims: Dims, shapes: Sequence[torch.Size]) -> list[Dims]:
