@@ -1,5 +1,6 @@
 """Mending in one capture mode, with one choice of shapes: locate, rewrite, check, and again."""
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +15,7 @@ from layer_tests.core.outputs import Layout, layout_of
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix import precision
-from layer_tests.fix.converted import Converted, Uncaptured, ports_of
+from layer_tests.fix.converted import Converted, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.pieces import Experience, Piece, runner_for
@@ -30,6 +31,7 @@ from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
 _OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
+_WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
 
@@ -39,13 +41,18 @@ class Goal:
 
     workload: Workload
     """With the fresh calls."""
-    given: int
-    """How many of its calls are the user's."""
+    fresh: tuple[str, ...]
+    """What is new in each of its last calls: "values" or "sizes"."""
     options: Options
     job: pipeline.Job
     """Its eager reference serves every attempt."""
-    shapes: tuple[tuple[int, ...], ...] | None = None
-    """If only some sizes are fixed. The others are -1."""
+    shapes: Shapes | None = None
+    """If only some sizes are fixed."""
+
+    @property
+    def given(self) -> int:
+        """How many of the calls are the user's."""
+        return len(self.workload.calls) - len(self.fresh)
 
     @property
     def layout(self) -> Layout:
@@ -71,9 +78,11 @@ class Attempt:
         self.notes: list[str] = []
         self.hopeless = False
         """It lacks an operation that no rule replaces, which other shapes cannot change."""
-        self._tell("checking the whole model")
+        self.exceeds_int32 = False
+        """So does a culprit, which no mode changes either."""
+        self._edited: Graph | None = None
         self.path = self.first_path = next(self._paths)
-        self.result = self.first_result = self._on_device(goal.job.payload, Converted(mode, plain=True, inner=self._capture))
+        self.result = self.first_result = self._as_it_is()
 
     @property
     def ok(self) -> bool:
@@ -90,9 +99,12 @@ class Attempt:
         return [culprit for culprit, _ in self._first_found]
 
     def mend(self) -> None:
-        graph, found = self.graph, self._first_found
-        if self.ok or graph is None:
+        if self.ok or (graph := self.graph) is None:
             return
+        found = self._first_found
+        if not found and self.result.plain_call:
+            self._check(graph)
+            self.rewrites += [Rewrite("", "", Source(), Action.MODE, _WRAPPED)] * self.ok
         if self.goal.is_complex:
             self.rewrites.append(Rewrite("", "", Source(), Action.FORMULA, _AS_REAL, "torch.view_as_real(output)"))
             self._check(graph)
@@ -114,6 +126,23 @@ class Attempt:
         if self.ok:
             self.unmended = []
             self._check_in_eager(graph)
+
+    def narrowed(self, shapes: Shapes) -> "Attempt":
+        """The model as it now is, with some of its sizes fixed."""
+        other = copy.copy(self)
+        other.goal, other.path = replace(self.goal, shapes=shapes), self.first_path
+        if self._edited is None:
+            other.path = next(self._paths)
+            other.result = other._as_it_is()
+        else:
+            other._check(self._edited)
+            if other.ok:
+                other._check_in_eager(self._edited)
+        return other
+
+    def _as_it_is(self) -> Result:
+        self._tell("checking the whole model")
+        return self._on_device(self.goal.job.payload, Converted(self.mode, plain=True, inner=self._capture))
 
     @cached_property
     def _read(self) -> tuple[Graph, dict[Tap, int]] | None:
@@ -165,6 +194,7 @@ class Attempt:
             else:
                 self.unmended.append(culprit)
                 self.hopeless |= bool(piece and piece.hopeless)
+                self.exceeds_int32 |= bool(piece and piece.exceeds_int32)
         return mended
 
     @property
@@ -192,7 +222,7 @@ class Attempt:
         self._tell("checking the rewritten model")
         for suffix in (".xml", ".bin") if self.path != self.first_path else ():
             self.path.with_suffix(suffix).unlink(missing_ok=True)
-        self.path = next(self._paths)
+        self.path, self._edited = next(self._paths), graph
         inner = capture_for(self._options.modes[0], self._options.shapes)
         capture = Converted(self.mode, inner=inner, in_fp32=(len(entering), len(leaving)))
         payload = pipeline.pack(Workload(Rewritten(graph, [*entering, *leaving]), self._calls))
@@ -204,7 +234,11 @@ class Attempt:
         capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
         capture = replace(capture, layout=self.goal.layout, path=str(self.path))
         job = replace(self.goal.job, payload=payload, capture=capture)
-        return pipeline.execute(job).result
+        result = pipeline.execute(job).result
+        # The user knows nothing of these calls.
+        for number, kind in enumerate(self.goal.fresh, self.goal.given - 1):
+            result = replace(result, message=result.message.replace(f"more_inputs[{number}]", f"fresh {kind}"))
+        return result
 
     def _check_in_eager(self, graph: Graph) -> None:
         """Two faults could cancel on the device, and a rewrite can change which tensors share memory."""

@@ -21,6 +21,9 @@ from layer_tests.core.workload import Call, Workload
 
 _KEEP_PRECISION = "precise_0"
 
+Shapes = tuple[tuple[int, ...], ...]
+"""For each tensor of a call, with -1 for a size that is free."""
+
 
 @dataclass(frozen=True)
 class Port:
@@ -39,8 +42,7 @@ class Converted(Capture):
     ports: tuple[Port, ...] = ()
     path: str = ""
     """Where the model is saved. Without one it is only converted."""
-    shapes: tuple[tuple[int, ...], ...] | None = None
-    """For each tensor of a call, with -1 for a size that is free."""
+    shapes: Shapes | None = None
     in_fp32: tuple[int, int] = (0, 0)
     """How many further outputs lead into the layers that stay in FP32, and how many come from those layers."""
 

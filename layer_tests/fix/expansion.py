@@ -18,7 +18,7 @@ from layer_tests.core.torch_private.decompositions import overloads, record
 from layer_tests.core.torch_private.graphs import TypeSpec, schema_of
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix.editing import Dependence, Edit, arguments_of, family, plan_of, renamed
-from layer_tests.fix.rules import NotApplicable, Rule, rules_for
+from layer_tests.fix.rules import NotApplicable, Rule, Setting
 from layer_tests.fix.source import source_of
 from layer_tests.locate.graph import Constant, Graph, Node, Ref, refs
 from layer_tests.locate.reading import read_graph
@@ -26,6 +26,7 @@ from layer_tests.locate.subgraph import Subgraph
 
 _TO_NUMBER = ("aten.Int", "aten.ScalarImplicit", "aten.FloatImplicit", "aten.Float", "aten.item")
 _ASSERTIONS = ("aten::_assert", "aten::sym_constrain")
+_VIEWS = ("aten.view.default", "aten._unsafe_view.default")
 _MOST_NODES = 3000
 _ANY_TENSOR = ("TensorType", None, None)
 
@@ -46,7 +47,7 @@ class Target:
     """In the whole model, of which `graph` is a part."""
     unused: int
     """From this number on, values can be named freely."""
-    static: bool
+    setting: Setting
 
 
 @dataclass(frozen=True)
@@ -58,22 +59,19 @@ class Expansion:
     recipe: Recipe
 
 
-def expand(target: Target, recipes: Sequence[Recipe]) -> list[Expansion | None]:
-    """None for a recipe that does not apply, or that changes nothing."""
+def expand(target: Target, recipe: Recipe) -> Expansion | None:
+    """None if the recipe does not apply, or changes nothing."""
     with progress.loading(Stage.CAPTURE):
-        record(torch.neg, [torch.ones(2)], {}, symbolic=True) if not _warm else None
-        _warm.append(True)
-    found: list[Expansion | None] = []
-    for recipe in recipes:
-        progress.enter(Stage.CAPTURE)
-        found.append(None)
-        # A decomposition may refuse these arguments in any way that it likes.
-        with contextlib.suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
-            found[-1] = Expander(target).expansion(recipe)
-    return found
+        _warm_up()
+    # A decomposition may refuse these arguments in any way that it likes.
+    with contextlib.suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        return Expander(target).expansion(recipe)
+    return None
 
 
-_warm: list[bool] = []
+@functools.cache
+def _warm_up() -> None:
+    record(torch.neg, [torch.ones(2)], {}, symbolic=True)
 
 
 @dataclass(frozen=True)
@@ -114,7 +112,7 @@ class Expander:
             recorded = self._folded()
         else:
             function = functools.partial(self._call, functools.partial(recipe.rule, self._operator))
-            recorded = _recorded(lambda *inputs: function(inputs), examples, recipe, self._target.static)
+            recorded = _recorded(lambda *inputs: function(inputs), examples, recipe, self._target.setting)
         targets = [node.target for node in recorded.graph.nodes if op_name(node.target)]
         calls = frozenset(str(op_name(each)).replace("::", ".") for each in targets)
         if targets == [self._operator] or len(targets) > _MOST_NODES:
@@ -134,7 +132,7 @@ class Expander:
         return function(*args, **kwargs)
 
     def _folded(self) -> fx.GraphModule:
-        most = Dependence.SIZES if self._target.static else Dependence.NOTHING
+        most = Dependence.SIZES if self._target.setting.static else Dependence.NOTHING
         levels = (self._target.dependences.get(value, Dependence.VALUES) for value in self._node.reads)
         unpredictable = torch.Tag.nondeterministic_seeded in self._operator.tags or "empty" in self._node.op
         if any(level > most for level in levels) or unpredictable or self._node.writes:
@@ -158,7 +156,7 @@ class Expander:
         if isinstance(example, list | tuple):
             return self._slots(self._unpacked(value, example, level), name)
         if not isinstance(example, torch.Tensor):
-            if level is Dependence.NOTHING or (level is Dependence.SIZES and self._target.static):
+            if level is Dependence.NOTHING or (level is Dependence.SIZES and self._target.setting.static):
                 return example
             # A number that is given as such may be built in by the rule. Only a size can afford that.
             if level is Dependence.VALUES or type(example) is not int:
@@ -267,19 +265,16 @@ class Expander:
         return Edit(old.outputs, placed, frozenset(self._tensors), self._types, weights)
 
 
-_VIEWS = ("aten.view.default", "aten._unsafe_view.default")
-
-
-def _recorded(function: Callable[..., Any], examples: Sequence[Any], recipe: Recipe, static: bool) -> fx.GraphModule:
+def _recorded(function: Callable[..., Any], examples: Sequence[Any], recipe: Recipe, setting: Setting) -> Any:
     def flat(*inputs: Any) -> list[torch.Tensor]:
         results = [each for each in tree_leaves(function(*inputs)) if each is not None]
         # Each result needs a node of its own, whose output takes the place of the old one.
         seen = [*inputs, *results]
         return [x.clone() if any(x is other for other in seen[: len(inputs) + n]) else x for n, x in enumerate(results)]
 
-    table = dict(_deeper(recipe.deeper))
+    table = dict(_deeper(recipe.deeper, setting))
     try:
-        recorded = record(flat, tree_map(_copied, examples), table, symbolic=not static)
+        recorded = record(flat, tree_map(_copied, examples), table, symbolic=not setting.static)
     except NotApplicable:
         raise
     except Exception:
@@ -291,10 +286,10 @@ def _recorded(function: Callable[..., Any], examples: Sequence[Any], recipe: Rec
     for node in [node for node in graph.nodes if op_name(node.target) in ("aten::alias", "aten::detach")]:
         node.target = torch.ops.aten.clone.default if graph.output_node() in node.users else node.target
     graph.eliminate_dead_code()
-    return recorded  # type: ignore[no-any-return]
+    return recorded
 
 
-def _deeper(choices: Mapping[str, int]) -> Iterator[tuple[Any, Callable[..., Any]]]:
+def _deeper(choices: Mapping[str, int], setting: Setting) -> Iterator[tuple[Any, Callable[..., Any]]]:
     active: set[str] = set()
 
     def rewritten(operator: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
@@ -304,7 +299,7 @@ def _deeper(choices: Mapping[str, int]) -> Iterator[tuple[Any, Callable[..., Any
         active.add(name)
         try:
             passed_over = choices[name]
-            for rule in rules_for(name):
+            for rule in setting.rules_for(name):
                 with contextlib.suppress(NotApplicable, TypeError):
                     if not rule.folds and rule.fits(operator, args, kwargs):
                         passed_over -= 1

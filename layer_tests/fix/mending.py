@@ -16,7 +16,7 @@ from layer_tests.core.result import Report, Stage
 from layer_tests.core.workload import Workload
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt, Goal
-from layer_tests.fix.converted import ports_of
+from layer_tests.fix.converted import Shapes, ports_of
 from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import Fresh, fresh_calls
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
@@ -28,6 +28,7 @@ from layer_tests.pipeline.devices import resolve
 
 # Another mode changes every layer. Up to this many operations that is a small change, and beyond it a last resort.
 _SMALL = 50
+_INT32 = "A culprit needs integers past 2**31, and OpenVINO's CPU computes int64 as int32."
 
 
 def fix(
@@ -83,7 +84,7 @@ class _Mending:
         for attempt in self._attempts(first):
             if attempt.ok:
                 return self._success(first, attempt)
-        notes = [*first.notes, "Neither another capture mode nor fixed sizes helped."]
+        notes = [*first.notes, _INT32 if first.exceeds_int32 else "Neither another capture mode nor fixed sizes helped."]
         return Fixed(Report((first.result,)), None, first.rewrites, first.unmended, notes=tuple(dict.fromkeys(notes)))
 
     def _attempts(self, first: Attempt) -> Iterator[Attempt]:
@@ -93,23 +94,27 @@ class _Mending:
         if first.mode != "trace" and (first.graph is None or branches_on_values(first.graph)):
             # Only a graph can tell that tracing would lose no branch.
             modes = [mode for mode in modes if mode != "trace" or self._exports(first)]
-        attempt_at = functools.cache(lambda level, mode: self._attempt(goals[level], mode))
-        goals = [first.goal]
+        in_mode = functools.cache(lambda mode: first if mode == first.mode else self._attempt(first.goal, mode))
         if first.graph is None or len(first.graph.steps) <= _SMALL:
-            yield from (attempt_at(0, mode) for mode in modes[1:])
-        for level in range(3):
-            for mode in list(modes) if level < len(goals) else ():
-                attempt = first if (level, mode) == (0, first.mode) else attempt_at(level, mode)
-                if not attempt.ok:
-                    attempt.mend()
+            yield from map(in_mode, modes)
+        for attempt in map(in_mode, modes):
+            attempt.mend()
+            yield attempt
+            if attempt.exceeds_int32:
+                return
+        hopeful = [attempt for attempt in map(in_mode, modes) if not attempt.hopeless]
+        if hopeful and not first.culprits:
+            # The capture is at fault, and only a script keeps the module's branches and loops.
+            yield in_mode("script")
+        if self._options.shapes == "static":
+            return
+        if shapes := _unchanging_sizes(first.goal.workload):
+            yield from (attempt.narrowed(shapes) for attempt in hopeful)
+        if hopeful and self._workload.one_shape:
+            goal = self._goal("static")
+            for attempt in (self._attempt(goal, each.mode) for each in hopeful):
+                attempt.mend()
                 yield attempt
-                if attempt.hopeless:
-                    modes.remove(mode)
-            if not level and modes:
-                if not first.culprits and first.mode != "script":
-                    # The capture is at fault, and only a script keeps the module's branches and loops.
-                    yield attempt_at(0, "script")
-                goals += self._with_fixed_sizes(first.goal)
 
     def _exports(self, first: Attempt) -> bool:
         """Export refuses to decide by values, unless the module says so with `torch.cond` or the like."""
@@ -135,20 +140,11 @@ class _Mending:
 
     def _goal(self, shapes: str, given: int | None = None) -> Goal:
         own = self._workload.calls[:given]
-        fresh = filter(None, [self._fresh.values, self._fresh.sizes if shapes == "dynamic" else None])
-        workload, options = replace(self._workload, calls=(*own, *fresh)), replace(self._options, shapes=shapes)
-        return Goal(workload, len(own), options, *pipeline.jobs(workload, options))
-
-    def _with_fixed_sizes(self, goal: Goal) -> Iterator[Goal]:
-        """First only the sizes that no call changes, such as those of channels. Then all."""
-        if goal.options.shapes == "dynamic" and not goal.workload.one_shape:
-            columns = zip(*(call.tensors for call in goal.workload.calls), strict=True)
-            sizes = [zip(*(x.shape for x in column), strict=True) for column in columns]
-            shapes = tuple(tuple(each[0] if len(set(each)) == 1 else -1 for each in dims) for dims in sizes)
-            if any(size >= 0 for shape in shapes for size in shape):
-                yield replace(goal, shapes=shapes)
-        if goal.options.shapes == "dynamic" and self._workload.one_shape:
-            yield self._goal("static")
+        made = {"values": self._fresh.values, "sizes": self._fresh.sizes if shapes == "dynamic" else None}
+        fresh = {kind: call for kind, call in made.items() if call}
+        workload = replace(self._workload, calls=(*own, *fresh.values()))
+        options = replace(self._options, shapes=shapes)
+        return Goal(workload, tuple(fresh), options, *pipeline.jobs(workload, options))
 
     def _success(self, first: Attempt, attempt: Attempt) -> Fixed:
         whole: list[tuple[Action, str]] = []
@@ -178,6 +174,14 @@ class _Mending:
         if self._fresh.values or not self._workload.calls[0].tensors:
             return ()
         return ("Eager accepts none of the other values that were tried, so only the given ones were checked.",)
+
+
+def _unchanging_sizes(workload: Workload) -> Shapes | None:
+    """The sizes that no call changes, such as those of channels. None if that is all of them, or none."""
+    columns = zip(*(call.tensors for call in workload.calls), strict=True)
+    sizes = [zip(*(x.shape for x in column), strict=True) for column in columns]
+    shapes = tuple(tuple(each[0] if len(set(each)) == 1 else -1 for each in dims) for dims in sizes)
+    return shapes if not workload.one_shape and any(size >= 0 for shape in shapes for size in shape) else None
 
 
 def _on_behalf(causes: Sequence[Culprit], action: Action, text: str) -> list[Rewrite]:

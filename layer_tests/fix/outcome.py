@@ -108,4 +108,6 @@ class Fixed:
             verdict = "The mended model agrees with eager PyTorch."
         else:
             verdict = "The model agrees with eager PyTorch as it is, and was not changed."
-        return "\n".join([*parts, str(self.report), *self.notes, *([str(self.timing)] if self.timing else []), verdict])
+        # The culprits have said what is wrong.
+        report = str(self.report).partition("\n")[0] if self.unmended else str(self.report)
+        return "\n".join([*parts, report, *self.notes, *([str(self.timing)] if self.timing else []), verdict])

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import torch
+
 from layer_tests import pipeline, worker
 from layer_tests.backends.pytorch import PyTorch
 from layer_tests.core.options import Options
@@ -15,9 +17,10 @@ from layer_tests.fix.converted import Converted, Uncaptured
 from layer_tests.fix.editing import Dependence, Edit, Rewritten, edited, family, renamed, unused_value
 from layer_tests.fix.expansion import Expansion, Recipe, Target, expand
 from layer_tests.fix.outcome import Rewrite
-from layer_tests.fix.rules import BARRIER, rules_for
+from layer_tests.fix.rules import BARRIER, Setting
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.graph import Constant, Graph, Node, Ref, Tap
+from layer_tests.locate.origin import Origin
 from layer_tests.locate.reading import measured
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.search import BUDGET_MIB
@@ -25,6 +28,8 @@ from layer_tests.worker.payload import Payload
 
 _MOST_TRIALS, _MOST_SEARCHES, _MOST_RULES_DEEPER = 20, 4, 3
 _SHORT_LINES = 6
+# Of the largest result.
+_CLOSE = 1e-5
 
 
 @dataclass(frozen=True)
@@ -39,6 +44,8 @@ class Experience:
 
     missing: set[str] = field(default_factory=set)
     recipes: dict[str, Recipe] = field(default_factory=dict)
+    wrong: set[tuple[str, Origin, str]] = field(default_factory=set)
+    """Code that gave wrong values in place of an operation. It is not tried again with fixed sizes."""
 
 
 def runner_for(
@@ -76,11 +83,11 @@ class Piece:
     _searches: int = 0
 
     def repair(self, status: Status) -> Repair | None:
-        if self._job.reference is None or self._job.reference.refusal:
+        if self._reference.refusal:
             return None
         if status is Status.UNSUPPORTED and len(self.heads) == 1:
             if family(self.heads[0]) not in self.experience.missing:
-                self.experience.missing |= _missing(self._on_device(self.graph))
+                self.experience.missing |= _missing(self._on_device(self.graph).result)
             self.hopeless = family(self.heads[0]) in self.experience.missing
         if len(self.heads) > 1 and (found := self._with_barriers()):
             return found
@@ -97,7 +104,7 @@ class Piece:
                 if found := self._barrier(graph, head, value):
                     graph, edits = edited(graph, found[0]), edits + found[0]
                     rewrites.append(_described(head, found[1]))
-            if edits and self._on_device(graph).status is Status.PASS:
+            if edits and self._on_device(graph).result.status is Status.PASS:
                 return Repair(tuple(edits), tuple(rewrites))
         return None
 
@@ -118,50 +125,69 @@ class Piece:
         copy = Node("aten.clone.default", (Ref(value),), kwargs, (new,), head.origin)
         types = {new: graph.types[value]} if graph.types else {}
         insertion = Edit(outputs, (copy, renamed(taker, {value: new})), frozenset([new]), types)
-        (expansion,) = self._expansions(edited(graph, [insertion]), copy, [Recipe(BARRIER)])
+        expansion = self._expansion(edited(graph, [insertion]), copy, Recipe(BARRIER))
         return ([insertion, expansion.edit], expansion) if expansion else None
 
     def _rewritten(self, node: Node) -> Repair | None:
         """First each rule by itself. Only then is a search made for what is wrong inside one."""
         failed: deque[tuple[Expansion, Result]] = deque()
+        close: list[Expansion] = []
 
         def candidates() -> Iterator[Recipe]:
             yield from filter(None, [self.experience.recipes.get(node.op)])
-            yield from (Recipe(rule) for rule in rules_for(family(node)) if self._static or not rule.only_static)
-            while failed and self._searches < _MOST_SEARCHES:
+            yield from map(Recipe, self._setting.rules_for(family(node)))
+            while failed and not close and self._searches < _MOST_SEARCHES:
                 yield from self._deeper(*failed.popleft())
 
-        seen: set[str] = set()
+        seen = {code for op, origin, code in self.experience.wrong if (op, origin) == (node.op, node.origin)}
         for recipe in candidates():
-            while expansion := self._without_missing(node, recipe):
-                if expansion.code in seen or self._trials >= _MOST_TRIALS:
-                    break
-                seen.add(expansion.code)
-                graph = edited(self.graph, [expansion.edit])
-                result = self._on_device(graph)
-                if missing := _missing(result) - self.experience.missing:
-                    self.experience.missing |= missing
-                    continue
-                if _missing(result):
-                    break
-                self.hopeless = False
-                if not self._equals_in_eager(graph):
-                    break
-                if result.status is Status.PASS:
-                    self.experience.recipes[node.op] = expansion.recipe
-                    return Repair((expansion.edit,), (_described(node, expansion),))
-                failed.append((expansion, result))
-                break
+            if not (tried := self._tried(node, recipe, seen)):
+                continue
+            expansion, execution = tried
+            if execution.result.status is Status.PASS:
+                return self._accepted(node, expansion)
+            failed.append((expansion, execution.result))
+            if self._is_close(execution) and not self._is_close(self._on_device(self.graph)):
+                close.append(expansion)
+        # Its tiny results are off by the rounding of its large ones. The whole model will tell if that matters.
+        if close:
+            return self._accepted(node, close[0])
+        wrong = (each for each, result in failed if result.status is Status.WRONG_VALUE)
+        self.experience.wrong |= {(node.op, node.origin, each.code) for each in wrong}
         return None
+
+    def _tried(self, node: Node, recipe: Recipe, seen: set[str]) -> tuple[Expansion, pipeline.Execution] | None:
+        """How it fares on the device. None unless it is new, converts, and equals the original in PyTorch."""
+        while self._trials < _MOST_TRIALS and (expansion := self._without_missing(node, recipe)):
+            if expansion.code in seen:
+                break
+            seen.add(expansion.code)
+            execution = self._on_device(graph := edited(self.graph, [expansion.edit]))
+            if not (missing := _missing(execution.result)):
+                self.hopeless = False
+                return (expansion, execution) if self._equals_in_eager(graph) else None
+            self.experience.missing |= missing
+        return None
+
+    def _accepted(self, node: Node, expansion: Expansion) -> Repair:
+        self.experience.recipes[node.op] = expansion.recipe
+        return Repair((expansion.edit,), (_described(node, expansion),))
+
+    def _is_close(self, execution: pipeline.Execution) -> bool:
+        if execution.result.status is not Status.WRONG_VALUE:
+            return False
+        lenient = replace(execution.criteria, strict=False, rtol=None, atol=None, of_largest=_CLOSE)
+        return pipeline.judged(execution, self._reference, lenient).status is Status.PASS
 
     def _without_missing(self, node: Node, recipe: Recipe) -> Expansion | None:
         """Operations that the device is known to lack are rewritten too, without a trial."""
-        while expansion := self._expansions(self.graph, node, [recipe])[0]:
-            lacking = expansion.calls & self.experience.missing
+        before = None
+        while (expansion := self._expansion(self.graph, node, recipe)) and expansion.code != before:
+            lacking, before = expansion.calls & self.experience.missing, expansion.code
             if not lacking:
                 return expansion
             passed_over = {name: recipe.deeper.get(name, -1) + 1 for name in lacking}
-            if max(passed_over.values()) >= 1 + _MOST_RULES_DEEPER:
+            if max(passed_over.values()) >= _MOST_RULES_DEEPER:
                 break
             recipe = replace(recipe, deeper={**recipe.deeper, **passed_over})
         return None
@@ -178,18 +204,35 @@ class Piece:
         for more in range(1, 1 + _MOST_RULES_DEEPER) if names else ():
             yield replace(recipe, deeper={**recipe.deeper, **{n: recipe.deeper.get(n, -1) + more for n in names}})
 
-    def _expansions(self, graph: Graph, node: Node, recipes: Sequence[Recipe]) -> list[Expansion | None]:
+    def _expansion(self, graph: Graph, node: Node, recipe: Recipe) -> Expansion | None:
         position = next(n for n, each in enumerate(graph.nodes) if each.outputs == node.outputs)
         # A size of 0 or 1 would be taken for a constant.
         example = max(self.calls, key=lambda call: sum(size > 1 for x in call.tensors for size in x.shape))
         unused = max(self.unused, unused_value(graph))
-        target = Target(graph, position, example, self.dependences, unused, self._static)
-        outcome = worker.run(expand, target, recipes, timeout=self.options.timeout, confirm_crash=False)
-        return [None] * len(recipes) if outcome.failure else outcome.value
+        target = Target(graph, position, example, self.dependences, unused, self._setting)
+        outcome = worker.run(expand, target, recipe, timeout=self.options.timeout, confirm_crash=False)
+        return None if outcome.failure else outcome.value
 
     @property
-    def _static(self) -> bool:
-        return self.options.shapes == "static"
+    def _setting(self) -> Setting:
+        has_nan = any(bool(x.isnan().any()) for x in self._tensors)
+        return Setting(self.options.shapes == "static", has_nan, frozenset(self.experience.missing))
+
+    @property
+    def exceeds_int32(self) -> bool:
+        wide = (x for x in self._tensors if x.dtype == torch.int64 and x.numel())
+        return any(not torch.equal(x, x.int().long()) for x in wide)
+
+    @property
+    def _tensors(self) -> list[torch.Tensor]:
+        """What it takes and gives."""
+        given = [output.tensor for outputs in self._reference.outputs for output in outputs]
+        return [*given, *(x for call in self.calls for x in call.tensors)]
+
+    @property
+    def _reference(self) -> pipeline.EagerReference:
+        assert isinstance(self._job.reference, pipeline.EagerReference)
+        return self._job.reference
 
     @cached_property
     def _job(self) -> pipeline.Job:
@@ -200,10 +243,10 @@ class Piece:
         )
         return replace(job, confirm_crash=False)
 
-    def _on_device(self, graph: Graph) -> Result:
+    def _on_device(self, graph: Graph) -> pipeline.Execution:
         self._trials += 1
         capture = Converted(self._job.capture.mode, inner=self._job.capture, layout=self._layout)
-        return pipeline.execute(replace(self._job, payload=self._packed(graph), capture=capture)).result
+        return pipeline.execute(replace(self._job, payload=self._packed(graph), capture=capture))
 
     def _equals_in_eager(self, graph: Graph) -> bool:
         capture = Uncaptured("eager", layout=self._layout)
@@ -215,8 +258,7 @@ class Piece:
 
     @property
     def _layout(self) -> Layout:
-        assert isinstance(self._job.reference, pipeline.EagerReference)
-        return layout_of(self._job.reference.outputs[0])
+        return layout_of(self._reference.outputs[0])
 
 
 def _missing(result: Result) -> set[str]:

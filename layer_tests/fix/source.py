@@ -99,6 +99,8 @@ def _expression(node: fx.Node, text: Callable[[Any], str]) -> str:
             made = f"torch.as_tensor({args[0]})" if isinstance(node.args[0], fx.Node) else ""
             dtype = node.meta["val"].dtype
             return f"{made}.to({dtype})" if made else f"torch.tensor({args[0]}, dtype={dtype})"
+        case "_fft_r2c" | "_fft_c2c" | "_fft_c2r":
+            return _transform(name, node.args, text)
         case "slice":
             return _sliced(node, text)
     receiver, args = args[0], list(map(_bare, args))
@@ -110,6 +112,17 @@ def _expression(node: fx.Node, text: Callable[[Any], str]) -> str:
             return f"{receiver}.{name}({', '.join(rest)})"
     target = f"aten.{name}" if qualified.startswith("aten::") else node.target
     return f"torch.ops.{target}({', '.join([*args[:1], *rest])})"
+
+
+def _transform(name: str, args: Any, text: Callable[[Any], str]) -> str:
+    """PyTorch writes every Fourier transform with three private ones. OpenVINO knows only the public n-d ones."""
+    x, dims, scaling, last = args
+    if name == "_fft_c2r":
+        function, sizes = "irfftn", [*[-1] * (len(dims) - 1), last]
+    else:
+        function, sizes = (("fftn", "rfftn") if name == "_fft_r2c" else ("ifftn", "fftn"))[last], None
+    norm = ("backward", "ortho", "forward")[2 - scaling if function.startswith("i") else scaling]
+    return f"torch.fft.{function}({text(x)}, {text(sizes)}, {text(dims)}, {norm!r})"
 
 
 def _sliced(node: fx.Node, text: Callable[[Any], str]) -> str:

@@ -18,6 +18,10 @@ def decomposition(operator: Any) -> Function:
     return decomposition_table.get(operator, operator)  # type: ignore[no-any-return]
 
 
+def decomposes(operator: Any) -> bool:
+    return decomposition(operator) is not operator or bool(operator._can_decompose())
+
+
 def overloads(family: str) -> list[Any]:
     """Of an operator such as aten.add."""
     namespace, name = family.split(".")

@@ -22,6 +22,10 @@ class Rule:
     fits: Callable[[Any, tuple[Any, ...], dict[str, Any]], bool] = lambda operator, args, kwargs: True
     only_static: bool = False
     """It rests on the sizes of the example."""
+    only_nan: bool = False
+    """It is of use only where there is a NaN."""
+    wraps: bool = False
+    """It still calls the operator, so it is of no use where the device lacks that."""
 
     @property
     def folds(self) -> bool:

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from layer_tests.core.torch_private import tree_leaves, tree_map
-from layer_tests.core.torch_private.decompositions import decomposition, overloads
+from layer_tests.core.torch_private.decompositions import decomposes, decomposition, overloads
 from layer_tests.core.torch_private.graphs import schema_of
 from layer_tests.fix.outcome import Action
 from layer_tests.fix.rules.base import Rule, require
@@ -87,20 +87,23 @@ LAST = (
         Action.DECOMPOSITION,
         "replaced by PyTorch's decomposition",
         lambda operator, /, *args, **kwargs: decomposition(operator)(*args, **kwargs),
+        lambda operator, args, kwargs: decomposes(operator),
     ),
     Rule(
         Action.FORMULA,
         "computed on vectors in place of 0-d tensors",
         _without_scalars,
         lambda operator, args, kwargs: any(not x.dim() for x in _tensors(args, kwargs)),
+        wraps=True,
     ),
     Rule(
         Action.FORMULA,
         "computed in int32, and then wrapped around",
         _wrapping,
         lambda operator, args, kwargs: any(x.dtype in _NARROW for x in _tensors(args, kwargs)),
+        wraps=True,
     ),
-    Rule(Action.FORMULA, "NaN is passed on apart", _keeping_nan, _keeps_nan),
+    Rule(Action.FORMULA, "NaN is passed on apart", _keeping_nan, _keeps_nan, only_nan=True, wraps=True),
     Rule(
         Action.FORMULA,
         "its operands are broadcast first",
@@ -108,6 +111,7 @@ LAST = (
         lambda operator, args, kwargs: (
             len(_tensors(args)) == 2 and (torch.Tag.pointwise in operator.tags or "masked_select" in str(operator))
         ),
+        wraps=True,
     ),
     Rule(
         Action.FORMULA,
