@@ -20,6 +20,7 @@ from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unu
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.pieces import Experience, Piece, runner_for
 from layer_tests.judge.criteria import PRECISION_DTYPES
+from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Kind
 from layer_tests.locate.graph import Graph, Step, Tap
@@ -31,6 +32,7 @@ from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
 _OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
+_DEAD = "Left out, since no output depends on it."
 _WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
@@ -97,6 +99,11 @@ class Attempt:
     def culprits(self) -> list[Culprit]:
         """Of the model as it is."""
         return [culprit for culprit, _ in self._first_found]
+
+    @cached_property
+    def baked(self) -> list[Culprit]:
+        """The Python code whose outcome the capture has fixed, if other inputs show that."""
+        return list(filter(None, [baked_culprit(self.goal.workload, self.goal.options, self.result)]))
 
     def mend(self) -> None:
         if self.ok or (graph := self.graph) is None:
@@ -183,6 +190,10 @@ class Attempt:
         values, levels, mended = runner.values(tap for plan in plans for tap in plan.feeds), dependences(graph), graph
         self.unmended = []
         for (culprit, steps), plan in zip(found, plans, strict=True):
+            if graph.dead.issuperset(steps):
+                mended = replace(mended)
+                self.rewrites.append(Rewrite(culprit.module_path, culprit.op, culprit.source, Action.REMOVED, _DEAD))
+                continue
             self._tell(f"rewriting {culprit.op} in {culprit.module_path or 'the model itself'}")
             calls = tuple(Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self._calls)))
             part, heads = cut_out(graph, plan), [graph.nodes[step.nodes[0]] for step in steps]

@@ -86,8 +86,9 @@ def cut_out(graph: Graph, plan: Plan) -> Graph | None:
 def plan_of(graph: Graph, values: Sequence[int], before: int | None = None) -> Plan:
     """Runs the graph, or its nodes `before` a position, and then gives these values. They need not be tensors."""
     if before is None:
-        # Without the lists and sizes that only a replaced node took.
-        positions: Iterable[int] = graph.closure(tuple(position for step in graph.steps for position in step.nodes))
+        # Without dead code, and without the lists and sizes that only a replaced node took.
+        alive = (step for step in graph.steps if step not in graph.dead)
+        positions: Iterable[int] = graph.closure(tuple(position for step in alive for position in step.nodes))
     else:
         positions = range(before)
     taps = tuple(Tap(value, len(graph.nodes)) for value in values)

@@ -3,10 +3,10 @@
 import functools
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from layer_tests import pipeline, worker
 from layer_tests.backends.openvino import OpenVino
@@ -29,6 +29,7 @@ from layer_tests.pipeline.devices import resolve
 # Another mode changes every layer. Up to this many operations that is a small change, and beyond it a last resort.
 _SMALL = 50
 _INT32 = "A culprit needs integers past 2**31, and OpenVINO's CPU computes int64 as int32."
+_Entry = TypeVar("_Entry", Rewrite, Culprit)
 
 
 def fix(
@@ -44,17 +45,19 @@ def fix(
     atol: float | None = None,
     timeout: float = 60,
     *,
+    config: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Fixed:
     """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
 
-    It takes the arguments of `check`, with one mode and one device, and:
+    It takes the arguments of `check`, with one mode, one device and no saved model, and:
         progress: is called with a line of text as each part of the work begins.
     """
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = pipeline.default_modes(module) if modes is None else modes
     named: Any = devices
-    return mend(workload, Options(chosen, named, precision, shapes, strict, rtol, atol, timeout), progress)
+    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, config=config or {})
+    return mend(workload, options, progress)
 
 
 def mend(workload: Workload, options: Options, progress: Progress | None = None) -> Fixed:
@@ -85,7 +88,8 @@ class _Mending:
             if attempt.ok:
                 return self._success(first, attempt)
         notes = [*first.notes, _INT32 if first.exceeds_int32 else "Neither another capture mode nor fixed sizes helped."]
-        return Fixed(Report((first.result,)), None, first.rewrites, first.unmended, notes=tuple(dict.fromkeys(notes)))
+        rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
+        return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
 
     def _attempts(self, first: Attempt) -> Iterator[Attempt]:
         """The least invasive first. One may come twice: as it is, and then rewritten."""
@@ -103,8 +107,9 @@ class _Mending:
             if attempt.exceeds_int32:
                 return
         hopeful = [attempt for attempt in map(in_mode, modes) if not attempt.hopeless]
-        if hopeful and not first.culprits:
+        if hopeful and first.mode != "script" and (first.baked or not first.culprits):
             # The capture is at fault, and only a script keeps the module's branches and loops.
+            in_mode("script").mend()
             yield in_mode("script")
         if self._options.shapes == "static":
             return
@@ -155,11 +160,13 @@ class _Mending:
         rewrites = [*attempt.rewrites]
         if whole:
             rewritten = {(each.module_path, *each.op.split(".")[:2], each.source) for each in attempt.rewrites}
-            causes = [c for c in first.culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten]
+            culprits = first.culprits or first.baked
+            causes = [c for c in culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten]
             rewrites += [each for action, text in whole for each in _on_behalf(causes, action, text)]
         timing = self._timing(first, attempt) if rewrites else None
         save = functools.partial(files.save, attempt.goal.workload, attempt.goal.options)
-        return Fixed(Report((attempt.result,)), files.read(attempt.path), rewrites, [], timing, self._notes(), save)
+        model = files.read(attempt.path)
+        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, self._notes(), save)
 
     def _timing(self, first: Attempt, attempt: Attempt) -> Timing | None:
         self._tell("timing the model")
@@ -182,6 +189,14 @@ def _unchanging_sizes(workload: Workload) -> Shapes | None:
     sizes = [zip(*(x.shape for x in column), strict=True) for column in columns]
     shapes = tuple(tuple(each[0] if len(set(each)) == 1 else -1 for each in dims) for dims in sizes)
     return shapes if not workload.one_shape and any(size >= 0 for shape in shapes for size in shape) else None
+
+
+def _counted(entries: Sequence[_Entry]) -> list[_Entry]:
+    """A graph has an operation once for each round of a loop."""
+    lines: dict[object, list[_Entry]] = defaultdict(list)
+    for each in entries:
+        lines[each if isinstance(each, Rewrite) else (each.span, each.status)].append(each)
+    return [replace(alike[0], times=len(alike)) for alike in lines.values()]
 
 
 def _on_behalf(causes: Sequence[Culprit], action: Action, text: str) -> list[Rewrite]:

@@ -21,6 +21,7 @@ class Action(StrEnum):
     FORMULA = "formula"
     """One of our own ways to compute the operation."""
     BARRIER = "barrier"
+    REMOVED = "removed"
     STATIC = "static"
     """The model takes only inputs of certain sizes."""
     FP32 = "fp32"
@@ -34,9 +35,12 @@ class Rewrite(Operation):
     description: str
     code: str = ""
     """PyTorch code that does the same, if that is short. It names the operation's arguments; the first is x."""
+    times: int = 1
+    """How often its line runs and was rewritten in this way, as in a loop."""
 
     def __str__(self) -> str:
         place = super().__str__() if self.op else "The whole model"
+        place += f", {self.times} times" if self.times > 1 else ""
         return f"{place}\n{indent(self.description, '  ')}" + (f"\n{indent(self.code, '    ')}" if self.code else "")
 
 

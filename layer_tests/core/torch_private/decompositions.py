@@ -11,15 +11,16 @@ Function = Callable[..., Any]
 _NAMESPACES = {"special": torch.special, "linalg": torch.linalg, "fft": torch.fft}
 
 
-def decomposition(operator: Any) -> Function:
-    """The one that is written in Python, or else the operator itself: `record` takes a composite one apart."""
+def decomposition(operator: Any) -> Any:
+    """The one that is written in Python, or None."""
     from torch._decomp import decomposition_table
 
-    return decomposition_table.get(operator, operator)  # type: ignore[no-any-return]
+    return decomposition_table.get(operator)
 
 
-def decomposes(operator: Any) -> bool:
-    return decomposition(operator) is not operator or bool(operator._can_decompose())
+def is_composite(operator: Any) -> bool:
+    """It only calls other operators, and `record` sees those."""
+    return bool(operator._can_decompose())
 
 
 def overloads(family: str) -> list[Any]:

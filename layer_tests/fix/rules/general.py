@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from layer_tests.core.torch_private import tree_leaves, tree_map
-from layer_tests.core.torch_private.decompositions import decomposes, decomposition, overloads
+from layer_tests.core.torch_private.decompositions import decomposition, is_composite, overloads
 from layer_tests.core.torch_private.graphs import schema_of
 from layer_tests.fix.outcome import Action
 from layer_tests.fix.rules.base import Rule, require
@@ -87,7 +87,13 @@ LAST = (
         Action.DECOMPOSITION,
         "replaced by PyTorch's decomposition",
         lambda operator, /, *args, **kwargs: decomposition(operator)(*args, **kwargs),
-        lambda operator, args, kwargs: decomposes(operator),
+        lambda operator, args, kwargs: decomposition(operator) is not None,
+    ),
+    Rule(
+        Action.DECOMPOSITION,
+        "replaced by the operations that PyTorch makes it of",
+        lambda operator, /, *args, **kwargs: operator(*args, **kwargs),
+        lambda operator, args, kwargs: is_composite(operator),
     ),
     Rule(
         Action.FORMULA,
