@@ -3,10 +3,10 @@
 import functools
 import tempfile
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from layer_tests import pipeline, worker
 from layer_tests.backends.openvino import OpenVino
@@ -16,7 +16,7 @@ from layer_tests.core.result import Report, Stage
 from layer_tests.core.workload import Workload
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt, Goal
-from layer_tests.fix.converted import ports_of
+from layer_tests.fix.converted import Shapes, ports_of
 from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import Fresh, fresh_calls
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
@@ -28,6 +28,8 @@ from layer_tests.pipeline.devices import resolve
 
 # Another mode changes every layer. Up to this many operations that is a small change, and beyond it a last resort.
 _SMALL = 50
+_INT32 = "A culprit needs integers past 2**31, and OpenVINO's CPU computes int64 as int32."
+_Entry = TypeVar("_Entry", Rewrite, Culprit)
 
 
 def fix(
@@ -43,17 +45,19 @@ def fix(
     atol: float | None = None,
     timeout: float = 60,
     *,
+    config: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
 ) -> Fixed:
     """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
 
-    It takes the arguments of `check`, with one mode and one device, and:
+    It takes the arguments of `check`, with one mode, one device and no saved model, and:
         progress: is called with a line of text as each part of the work begins.
     """
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = pipeline.default_modes(module) if modes is None else modes
     named: Any = devices
-    return mend(workload, Options(chosen, named, precision, shapes, strict, rtol, atol, timeout), progress)
+    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, config=config or {})
+    return mend(workload, options, progress)
 
 
 def mend(workload: Workload, options: Options, progress: Progress | None = None) -> Fixed:
@@ -83,8 +87,9 @@ class _Mending:
         for attempt in self._attempts(first):
             if attempt.ok:
                 return self._success(first, attempt)
-        notes = [*first.notes, "Neither another capture mode nor fixed sizes helped."]
-        return Fixed(Report((first.result,)), None, first.rewrites, first.unmended, notes=tuple(dict.fromkeys(notes)))
+        notes = [*first.notes, _INT32 if first.exceeds_int32 else "Neither another capture mode nor fixed sizes helped."]
+        rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
+        return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
 
     def _attempts(self, first: Attempt) -> Iterator[Attempt]:
         """The least invasive first. One may come twice: as it is, and then rewritten."""
@@ -93,23 +98,28 @@ class _Mending:
         if first.mode != "trace" and (first.graph is None or branches_on_values(first.graph)):
             # Only a graph can tell that tracing would lose no branch.
             modes = [mode for mode in modes if mode != "trace" or self._exports(first)]
-        attempt_at = functools.cache(lambda level, mode: self._attempt(goals[level], mode))
-        goals = [first.goal]
+        in_mode = functools.cache(lambda mode: first if mode == first.mode else self._attempt(first.goal, mode))
         if first.graph is None or len(first.graph.steps) <= _SMALL:
-            yield from (attempt_at(0, mode) for mode in modes[1:])
-        for level in range(3):
-            for mode in list(modes) if level < len(goals) else ():
-                attempt = first if (level, mode) == (0, first.mode) else attempt_at(level, mode)
-                if not attempt.ok:
-                    attempt.mend()
+            yield from map(in_mode, modes)
+        for attempt in map(in_mode, modes):
+            attempt.mend()
+            yield attempt
+            if attempt.exceeds_int32:
+                return
+        hopeful = [attempt for attempt in map(in_mode, modes) if not attempt.hopeless]
+        if hopeful and first.mode != "script" and (first.baked or not first.culprits):
+            # The capture is at fault, and only a script keeps the module's branches and loops.
+            in_mode("script").mend()
+            yield in_mode("script")
+        if self._options.shapes == "static":
+            return
+        if shapes := _unchanging_sizes(first.goal.workload):
+            yield from (attempt.narrowed(shapes) for attempt in hopeful)
+        if hopeful and self._workload.one_shape:
+            goal = self._goal("static")
+            for attempt in (self._attempt(goal, each.mode) for each in hopeful):
+                attempt.mend()
                 yield attempt
-                if attempt.hopeless:
-                    modes.remove(mode)
-            if not level and modes:
-                if not first.culprits and first.mode != "script":
-                    # The capture is at fault, and only a script keeps the module's branches and loops.
-                    yield attempt_at(0, "script")
-                goals += self._with_fixed_sizes(first.goal)
 
     def _exports(self, first: Attempt) -> bool:
         """Export refuses to decide by values, unless the module says so with `torch.cond` or the like."""
@@ -135,20 +145,11 @@ class _Mending:
 
     def _goal(self, shapes: str, given: int | None = None) -> Goal:
         own = self._workload.calls[:given]
-        fresh = filter(None, [self._fresh.values, self._fresh.sizes if shapes == "dynamic" else None])
-        workload, options = replace(self._workload, calls=(*own, *fresh)), replace(self._options, shapes=shapes)
-        return Goal(workload, len(own), options, *pipeline.jobs(workload, options))
-
-    def _with_fixed_sizes(self, goal: Goal) -> Iterator[Goal]:
-        """First only the sizes that no call changes, such as those of channels. Then all."""
-        if goal.options.shapes == "dynamic" and not goal.workload.one_shape:
-            columns = zip(*(call.tensors for call in goal.workload.calls), strict=True)
-            sizes = [zip(*(x.shape for x in column), strict=True) for column in columns]
-            shapes = tuple(tuple(each[0] if len(set(each)) == 1 else -1 for each in dims) for dims in sizes)
-            if any(size >= 0 for shape in shapes for size in shape):
-                yield replace(goal, shapes=shapes)
-        if goal.options.shapes == "dynamic" and self._workload.one_shape:
-            yield self._goal("static")
+        made = {"values": self._fresh.values, "sizes": self._fresh.sizes if shapes == "dynamic" else None}
+        fresh = {kind: call for kind, call in made.items() if call}
+        workload = replace(self._workload, calls=(*own, *fresh.values()))
+        options = replace(self._options, shapes=shapes)
+        return Goal(workload, tuple(fresh), options, *pipeline.jobs(workload, options))
 
     def _success(self, first: Attempt, attempt: Attempt) -> Fixed:
         whole: list[tuple[Action, str]] = []
@@ -159,11 +160,13 @@ class _Mending:
         rewrites = [*attempt.rewrites]
         if whole:
             rewritten = {(each.module_path, *each.op.split(".")[:2], each.source) for each in attempt.rewrites}
-            causes = [c for c in first.culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten]
+            culprits = first.culprits or first.baked
+            causes = [c for c in culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten]
             rewrites += [each for action, text in whole for each in _on_behalf(causes, action, text)]
         timing = self._timing(first, attempt) if rewrites else None
         save = functools.partial(files.save, attempt.goal.workload, attempt.goal.options)
-        return Fixed(Report((attempt.result,)), files.read(attempt.path), rewrites, [], timing, self._notes(), save)
+        model = files.read(attempt.path)
+        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, self._notes(), save)
 
     def _timing(self, first: Attempt, attempt: Attempt) -> Timing | None:
         self._tell("timing the model")
@@ -178,6 +181,22 @@ class _Mending:
         if self._fresh.values or not self._workload.calls[0].tensors:
             return ()
         return ("Eager accepts none of the other values that were tried, so only the given ones were checked.",)
+
+
+def _unchanging_sizes(workload: Workload) -> Shapes | None:
+    """The sizes that no call changes, such as those of channels. None if that is all of them, or none."""
+    columns = zip(*(call.tensors for call in workload.calls), strict=True)
+    sizes = [zip(*(x.shape for x in column), strict=True) for column in columns]
+    shapes = tuple(tuple(each[0] if len(set(each)) == 1 else -1 for each in dims) for dims in sizes)
+    return shapes if not workload.one_shape and any(size >= 0 for shape in shapes for size in shape) else None
+
+
+def _counted(entries: Sequence[_Entry]) -> list[_Entry]:
+    """A graph has an operation once for each round of a loop."""
+    lines: dict[object, list[_Entry]] = defaultdict(list)
+    for each in entries:
+        lines[each if isinstance(each, Rewrite) else (each.span, each.status)].append(each)
+    return [replace(alike[0], times=len(alike)) for alike in lines.values()]
 
 
 def _on_behalf(causes: Sequence[Culprit], action: Action, text: str) -> list[Rewrite]:
