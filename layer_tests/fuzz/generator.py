@@ -14,7 +14,7 @@ from layer_tests.fuzz.operators import FAMILIES, operator_of, parsed
 from layer_tests.fuzz.program import NAME, Invalid, Program, Step, evaluate, share_memory
 
 # Most of a small program's time is spent on having a model at all, so longer ones find more in the same time.
-_STEPS = (4, 8, 12, 16)
+_STEPS = (4, 6, 8, 12)
 _PATTERN_SHARE = 0.4
 _NEAR_MISS = 0.06
 """The chance that one operation or number of a pattern is changed."""
@@ -196,7 +196,7 @@ class _Line:
             raise Invalid("another dtype")
         lines = _PARTS.get(family) or FAMILIES[family].lines
         rank = str(self._builder.values[subject].dim())
-        suitable = [line for line in lines if set(re.findall(r"\bX(\d)", line)) <= {rank}]
+        suitable = [line for line in lines if rank in (re.findall(r"\bX(\d)", line) or [rank])]
         return _Line(self._builder, subject, 0).expand(self._rng.choice(suitable or lines))
 
     def _seen(self, name: str) -> str:

@@ -43,15 +43,9 @@ FAMILIES = {
         C * X
         -X
     """),
-    "arithmetic": Family("arithmetic", 3, "f", """
+    "arithmetic": Family("arithmetic", 1.5, "f", """
         X / positive(T)
         C / positive(X)
-        X ** pick(2, 2, 3, 1, 0, 2.0)
-        positive(X) ** pick(0.5, -0.5, -1, -2, 1.5, W)
-        X.square()
-        positive(X).reciprocal()
-        positive(X).sqrt()
-        positive(X).rsqrt()
         torch.add(X, T, alpha=S)
         torch.sub(X, T, alpha=S)
         torch.rsub(X, Y)
@@ -60,6 +54,14 @@ FAMILIES = {
         X % pick(2, 0.7, -3)
         X.fmod(pick(2, 0.7))
         X // pick(2, 0.7, -3)
+    """),
+    "power": Family("power", 2, "f", """
+        X ** pick(2, 2, 3, 1, 0, 2.0)
+        positive(X) ** pick(0.5, -0.5, -1, -2, 1.5, W)
+        X.square()
+        positive(X).reciprocal()
+        positive(X).sqrt()
+        positive(X).rsqrt()
     """),
     "activation": Family("elementwise", 4, "f", """
         X.sigmoid()
@@ -184,7 +186,7 @@ FAMILIES = {
     "normalise": Family("norm", 2, "f", """
         F.layer_norm(X, [fixed(X.size(-1))], pick(None, weight(X.size(-1))), pick(None, weight(X.size(-1))))
         F.rms_norm(X, [fixed(X.size(-1))], pick(None, weight(X.size(-1))), 1e-05)
-        F.group_norm(X, GROUPS, weight(X.size(1)), weight(X.size(1)))
+        F.group_norm(pick(X3, X4), GROUPS, weight(X.size(1)), weight(X.size(1)))
         F.batch_norm(X, weight(X.size(1)), VARIANCE, weight(X.size(1)), weight(X.size(1)))
         F.instance_norm(X4)
         F.normalize(X, dim=DIM)
@@ -259,7 +261,7 @@ FAMILIES = {
     """),
     "attention": Family("attention", 0.5, "f", """
         F.scaled_dot_product_attention(X4, tensor(*X.shape), tensor(*X.shape), is_causal=EITHER)
-        F.scaled_dot_product_attention(X, tensor(*X.shape), tensor(*X.shape), tensor(X.size(-2), X.size(-2)))
+        F.scaled_dot_product_attention(X4, tensor(*X.shape), tensor(*X.shape), tensor(X.size(2), X.size(2)))
     """),
     "convolve": Family("conv", 3, "f", """
         F.conv1d(X3, FILTERS, BIAS, stride=STRIDE, padding=PADDING, dilation=STRIDE, groups=GROUPS1)

@@ -39,7 +39,7 @@ PATTERNS = {
     "compressed weights": "after(F.linear(X, pick(CODES.float(), CODES.float() - C) * C))",
     "quantisation": "((X / DIVISOR1).round().clamp(-8, 7) - C) * DIVISOR1",
     "chain of scales": "scale(scale(scale(X)))",
-    "powers": "arithmetic(scale(arithmetic(X)))",
+    "powers": "pick(power(scale(power(X))), scale(power(X)), arithmetic(power(X)))",
     "there and back": "transpose(after(transpose(X)))",
     "through a layout": "layout(pick(after(layout(X)), reduce(layout(X)), layout(X)))",
     "reductions": "after(reduce(pick(reduce(X), scale(X), join(X), pad(X))))",
