@@ -107,6 +107,8 @@ class Result:
     """The model was made by the call that users make, with no wrapper of ours."""
     outputs: tuple[OutputResult, ...] = ()
     """Each output whose values were judged, the worst first."""
+    killed: bool = False
+    """The worker died of a signal that was sent to it, such as the kernel's when the machine is out of memory."""
 
     @property
     def label(self) -> str:
