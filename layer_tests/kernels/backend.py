@@ -18,8 +18,8 @@ from layer_tests.core.workload import Call, Workload
 from layer_tests.kernels import gpu
 from layer_tests.kernels.layouts import assign
 from layer_tests.kernels.memory import Arena, Block, Fence, Poison
+from layer_tests.kernels.observer import NoBackward, Reference
 from layer_tests.kernels.report import Property
-from layer_tests.kernels.subject import NoBackward, Reference
 
 # About 50 ms, which is far longer than a launch takes.
 _DELAY_CYCLES = 100_000_000
@@ -64,6 +64,7 @@ class Kernel(Backend):
     limit: float = 60
     name, title = "kernel", "the kernel"
     first_stage = Stage.COMPILE
+    native_float64 = True
 
     def describe(self, info: RunInfo) -> None:
         if self.device != "CPU":
@@ -84,13 +85,13 @@ class Kernel(Backend):
 
 class _Trials:
     def __init__(self, backend: Kernel, reference: Reference) -> None:
-        self._backend, self._subject = backend, reference.subject
+        self._backend, self._observer = backend, reference.observer
         self._kernel = reference.shipped.open().kernel
         self._waiting, self._underway = iter(backend.trials), progress.track(Underway())
         self._inputs: list[Block] = []
         self._earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
         """The last trial's outputs, each with a copy."""
-        gpu.exact_floats(self._subject.roles)
+        gpu.exact_floats(self._observer.roles)
 
     def __call__(self, call: Call) -> Outputs:
         trial = self._underway.trial = next(self._waiting)
@@ -108,7 +109,7 @@ class _Trials:
         if trial.refill or trial.stream:
             arena.blocks += self._inputs
         else:
-            given = zip(values, self._subject.roles, self._backend.offsets, strict=True)
+            given = zip(values, self._observer.roles, self._backend.offsets, strict=True)
             self._inputs = [arena.place(x, role.device, role.name, role.writable, at) for x, role, at in given]
         call = call.with_tensors(block.tensor for block in self._inputs)
 
@@ -119,7 +120,7 @@ class _Trials:
             return block.tensor
 
         def observe() -> Any:
-            return self._subject.observe(self._kernel, call, place)
+            return self._observer.observe(self._kernel, call, place)
 
         if trial.refill:
             for block, new in zip(self._inputs, values, strict=True):

@@ -16,9 +16,9 @@ from layer_tests.kernels.cases import Case, Cases
 from layer_tests.kernels.examiner import FIRST_CALL_FACTOR, Examiner, Finding
 from layer_tests.kernels.example import Example, Names
 from layer_tests.kernels.layouts import Layout
+from layer_tests.kernels.observer import Observer, Reference
 from layer_tests.kernels.report import Failure, KernelReport, Property
 from layer_tests.kernels.search import FAMILIES, Search
-from layer_tests.kernels.subject import Reference, Subject
 from layer_tests.kernels.survey import Survey, survey
 from layer_tests.pipeline.devices import resolve
 
@@ -127,8 +127,9 @@ class _Check:
             replace(role, writable=role.writable or at in learnt.changed) for at, role in enumerate(example.roles)
         )
         self._cases = Cases(replace(example, roles=roles), learnt.dimensions)
-        self._reference = Reference(origin.shipped, Subject(roles, learnt.changed))
-        self._examiner = Examiner(self._reference, self._cases, Criteria(options.precision), options.timeout)
+        self._reference = Reference(origin.shipped, Observer(roles, learnt.changed))
+        criteria = Criteria(options.precision, float64=True)
+        self._examiner = Examiner(self._reference, self._cases, criteria, options.timeout)
         self._search = Search(self._examiner, settings.skip if settings.vary else FAMILIES, learnt.differentiable)
 
     def report(self) -> KernelReport:

@@ -28,9 +28,9 @@ def compare(examiner: Examiner, function: Callable[..., Any], case: Case, option
     """`function` is the user's reference, which is converted as `check` would convert it."""
     own = examiner.job(case, (Trial(Poison.NAN, Poison.NAN, watched=False),))
     kernel = pipeline.execute(own)
-    subject = examiner.reference.subject
+    observer = examiner.reference.observer
     # What a reference leaves in its inputs is no output of a converted model, unless something returns it.
-    module = subject.returning(function) if subject.changed else function
+    module = observer.returning(function) if observer.changed else function
     jobs = pipeline.jobs(Workload(module, (examiner.cases.first_call(case),)), options)
     others = [pipeline.execute(job) for job in jobs]
     assert isinstance(own.reference, EagerReference)

@@ -16,8 +16,8 @@ from layer_tests.kernels.backend import Kernel, Trial, Underway
 from layer_tests.kernels.cases import Case, Cases
 from layer_tests.kernels.layouts import Layout
 from layer_tests.kernels.memory import Fence, Poison
+from layer_tests.kernels.observer import Reference
 from layer_tests.kernels.report import Property
-from layer_tests.kernels.subject import Reference
 from layer_tests.pipeline import EagerReference, Execution, Job
 from layer_tests.reference.rounding import InFloat64, default_float64, widen
 
@@ -103,8 +103,8 @@ class Examiner:
     def module(self, case: Case) -> Reference:
         incoming = case.layout if case.only in (None, len(self.cases.example.roles)) else Layout.DENSE
         incoming = Layout.DENSE if case.packed else incoming
-        subject = replace(self.reference.subject, backward=case.backward, incoming=incoming)
-        return replace(self.reference, subject=subject)
+        observer = replace(self.reference.observer, backward=case.backward, incoming=incoming)
+        return replace(self.reference, observer=observer)
 
     def _execute(self, case: Case, trials: tuple[Trial, ...]) -> Execution:
         return pipeline.execute(self.job(case, trials))

@@ -17,7 +17,7 @@ from layer_tests import worker
 from layer_tests.core.workload import Call
 from layer_tests.kernels import gpu
 from layer_tests.kernels.example import span
-from layer_tests.kernels.subject import Reference
+from layer_tests.kernels.observer import Reference
 from layer_tests.worker.payload import Payload
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -81,11 +81,11 @@ def main(file: str) -> None:
     torch.ones(1, device="cuda")
     try:
         for reference, call in Payload[Sequence[Run]](pickle.loads(Path(file).read_bytes())).open():
-            subject = reference.subject
-            gpu.exact_floats(subject.roles)
-            tensors = map(_placed, call.tensors, (role.device for role in subject.roles))
+            observer = reference.observer
+            gpu.exact_floats(observer.roles)
+            tensors = map(_placed, call.tensors, (role.device for role in observer.roles))
             try:
-                subject.observe(reference.shipped.open().kernel, call.with_tensors(tensors), _placed)
+                observer.observe(reference.shipped.open().kernel, call.with_tensors(tensors), _placed)
             finally:
                 gpu.settle()
     except gpu.DeviceLost:

@@ -15,8 +15,8 @@ from layer_tests.kernels import dimensions, gpu
 from layer_tests.kernels.cases import Case, Cases
 from layer_tests.kernels.dimensions import Dimensions
 from layer_tests.kernels.example import Example
+from layer_tests.kernels.observer import NoBackward, Observer, Reference, moved
 from layer_tests.kernels.shipping import Shipped
-from layer_tests.kernels.subject import NoBackward, Reference, Subject, moved
 
 
 @dataclass
@@ -74,7 +74,7 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         raise ValueError("the reference returns no tensor and writes to no input")
     if any(role.gradient for role in roles):
         try:
-            example.call.copy()(Reference(shipped, Subject(roles, backward=True)))
+            example.call.copy()(Reference(shipped, Observer(roles, backward=True)))
             found.differentiable = True
         except NoBackward:
             pass

@@ -21,7 +21,7 @@ class NoBackward(Exception):
 
 
 @dataclass(frozen=True)
-class Subject:
+class Observer:
     """What is observed of a call. It is the same for the kernel and for the reference."""
 
     roles: tuple[Role, ...]
@@ -79,7 +79,7 @@ class Reference:
     """The module of a workload. It takes and gives tensors on the CPU, and computes where the kernel does."""
 
     shipped: Shipped
-    subject: Subject
+    observer: Observer
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Now, and not at the first call, which may be made under a mode that turns all into float64.
@@ -87,10 +87,10 @@ class Reference:
         self.shipped.open()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        exact_floats(self.subject.roles)
+        exact_floats(self.observer.roles)
         call = Call(args, kwargs)
         try:
-            result = self.subject.observe(self.shipped.open().reference, moved(call, self.subject.roles), _to)
+            result = self.observer.observe(self.shipped.open().reference, moved(call, self.observer.roles), _to)
         finally:
             settle()
         return result if not isinstance(result, torch.Tensor) else result.cpu()
