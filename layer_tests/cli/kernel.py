@@ -35,7 +35,7 @@ def add_commands(commands: Any) -> None:
     add("--precision", default="FP32", metavar="NAME", help="FP16 or BF16, if the kernel computes in that, or in TF32")
     tools = "also run this tool of compute-sanitizer: memcheck, racecheck, initcheck or synccheck"
     add("--sanitizer", metavar="TOOL", help=tools)
-    add("--timeout", type=float, default=20, metavar="SECONDS", help="for one call of the kernel (default: 20)")
+    add("--timeout", type=float, default=10, metavar="SECONDS", help="for one call of the kernel (default: 10)")
     add("--reproducer", type=Path, metavar="DIR", help="write a script for each failure there")
     add("--json", type=Path, metavar="FILE", help="write the result as JSON, with every case")
     parser.set_defaults(run=_run)

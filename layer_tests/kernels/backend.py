@@ -17,7 +17,7 @@ from layer_tests.core.torch_private.kernels import occupy_stream
 from layer_tests.core.workload import Call, Workload
 from layer_tests.kernels import gpu
 from layer_tests.kernels.layouts import assign
-from layer_tests.kernels.memory import Arena, Block, Fence, Poison
+from layer_tests.kernels.memory import Arena, Block, Fence, Poison, elements
 from layer_tests.kernels.observer import NoBackward, Reference
 from layer_tests.kernels.report import Property
 
@@ -181,7 +181,7 @@ def _inspect(blocks: list[Block]) -> None:
             raise Fault(Property.WRITE, f"It wrote {where}.")
     for block in blocks:
         if count := block.changes():
-            changed = f"It changed {count:,} of the {block.tensor.numel():,} elements of {block.name}."
+            changed = f"It changed {elements(count)} of {block.name}."
             raise Fault(Property.INPUT, f"{changed} `writes` names the inputs that a kernel may change.")
 
 

@@ -89,7 +89,7 @@ class Cases:
                 layout = case.layout if number in touched else Layout.DENSE
                 tensor = layouts.laid_out(tensor, layout, order := layouts.order_of(known))
                 tensors.append(layouts.laid_out(tensor, Layout.DENSE, order) if case.packed else tensor)
-        return self.dimensions.with_counts(call, case.sizes).with_tensors(tensors)
+        return self.dimensions.with_counts(self.example, case.sizes).with_tensors(tensors)
 
     def _bound(self, known: torch.Tensor, sizes: tuple[int, ...]) -> int:
         """Integers that fit a dimension of the example may index it, and must then fit its new size."""

@@ -1,9 +1,12 @@
 """`check_kernel`: from one example to a report."""
 
-from collections.abc import Callable, Iterable, Sequence
+import contextlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
+
+import torch
 
 from layer_tests import worker
 from layer_tests.core.names import choose
@@ -23,6 +26,7 @@ from layer_tests.kernels.survey import Survey, survey
 from layer_tests.pipeline.devices import resolve
 
 _SANITIZED_ELEMENTS = 1 << 16
+_COMPILED = "What torch.compile wraps was checked as it is written. The code that torch.compile makes of it was not."
 
 
 @dataclass(frozen=True)
@@ -73,7 +77,7 @@ def check_kernel(
     precision: str = "FP32",
     time: bool = False,
     sanitizer: str | None = None,
-    timeout: float = 20,
+    timeout: float = 10,
 ) -> KernelReport:
     """Whether `kernel` computes what `reference` does, on cases that are made from one example.
 
@@ -112,14 +116,26 @@ def run(kernel: Any, reference: Any, example: Example, settings: Settings) -> Ke
     worker.shared.restart()
     try:
         origin = script.Origin(kernel, reference, shipping.ship(kernel, reference), settings.build)
-        return _Check(origin, example, settings).report()
+        with _one_thread() if example.device.type == "cpu" else contextlib.nullcontext():
+            return _Check(origin, example, settings).report()
     finally:
         worker.shared.restart()
 
 
+@contextlib.contextmanager
+def _one_thread() -> Iterator[None]:
+    """Between its many small comparisons, this process's threads would spin on the cores that the kernel needs."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
 class _Check:
     def __init__(self, origin: script.Origin, example: Example, settings: Settings) -> None:
-        self._origin, self._settings, self._notes = origin, settings, list[str]()
+        self._origin, self._settings, self._notes = origin, settings, [_COMPILED] * origin.shipped.payload.unwrapped
         options = settings.options
         learnt = self._survey(example)
         assert learnt.dimensions is not None
@@ -158,7 +174,8 @@ class _Check:
         if settings.converts:
             wrong = [each.case for each, _ in failures if each.result.cause == Property.VALUES]
             for case in dict.fromkeys([replace(example.case, backward=False, swapped=False), *wrong[:1]]):
-                found = three_ways.compare(self._examiner, self._origin.reference, case, settings.options)
+                options = replace(settings.options, precision="FP32")
+                found = three_ways.compare(self._examiner, self._origin.reference, case, options)
                 verdict = f"{report.verdict}\n{found.verdict}".strip()
                 report = replace(report, results=report.results + found.results, pairs=report.pairs + found.pairs)
                 report = replace(report, verdict=verdict)
@@ -205,11 +222,16 @@ class _Check:
 
     def _failure(self, finding: Finding, others: list[Finding]) -> Failure:
         case, settings = finding.case, self._settings
-        failure = Failure(Property(finding.result.cause), self._cases.describe(case), finding.result.message)
+        message = finding.result.message
+        if case.family != "sizes" and not case.given and all(each.case.family == case.family for each in others):
+            message += (
+                f"\nIf the kernel is not meant for such inputs, it can refuse them, or you can skip {case.family!r}."
+            )
+        failure = Failure(Property(finding.result.cause), self._cases.describe(case), message)
         roles = tuple(replace(role, gradient=role.gradient and case.backward) for role in self._cases.example.roles)
         options = {
             "writes": list(dict.fromkeys(role.argument for role in roles if role.writable)),
-            "keep": list(dict.fromkeys(role.argument for role in roles if role.kept)),
+            "keep": sorted(self._cases.example.kept, key=str),
             "skip": _all_but(case),
             "precision": settings.options.precision if settings.options.precision != "FP32" else "",
             "sanitizer": settings.sanitizer if failure.broken is Property.SANITIZER else "",

@@ -4,8 +4,9 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
-from layer_tests.core.torch_private import tree_flatten, tree_unflatten
+from layer_tests.core.torch_private import tree_leaves, tree_map
 from layer_tests.core.workload import Call
 from layer_tests.kernels.example import Example
 
@@ -14,6 +15,7 @@ Axis = tuple[int, int]
 Shapes = tuple[tuple[int, ...], ...]
 
 _MOST_PROBES = 400
+_LONGEST_STEP = 128
 
 
 @dataclass(frozen=True)
@@ -54,21 +56,32 @@ class Dimensions:
         )
         return max([*map(math.prod, self.shapes(sizes)), *made], default=0)
 
-    def with_counts(self, call: Call, sizes: Sequence[int]) -> Call:
+    def with_counts(self, example: Example, sizes: Sequence[int]) -> Call:
         """An integer among the inputs that is a dimension, or a tensor's number of elements, follows it."""
         counts: dict[int, int] = {}
         for before, after in reversed(list(zip(self.example, self.shapes(sizes), strict=True))):
             counts[math.prod(before)] = math.prod(after)
         for before, after in zip(self.example, self.shapes(sizes), strict=True):
             counts |= dict(zip(before, after, strict=True))
-        leaves, nesting = tree_flatten((call.args, call.kwargs))
-        return Call(*tree_unflatten([counts.get(x, x) if _is_count(x) else x for x in leaves], nesting))
+
+        def followed(argument: int | str, value: Any) -> Any:
+            return (
+                value
+                if argument in example.kept
+                else tree_map(lambda x: counts.get(x, x) if _is_count(x) else x, value)
+            )
+
+        args, kwargs = enumerate(example.call.args), example.call.kwargs.items()
+        return Call(tuple(followed(*each) for each in args), {name: followed(name, value) for name, value in kwargs})
 
 
-def learn(example: Example, made: tuple[int, ...], ask: Callable[[Dimensions], tuple[int, ...] | None]) -> Dimensions:
-    """`ask` doubles the one group that it is given, and says what the reference then makes, unless that refuses."""
+Ask = Callable[[Dimensions, tuple[int, ...]], tuple[int, ...] | None]
+"""Runs the reference at these sizes, and says what it then makes, unless it refuses."""
+
+
+def learn(example: Example, made: tuple[int, ...], ask: Ask) -> Dimensions:
     shapes = tuple(tuple(tensor.shape) for tensor in example.call.tensors)
-    counts = set(filter(_is_count, tree_flatten((example.call.args, example.call.kwargs))[0]))
+    counts = set(filter(_is_count, tree_leaves((example.call.args, example.call.kwargs))))
     free: dict[int, list[Axis]] = {}
     for number, shape in enumerate(shapes):
         for dim, size in enumerate(() if example.roles[number].kept else shape):
@@ -77,14 +90,25 @@ def learn(example: Example, made: tuple[int, ...], ask: Callable[[Dimensions], t
     taken: set[Axis] = set()
     probes = 0
 
+    def takes(sizes: dict[Group, int]) -> bool:
+        return ask(Dimensions(shapes, tuple(sizes)), tuple(sizes.values())) is not None
+
     def attempt(axes: tuple[Axis, ...]) -> None:
         nonlocal probes
         if taken.isdisjoint(axes) and probes < _MOST_PROBES:
             probes += 1
             group = Group(axes, math.gcd(*(shapes[tensor][dim] for tensor, dim in axes)))
-            if (doubled := ask(Dimensions(shapes, (group,)))) is not None:
+            doubled = ask(Dimensions(shapes, (group,)), (2 * group.size or 2,))
+            # A dimension that is broadcast can be doubled where the others have two elements.
+            if doubled is not None and (group.size != 1 or takes({group: 3})):
                 groups.append(replace(group, growth=_growth(made, doubled)))
                 taken.update(axes)
+
+    def in_steps(group: Group) -> Group:
+        """A reference that splits a dimension in two refuses most odd sizes, but broadcasts the parts of 3."""
+        steps = [step for step in range(1, min(group.size, _LONGEST_STEP) + 1) if group.size % step == 0]
+        step = next((step for step in steps if takes({group: 2 * group.size + step})), 1)
+        return replace(group, size=group.size // step)
 
     for size, axes in free.items():
         # Of two equal dimensions, nothing tells which one a count stands for.
@@ -95,7 +119,11 @@ def learn(example: Example, made: tuple[int, ...], ask: Callable[[Dimensions], t
     for subset in _subsets([axis for size, axes in free.items() for axis in axes if size and axis not in taken]):
         if len({shapes[tensor][dim] for tensor, dim in subset}) > 1:
             attempt(subset)
-    return Dimensions(shapes, tuple(sorted(groups, key=lambda group: group.axes)), made)
+    # Where the reference broadcasts one against the other, nothing tells whether the kernel is meant to.
+    pairs = itertools.combinations([group for group in groups if group.size == 1], 2)
+    unclear = {group for one, other in pairs if not takes({one: 2, other: 3}) for group in (one, other)}
+    clear = sorted(set(groups) - unclear, key=lambda group: group.axes)
+    return Dimensions(shapes, tuple(map(in_steps, clear)), made)
 
 
 def _is_count(value: object) -> bool:

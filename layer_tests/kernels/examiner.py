@@ -1,25 +1,26 @@
 """Runs one case through the pipeline, and names what went wrong in it."""
 
+import math
 import re
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
 
 from layer_tests import pipeline, worker
 from layer_tests.capture import Capture
-from layer_tests.core.outputs import snapshot
 from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Call, Workload
+from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
 from layer_tests.kernels.backend import Kernel, Trial, Underway
 from layer_tests.kernels.cases import Case, Cases
 from layer_tests.kernels.layouts import Layout
 from layer_tests.kernels.memory import Fence, Poison
-from layer_tests.kernels.observer import Reference
+from layer_tests.kernels.observer import Reference, plainly_named
 from layer_tests.kernels.report import Property
 from layer_tests.pipeline import EagerReference, Execution, Job
-from layer_tests.reference.rounding import InFloat64, default_float64, widen
+from layer_tests.reference import eager
+from layer_tests.reference.rounding import InFloat64
+from layer_tests.worker.payload import Payload
 
 # From these numbers of elements on, a case has fewer trials, and then one.
 _LARGE, _VERY_LARGE = 1 << 17, 1 << 22
@@ -92,7 +93,7 @@ class Examiner:
         first = self.cases.first_call(case)
         second = self.cases.first_call(replace(case, swapped=not case.swapped)) if _REFILL in trials else first
         workload = Workload(self.module(case), tuple(second if trial.refill else first for trial in trials))
-        limit = self.timeout * FIRST_CALL_FACTOR if case.given else self._limit + 2 * self._slowest
+        limit = self.timeout * FIRST_CALL_FACTOR if case.given else math.ceil(self._limit + 2 * self._slowest)
         reference = EagerReference(workload, max(limit, self.timeout), float64="later")
         offsets = tuple(int(tensor.storage_offset()) for tensor in first.tensors)
         backend = Kernel(self._device, self.criteria.precision, trials=trials, offsets=offsets, limit=limit)
@@ -112,6 +113,8 @@ class Examiner:
     def _trials(self, case: Case, streams: bool) -> tuple[Trial, ...]:
         elements = self.cases.dimensions.elements(case.sizes)
         stream = (Trial(watched=False, stream=True),) if streams and self._on_gpu else ()
+        if elements > _VERY_LARGE and case.given:
+            return (Trial(Poison.HIGH, Poison.NAN), _REFILL, *stream)
         if elements > _LARGE and not case.given:
             return (Trial(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
         last = (
@@ -134,7 +137,7 @@ class Examiner:
             return self._wrong(finding, execution)
         if result.status is Status.HANG:
             # The next hang is no news, and need not be waited for as long.
-            self._limit = min(self._limit, 2.0)
+            self._limit = min(self._limit, 1.0)
             return _as(finding, Property.HANG, f"{result.message} If it is only slow, raise `timeout`.")
         fence = underway.trial.fence if underway and underway.trial else Fence.NONE
         if result.signal == "SIGSEGV" and fence is not Fence.NONE:
@@ -154,14 +157,14 @@ class Examiner:
         plain = Property.GRADIENT if case.backward else Property.VALUES
         rows = sorted((row for row in result.outputs if row.status.failed), key=lambda row: row.call)
         if result.status is not Status.WRONG_VALUE or not rows:
-            return _as(finding, plain, re.sub(r"^With more_inputs\[\d+\], ", "", result.message))
-        message, trials = rows[0].message, [backend.trials[row.call] for row in rows]
+            return _as(finding, plain, plainly_named(re.sub(r"^With more_inputs\[\d+\], ", "", result.message)))
+        message, trials = plainly_named(rows[0].message), [backend.trials[row.call] for row in rows]
         if all(trial.stream for trial in trials):
-            return _as(finding, Property.STREAM, message)
+            return _as(finding, Property.STREAM, _explanation(Property.STREAM, message))
         late = all(trial.refill or trial.stream for trial in trials)
         suspect = replace(case, swapped=not case.swapped) if late else case
         if broken := self._what_moves_it(suspect):
-            return _as(replace(finding, case=suspect), broken, message)
+            return _as(replace(finding, case=suspect), broken, _explanation(broken, message))
         if any(row.not_finite for row in rows) and (suspect.swapped or not case.given) and self._unsure(suspect):
             if case.given:
                 return Finding(case, self._execute(case, (Trial(),)).result)
@@ -174,7 +177,7 @@ class Examiner:
             if self._execute(suspect, (Trial(watched=False),)).result.status is Status.PASS:
                 # What it keeps must not be blamed on the next case.
                 worker.shared.restart()
-                return _as(finding, Property.STALE, message)
+                return _as(finding, Property.STALE, _explanation(Property.STALE, message))
         return _as(replace(finding, case=suspect), plain, message + self._precision_hint(execution))
 
     def _what_moves_it(self, case: Case) -> Property | None:
@@ -190,8 +193,8 @@ class Examiner:
         return None
 
     def _unsure(self, case: Case) -> bool:
-        module, call = self.module(case), self.cases.first_call(case)
-        return bool(worker.run(_overflows, module, call, timeout=self.timeout).value)
+        payload = Payload.of(Workload(self.module(case), (self.cases.first_call(case),)))
+        return bool(worker.run(_overflows, payload.open, timeout=self.timeout).value)
 
     def _precision_hint(self, execution: Execution) -> str:
         reference = execution.job.reference
@@ -202,18 +205,19 @@ class Examiner:
         return '\nIt is as exact as TF32, the default of Triton\'s `dot`. If that is meant, give precision="FP16".'
 
 
+def _explanation(broken: Property, message: str) -> str:
+    """With the judge's first line. The rest is about rounding, which is beside the point."""
+    return f"{_EXPLANATIONS[broken]}\n{message.splitlines()[0]}"
+
+
 def _as(finding: Finding, broken: Property, message: str) -> Finding:
-    text = f"{_EXPLANATIONS[broken]}\n{message.splitlines()[0]}" if broken in _EXPLANATIONS else message
     where = "In the forward or the backward pass. " if finding.case.backward and broken is not Property.GRADIENT else ""
-    return replace(finding, result=replace(finding.result, cause=broken, message=where + text))
+    return replace(finding, result=replace(finding.result, cause=broken, message=where + message))
 
 
-def _overflows(reference: Callable[..., object], call: Call) -> bool:
+def _overflows(fresh: eager.Fresh) -> bool:
     """In the worker: whether the reference has NaN and infinity in other places when it computes in float64."""
-    narrow, wide = snapshot(call.copy()(reference)), call.with_tensors(map(widen, call.copy().tensors))
-    with default_float64(), InFloat64():
-        result = wide(reference)
-    pairs = [
-        (one.tensor, other.tensor.to(one.tensor.dtype)) for one, other in zip(narrow, snapshot(result), strict=True)
-    ]
+    (narrow,), (wide,) = eager.evaluate(fresh, "later").calls, eager.in_float64(fresh, InFloat64())
+    tensors = [each.output.tensor for each in narrow]
+    pairs = [(one, other.tensor.to(one.dtype)) for one, other in zip(tensors, wide, strict=True)]
     return not all(torch.equal(test(one), test(other)) for one, other in pairs for test in (torch.isnan, torch.isinf))

@@ -35,6 +35,8 @@ class Example:
     call: Call
     """With its tensors on the CPU."""
     roles: tuple[Role, ...]
+    kept: frozenset[int | str] = frozenset()
+    """The arguments that are the same in every case."""
 
     @classmethod
     def of(cls, kernel: Callable[..., Any], inputs: Any, writes: Names = (), keep: Names = ()) -> "Example":
@@ -53,6 +55,7 @@ class Example:
         return cls(
             call.with_tensors(map(_on_cpu, call.tensors)),
             tuple(Role(name, at, x.device, x.requires_grad, at in written, at in kept) for name, at, x in roles),
+            frozenset(kept),
         )
 
     @property
@@ -99,7 +102,7 @@ def _arguments(names: Names, option: str, known: set[Any], parameters: dict[str,
             choices = [*map(str, known), *(each for each, at in parameters.items() if at in known)]
             hint = suggestion(name, choices) if isinstance(name, str) else ""
             raise ValueError(
-                f"{option} names {name!r}, which is no input that holds a tensor.{hint} "
+                f"{option} names {name!r}, which is no input that it can apply to.{hint} "
                 f"Choose from: {', '.join(sorted(choices))}."
             )
         found.add(argument)

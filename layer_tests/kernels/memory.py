@@ -66,9 +66,9 @@ class Block:
         """Where something was written that is no element of the tensor."""
         size = self.tensor.element_size()
         if len(after := (self.memory[self.end :] != self.poison).nonzero()):
-            return f"up to {_elements(int(after[-1]) // size + 1)} past the end of {self.name}"
+            return f"up to {elements(int(after[-1]) // size + 1)} past the end of {self.name}"
         if len(before := (self.memory[: self.start] != self.poison).nonzero()):
-            return f"up to {_elements((self.start - 1 - int(before[0])) // size + 1)} before the start of {self.name}"
+            return f"up to {elements((self.start - 1 - int(before[0])) // size + 1)} before the start of {self.name}"
         if self.saved is not None and self.end - self.start > self.tensor.numel() * size:
             differs = self._differences()
             differs.as_strided(self.tensor.shape, self.tensor.stride()).zero_()
@@ -172,5 +172,5 @@ def _rounded(count: int, unit: int) -> int:
     return -(-count // unit) * unit
 
 
-def _elements(count: int) -> str:
+def elements(count: int) -> str:
     return f"{count:,} element{'s' * (count != 1)}"

@@ -1,5 +1,6 @@
 """The kernel or the reference, as a function whose outputs are all that is judged."""
 
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -94,6 +95,12 @@ class Reference:
         finally:
             settle()
         return result if not isinstance(result, torch.Tensor) else result.cpu()
+
+
+def plainly_named(message: str) -> str:
+    """The judge's message, without the dict in which an observer returns more than the function did."""
+    message = re.sub(r"^output 'result'", "output", message)
+    return re.sub(r"""^output (['"])((?:gradient of )?input .*?)\1(?=[,:])""", r"\2", message)
 
 
 def moved(call: Call, roles: Sequence[Role]) -> Call:

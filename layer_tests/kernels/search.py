@@ -51,8 +51,8 @@ class Search:
                 self._series(Case(_with(base, group, size)) for size in _SHORT)
             self._series(Case((size,) * len(base)) for size in (1, 2, 3))
             for group in groups:
-                if self._series(Case(self._fitted(base, group, size)) for size in _MIDDLE):
-                    self._series(self._long(base, group))
+                if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE)):
+                    self._series(self._growing(base, group, _MIDDLE[-1], _LONG))
         self._series(Case(_with(base, group, 0)) for group in groups)
         anchors = self._anchors(base)
         if not anchors:
@@ -82,10 +82,15 @@ class Search:
         if case not in self.findings:
             self.findings[case] = self._examiner.examine(case, streams)
         finding = self.findings[case]
-        if finding.passed and self._gradients and case.values.differentiable and not case.backward:
+        if finding.passed and not case.backward and case.values.differentiable and self._has_backward(case):
             backward = self._try(replace(case, backward=True), streams)
             return backward if backward.failed else finding
         return finding
+
+    def _has_backward(self, case: Case) -> bool:
+        """What is already wrong on ordinary inputs must not be blamed on a layout or on values."""
+        ordinary = self.findings.get(Case(case.sizes, backward=True))
+        return self._gradients and (ordinary is None or ordinary.passed)
 
     def _series(self, cases: Iterable[Case]) -> bool:
         """Whether none failed."""
@@ -130,10 +135,12 @@ class Search:
     def _passed(self, sizes: Sizes) -> bool:
         return Case(sizes) in self.findings and self.findings[Case(sizes)].passed
 
-    def _long(self, base: Sizes, group: int) -> Iterator[Case]:
-        shapes, last = self._dimensions.example, self._fitted(base, group, _MIDDLE[-1])
+    def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[Case]:
+        shapes, last = self._dimensions.example, self._fitted(base, group, known)
         is_row = any(0 < dim == len(shapes[tensor]) - 1 for tensor, dim in self._dimensions.groups[group].axes)
-        for size in _LONG:
+        if Case(last) not in self.findings and series is _LONG:
+            return
+        for size in series:
             sizes = self._fitted(base, group, size)
             if (is_row and self._device == "cuda" and size > _LONGEST_GPU_ROW) or not self._affordable(sizes):
                 return
@@ -169,7 +176,8 @@ class Search:
         # The shortest times are those of the harness, which do not grow.
         slow = seconds > 0.1 and seconds * growth > self._examiner.timeout / 4
         if slow:
-            self.notes.append(f"{self._cases.describe(Case(sizes))} and larger cases were left out as too slow.")
+            case = self._cases.describe(Case(sizes))
+            self.notes.append(f"{case} and larger cases were left out as too slow. A longer `timeout` includes them.")
         return slow
 
     def _anchors(self, base: Sizes) -> list[Sizes]:
@@ -188,7 +196,7 @@ class Search:
         touched = self._cases.touched(case)
         if len(touched) > 1:
             yield from (replace(case, only=number) for number in touched[:_SINGLED_OUT])
-        if self._gradients and case.layout:
+        if case.layout and self._has_backward(case):
             yield replace(case, only=len(self._cases.example.roles), backward=True)
         # A product of several huge inputs is past any dtype.
         if len(touched) == 1 or (touched and case.values is not Values.HUGE):

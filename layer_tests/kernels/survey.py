@@ -84,11 +84,11 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         (at, outputs.index(x.shape)) for at, x in enumerate(call.tensors) if roles[at].writable and x.shape in outputs
     ]
 
-    def ask(one: Dimensions) -> tuple[int, ...] | None:
-        doubled = Cases(example, one).first_call(Case((2 * one.sizes[0] or 2,)))
+    def ask(some: Dimensions, sizes: tuple[int, ...]) -> tuple[int, ...] | None:
+        resized = Cases(example, some).first_call(Case(sizes))
         try:
-            shapes, made = run(moved(doubled.copy(), roles))
-            return made if all(doubled.tensors[at].shape == shapes[output] for at, output in buffers) else None
+            shapes, made = run(moved(resized.copy(), roles))
+            return made if all(resized.tensors[at].shape == shapes[output] for at, output in buffers) else None
         except gpu.DeviceLost:
             raise
         except Exception:
