@@ -34,8 +34,8 @@ class KeywordSpotter(nn.Module):
 
 
 def build():
-    return KeywordSpotter(sharpness=3), {"spectrogram": torch.randn(1, 40, 101)}
+    return KeywordSpotter(sharpness=3).eval(), {"spectrogram": torch.randn(1, 40, 101)}
 
 
 def build_sound():
-    return KeywordSpotter(sharpness=1), {"spectrogram": torch.randn(1, 40, 101)}
+    return KeywordSpotter(sharpness=1).eval(), {"spectrogram": torch.randn(1, 40, 101)}
