@@ -198,7 +198,7 @@ def _record(fields: Any) -> tuple[Record, int]:
     record = Record(
         status,
         notes=tuple(sys.intern(str(note)) for note in _typed(fields, "notes", list)),
-        killed=bool(fields.get("killed", was_killed(texts.get("message", "")))),
+        killed=was_killed(texts.get("message", "")) if fields.get("killed") is None else _typed(fields, "killed", bool),
         versions=sys.intern(_versions(versions)),
         remaining=_typed(fields, "remaining", int),
         **texts,
