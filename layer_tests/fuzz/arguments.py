@@ -140,10 +140,10 @@ class Arguments:
 
     def axis(self) -> int:
         """Mostly the one that a model would take."""
-        return -1 if self._rng.random() < 0.6 else self.dim()
+        return self._rng.choice((-1, -1, -1, self.dim(), self.dim()))
 
     def axes(self) -> list[int]:
-        return [-1] if self._rng.random() < 0.5 else self.dims()
+        return self._rng.choice(([-1], self.dims()))
 
     def order(self) -> list[int]:
         return self._rng.sample(range(self._rank()), self._rank())

@@ -12,10 +12,12 @@ from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessP
 from multiprocessing.connection import Connection
 from typing import Any
 
+from layer_tests import worker
 from layer_tests.fuzz.plan import Plan
-from layer_tests.worker.memory import LIMIT_VARIABLE
+from layer_tests.worker import memory
 
-_WORKER_GIB = "3"
+# The programs are tiny, so more than this is a runaway allocation. A GPU's libraries take a part of it.
+_WORKER_GIB = 8
 
 
 def run(
@@ -40,7 +42,7 @@ def run(
 def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
     context = multiprocessing.get_context("spawn")
     theirs, ours = context.Pipe(duplex=False)
-    pool = ProcessPoolExecutor(processes, context, _begin, (theirs,))
+    pool = ProcessPoolExecutor(processes, context, _begin, (theirs, min(_WORKER_GIB, memory.limit() / memory.GIB)))
     try:
         yield pool
         pool.shutdown()
@@ -52,7 +54,7 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
         theirs.close()
 
 
-def _begin(lifeline: Connection) -> None:
+def _begin(lifeline: Connection, gib: float) -> None:
     """The process ends at once when the other end is closed, as it also is by a kill."""
 
     def follow() -> None:
@@ -60,8 +62,10 @@ def _begin(lifeline: Connection) -> None:
         os._exit(0)
 
     signal.signal(signal.SIGINT, lambda *_: None)
-    os.environ.setdefault(LIMIT_VARIABLE, _WORKER_GIB)
+    os.environ.setdefault(memory.LIMIT_VARIABLE, str(gib))
     threading.Thread(target=follow, daemon=True).start()
+    # It imports torch while this process does.
+    worker.shared.start()
 
 
 def _call(name: str, *arguments: Any) -> Any:

@@ -15,7 +15,7 @@ from layer_tests.fuzz.plan import OP, Plan, Setting
 from layer_tests.pipeline import devices
 
 # TorchScript keeps every class that it has seen, so a worker grows for as long as it lives.
-_CASES_OF_A_WORKER = 200
+_CASES_OF_A_WORKER = 300
 _GENERATING_SECONDS = 120
 _cases_run = itertools.count(1)
 

@@ -3,6 +3,7 @@
 import re
 import time
 import zlib
+from collections.abc import Hashable
 from dataclasses import dataclass, replace
 
 from layer_tests import pipeline, worker
@@ -17,7 +18,9 @@ from layer_tests.judge.criteria import PRECISION_DTYPES
 from layer_tests.pipeline.shrinking import alike, shrink
 from layer_tests.reproducer import script_for
 
-SHRINK_SECONDS = 60.0
+_SHRINK_SECONDS = 120.0
+# While a hang is shrunk, each attempt that succeeds takes this long.
+_HANG_SECONDS = 5.0
 _MAX_RUNS = 400
 # A difference counts if it is this many times what slight errors in each operation lead to.
 _MARGIN = 8
@@ -49,11 +52,10 @@ class Finding:
 
 def examine(program: Program, options: Options) -> Finding:
     """`options` has one mode and one device."""
-    trials = _Trials(options)
-    first = trials.run(program)
+    first = _screened(program, options)
     if not first.status.failed:
         return Finding(first, program)
-    for candidate in (_shrunk(program, first, trials), program):
+    for candidate in (_shrunk(program, first, options), program):
         worker.shared.restart()
         (result,) = pipeline.run(candidate.workload(), options).results
         if (result := _meaning(result, candidate, options)).status.failed:
@@ -61,26 +63,14 @@ def examine(program: Program, options: Options) -> Finding:
     return Finding(result if result.capture_differs else result.noting(_UNCONFIRMED.format(first.status)), program)
 
 
-class _Trials:
-    """Runs programs, each once."""
-
-    def __init__(self, options: Options) -> None:
-        self._options = options
-        self._results: dict[bytes, Result] = {}
-
-    def run(self, program: Program) -> Result:
-        (job,) = pipeline.jobs(program.workload(), self._options)
-        # A new worker has the last word anyway, and no two programs share a model.
-        job = replace(job, backend=replace(job.backend, reuse=False), confirm_crash=False)
-        return _meaning(pipeline.execute(job).result, program, self._options)
-
-    def attempt(self, program: Program) -> Result:
-        """For a program that may not be valid."""
-        key = pipeline.pack(program.renumbered().workload()).digest()
-        if key not in self._results:
-            valid = worker.run(_is_valid, program, timeout=self._options.timeout).value
-            self._results[key] = self.run(program) if valid else Result(Status.SKIPPED, Stage.REFERENCE, "", "", "")
-        return self._results[key]
+def _screened(program: Program, options: Options) -> Result:
+    """The quick way. What fails gets the whole of `check` in a new worker anyway."""
+    workload = program.workload()
+    (job,) = pipeline.jobs(workload, options, judged=False)
+    reference = pipeline.EagerReference(workload, options.timeout, float64="later")
+    # The plain call traces twice, to check the trace, and that is a quarter of a program's time.
+    job = replace(job, capture=replace(job.capture, plain=False), reference=reference, confirm_crash=False)
+    return _meaning(pipeline.execute(job).result, program, options)
 
 
 def _is_valid(program: Program) -> bool:
@@ -114,16 +104,33 @@ def _fails(found: Result, before: Result) -> bool:
     return found.status.failed
 
 
-def _shrunk(program: Program, result: Result, trials: _Trials) -> Program:
-    deadline = time.monotonic() + SHRINK_SECONDS
+def _shrunk(program: Program, result: Result, options: Options) -> Program:
+    if result.status is Status.HANG:
+        options, result = replace(options, timeout=min(options.timeout, _HANG_SECONDS)), replace(result, times={})
+    tried, deadline = {_identity(program)}, time.monotonic() + _SHRINK_SECONDS
+
+    def attempt(candidate: Program) -> Result:
+        """Different ways lead to the same program, and it is no progress the second time."""
+        is_new = (identity := _identity(candidate)) not in tried
+        tried.add(identity)
+        if is_new and worker.run(_is_valid, candidate, timeout=options.timeout).value:
+            return _screened(candidate, options)
+        return Result(Status.SKIPPED, Stage.REFERENCE, "", "", "")
+
     while True:
         before = program
         for candidates, same in ((smaller.parts, _fails), (smaller.shorter, alike), (smaller.simpler, alike)):
             seconds = deadline - time.monotonic()
-            program, result = shrink(program, result, candidates, trials.attempt, seconds, _MAX_RUNS, same)
+            program, result = shrink(program, result, candidates, attempt, seconds, _MAX_RUNS, same)
         if program is before:
             return program.renumbered()
         program = program.renumbered()
+
+
+def _identity(program: Program) -> Hashable:
+    program = program.renumbered()
+    tensors = ((tensor.shape, tensor.dtype, str(tensor.tolist())) for tensor in program.leaves.values())
+    return program.steps, program.outputs, *tensors
 
 
 def _with_script(program: Program, result: Result, options: Options) -> Finding:

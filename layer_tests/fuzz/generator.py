@@ -13,8 +13,8 @@ from layer_tests.fuzz.arguments import Arguments, Tensors
 from layer_tests.fuzz.operators import FAMILIES, operator_of, parsed
 from layer_tests.fuzz.program import NAME, Invalid, Program, Step, evaluate, share_memory
 
-# Most of a small program's time is spent on having a model at all, so longer ones find more in the same time.
-_STEPS = (4, 6, 8, 12)
+# A program grows until it has this many. Half of its time goes to having a model at all, so very short ones find less.
+_STEPS = (3, 4, 6, 8)
 _PATTERN_SHARE = 0.4
 _NEAR_MISS = 0.06
 """The chance that one operation or number of a pattern is changed."""

@@ -63,7 +63,7 @@ FAMILIES = {
         positive(X).sqrt()
         positive(X).rsqrt()
     """),
-    "activation": Family("elementwise", 4, "f", """
+    "activation": Family("activation", 4, "f", """
         X.sigmoid()
         X.tanh()
         F.gelu(X, approximate=pick("none", "tanh"))
@@ -79,7 +79,7 @@ FAMILIES = {
         F.leaky_relu(X, pick(0.1, 2.0, -0.5, 0.0))
         F.prelu(X, weight(pick(1, X.size(1))))
     """),
-    "function": Family("elementwise", 1.5, "f", """
+    "function": Family("function", 1.5, "f", """
         X.exp()
         X.expm1()
         X.erf()
@@ -95,7 +95,7 @@ FAMILIES = {
         positive(X).log10()
         positive(X).log1p()
     """),
-    "clamp": Family("elementwise", 5, "fi", exact=True, text="""
+    "clamp": Family("clamp", 5, "fi", exact=True, text="""
         X.relu()
         X.abs()
         X.clamp(pick(-1, 0, 1), pick(1, 2, 6))
@@ -106,7 +106,7 @@ FAMILIES = {
         torch.maximum(X, T)
         torch.minimum(X, T)
     """),
-    "rounding": Family("elementwise", 0.7, "f", exact=True, text="""
+    "rounding": Family("rounding", 0.7, "f", exact=True, text="""
         X.floor()
         X.ceil()
         X.round()

@@ -50,7 +50,7 @@ def shorter(program: Program, result: Result) -> Smaller:
         for operand in dict.fromkeys(name for name in step.operands if not name.startswith("w")):
             yield ("skip", step.name, operand), functools.partial(_skipped, program, step, operand)
     for step in program.steps if len(program.steps) > 1 else ():
-        if OPERATORS[step.operator].group != "elementwise" and not step.writes:
+        if step.operator != "abs" and not step.writes:
             for operand in [name for name in step.operands if not name.startswith("w")][:1]:
                 plain = Step(step.name, "abs", f"{operand}.abs()")
                 yield ("plain", step.name), functools.partial(_with_step, program, plain)
@@ -74,12 +74,7 @@ def simpler(program: Program, result: Result) -> Smaller:
         for keyword in _KEYWORD.finditer(step.expression):
             bare = replace(step, expression=step.expression.replace(keyword[0], ""))
             yield ("keyword", step.name, keyword[0]), functools.partial(_with_step, program, bare)
-    for name, tensor in program.leaves.items():
-        if tensor.is_floating_point():
-            # A script has one short expression for a stand-in.
-            short = literals.stand_in(tensor) if literals.wants_stand_in(tensor) else (tensor * 10).round() / 10
-            if not torch.equal(short, tensor):
-                yield ("values", name, tensor.shape), functools.partial(_with_leaf, program, name, short)
+    yield "values", functools.partial(_with_short_values, program)
 
 
 def _below(size: int) -> list[int]:
@@ -113,6 +108,16 @@ def _with_step(program: Program, step: Step) -> Program:
 
 def _with_leaf(program: Program, name: str, tensor: torch.Tensor) -> Program:
     return replace(program, leaves={**program.leaves, name: tensor.clone(memory_format=torch.contiguous_format)})
+
+
+def _with_short_values(program: Program) -> Program:
+    def short(tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        # A script has one short expression for a stand-in.
+        return literals.stand_in(tensor) if literals.wants_stand_in(tensor) else (tensor * 10).round() / 10
+
+    return replace(program, leaves={name: short(tensor) for name, tensor in program.leaves.items()})
 
 
 def _resized(program: Program, sizes: dict[int, int], in_text: bool) -> Program:
