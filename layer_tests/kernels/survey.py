@@ -15,8 +15,8 @@ from layer_tests.kernels import dimensions, gpu
 from layer_tests.kernels.cases import Case, Cases
 from layer_tests.kernels.dimensions import Dimensions
 from layer_tests.kernels.example import Example
+from layer_tests.kernels.observer import NoBackward, Observer, Reference, moved
 from layer_tests.kernels.shipping import Shipped
-from layer_tests.kernels.subject import NoBackward, Reference, Subject, moved
 
 
 @dataclass
@@ -74,7 +74,7 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         raise ValueError("the reference returns no tensor and writes to no input")
     if any(role.gradient for role in roles):
         try:
-            example.call.copy()(Reference(shipped, Subject(roles, backward=True)))
+            example.call.copy()(Reference(shipped, Observer(roles, backward=True)))
             found.differentiable = True
         except NoBackward:
             pass
@@ -84,11 +84,11 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         (at, outputs.index(x.shape)) for at, x in enumerate(call.tensors) if roles[at].writable and x.shape in outputs
     ]
 
-    def ask(one: Dimensions) -> tuple[int, ...] | None:
-        doubled = Cases(example, one).first_call(Case((2 * one.sizes[0] or 2,)))
+    def ask(some: Dimensions, sizes: tuple[int, ...]) -> tuple[int, ...] | None:
+        resized = Cases(example, some).first_call(Case(sizes))
         try:
-            shapes, made = run(moved(doubled.copy(), roles))
-            return made if all(doubled.tensors[at].shape == shapes[output] for at, output in buffers) else None
+            shapes, made = run(moved(resized.copy(), roles))
+            return made if all(resized.tensors[at].shape == shapes[output] for at, output in buffers) else None
         except gpu.DeviceLost:
             raise
         except Exception:

@@ -64,6 +64,9 @@ class Worker:
 
     def _disown(self) -> None:
         """The worker stays the parent's, and so does the thread that may hold the lock."""
+        if self._supervisor is not None and (torch := sys.modules.get("torch")):
+            # Judging has started OpenMP's threads. The child lacks them, and would wait for them for ever.
+            torch.set_num_threads(1)
         self._lock, self._supervisor, self._connection = threading.RLock(), None, None
 
     def start(self) -> None:
@@ -216,6 +219,7 @@ class Worker:
                     close_stage(entered.at)
                     outcome.stage, since, allowed = entered.stage, entered.at, entered.limit(timeout)
                     outcome.tracked = entered.tracked
+                    progress.watcher.get()(entered)
                 case Finished() as finished:
                     close_stage(finished.at)
                     self._slow_imports, outcome.tracked = finished.slow_imports, finished.tracked
@@ -241,7 +245,9 @@ class Worker:
             cause = f"outgrew its {self._limit / memory.GIB:.3g} GiB of memory (set {memory.LIMIT_VARIABLE} for more)"
         else:
             cause = f"died of {name}" if name else f"exited with code {code}"
-        message, killed = f"The worker {cause}.\n{log}".strip(), name in _FROM_OUTSIDE and not too_big
+        if killed := name in _FROM_OUTSIDE and not too_big:
+            log = f"That signal comes from outside, as when the machine is short of memory. Try again.\n{log}"
+        message = f"The worker {cause}.\n{log}".strip()
         return replace(outcome, failure=Status.CRASH, signal=name, message=message, killed=killed)
 
     def _bury(self) -> tuple[int, bool]:

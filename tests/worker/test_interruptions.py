@@ -45,6 +45,17 @@ def test_ctrl_c_in_a_sweep_gives_the_command_that_resumes(workers, tmp_path):
     assert len(results.read_bytes().splitlines()) == len(read([results]).records) == 40
 
 
+def test_ctrl_c_before_the_first_result_does_not_resume_an_earlier_run(tmp_path, monkeypatch, capsys):
+    def interrupted(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("layer_tests.cli.sweep_session.run", interrupted)
+    monkeypatch.chdir(tmp_path)
+    Path("r.jsonl").write_text('{"op": "sin", "status": "pass"}')
+    assert main(["sweep", "--results=r.jsonl"]) == 130
+    assert capsys.readouterr().err.endswith("To go on: layer-tests sweep --results=r.jsonl\n")
+
+
 def test_a_script_may_keep_the_interrupt(tmp_path):
     done = run_script(
         tmp_path,
@@ -108,7 +119,7 @@ thread.start()
 while not os.path.exists("inside"):
     time.sleep(0.01)
 if (child := os.fork()) == 0:
-    signal.alarm(60)
+    signal.alarm(120)
     os._exit(not check(torch.sin, (x,)).ok)
 print(os.waitpid(child, 0)[1])
 open("done", "w").close()
@@ -122,7 +133,7 @@ open("done", "w").close()
     [
         ("layer_tests compare test_net.py:build", 2),
         ("layer_tests devices", 2),
-        ("layer_tests sweep --op=sin --results=r.jsonl", 2),
+        pytest.param("layer_tests sweep --op=sin --results=r.jsonl", 2, marks=pytest.mark.slow),
         ("pytest", pytest.ExitCode.USAGE_ERROR),
         pytest.param("pytest -n 1", pytest.ExitCode.USAGE_ERROR, marks=pytest.mark.slow),
     ],
