@@ -4,6 +4,7 @@ python -m benchmarks.fuzz_cost --time 120 -n 2 --results fuzz.jsonl
 """
 
 import contextlib
+import statistics
 import subprocess
 import sys
 import time
@@ -26,7 +27,8 @@ def main() -> None:
             command.wait(1)
     parts = [memory[n * len(memory) // _PARTS : (n + 1) * len(memory) // _PARTS] for n in range(_PARTS)]
     print(f"{time.monotonic() - start:.0f} s, of CPU {seconds:.0f} s")
-    print("Peak GiB of all processes, in each sixth:", *(f"{max(part, default=0) / 2**30:.2f}" for part in parts))
+    for name, summary in (("Median", statistics.median), ("Peak", max)):
+        print(f"{name} GiB of all processes, in each sixth:", *(f"{summary(part or [0]) / 2**30:.2f}" for part in parts))
 
 
 if __name__ == "__main__":

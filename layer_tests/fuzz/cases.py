@@ -1,7 +1,6 @@
 """One case of a plan, from its number to its record."""
 
 import itertools
-from dataclasses import asdict
 from typing import Any
 
 from layer_tests import worker
@@ -13,6 +12,7 @@ from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.generator import generate
 from layer_tests.fuzz.plan import OP, Plan, Setting
 from layer_tests.pipeline import devices
+from layer_tests.reports.results_file import fields_of
 
 # TorchScript keeps every class that it has seen, so a worker grows for as long as it lives.
 _CASES_OF_A_WORKER = 300
@@ -44,7 +44,7 @@ def run_case(plan: Plan, number: int, setting: Setting) -> dict[str, Any]:
     listed, entry = standing(plan.known, [case, *[kind] * bool(kind)], result)
     if entry and listed is Standing.STALE:
         result = result.noting(f"This passes, so the known failure is stale: {entry.where}")
-    return asdict(result) | {
+    return fields_of(result) | {
         "op": OP,
         "variant": kind,
         "case": case,
@@ -56,7 +56,6 @@ def run_case(plan: Plan, number: int, setting: Setting) -> dict[str, Any]:
         "operations": len(finding.program.steps),
         # The report groups by this.
         "cause": f"{kind}: {result.cause}" if kind else result.cause,
-        "outputs": [asdict(row) for row in result.outputs if row.status.failed],
         "known": entry.reason if entry and listed is Standing.KNOWN else None,
         "stale": entry.where if entry and listed is Standing.STALE else None,
         "reproducer": finding.reproducer,

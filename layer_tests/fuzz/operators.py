@@ -43,7 +43,7 @@ FAMILIES = {
         C * X
         -X
     """),
-    "arithmetic": Family("arithmetic", 1.5, "f", """
+    "arithmetic": Family("arithmetic", 2.5, "f", """
         X / positive(T)
         C / positive(X)
         torch.add(X, T, alpha=S)
@@ -79,7 +79,7 @@ FAMILIES = {
         F.leaky_relu(X, pick(0.1, 2.0, -0.5, 0.0))
         F.prelu(X, weight(pick(1, X.size(1))))
     """),
-    "function": Family("function", 1.5, "f", """
+    "function": Family("function", 2.5, "f", """
         X.exp()
         X.expm1()
         X.erf()
@@ -147,12 +147,11 @@ FAMILIES = {
         X.int()
         X.long()
         X.bool()
-        X.to(torch.float32)
         X.type_as(T)
     """),
     "narrow": Family("cast", 0.3, "fib", """
         X.half()
-        X.bfloat16()
+        X.to(torch.bfloat16)
     """),
     "reduce": Family("reduce", 7, "fi", """
         X.sum(DIMS, keepdim=EITHER)
@@ -290,7 +289,7 @@ FAMILIES = {
         torch.full_like(X, S)
         torch.arange(X.size(-1))
     """),
-    "write": Family("write", 1.5, "f", """
+    "write": Family("write", 4, "f", """
         part(X).add_(Y)
         part(X).sub_(Y)
         part(X).mul_(Y)

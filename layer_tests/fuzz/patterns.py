@@ -49,6 +49,9 @@ PATTERNS = {
     "slices": "pick(cut(cut(X)), cut(join(X)), cut(pad(X)), gather(gather(X)), join(join(X)), pad(pad(X)))",
     "siblings": "f = pick(X, after(X)); matmul(f); matmul(f)",
     "broadcast": "pick(scale(repeat(X)), matmul(repeat(X)), choose(repeat(X)), X * create(X), X + create(X))",
+    "elementwise chain": "after(pick(function(scale(X)), arithmetic(activation(X)), rounding(scale(X))))",
+    "mask": "torch.where(logic(compare(X)), X, Y)",
+    "write behind a view": "a = scale(X); b = pick(a, layout(a), cut(a)); after(b); write(pick(a, b)); after(pick(a, b))",
     "casts": "cast(pick(cast(X), scale(cast(X)), layout(cast(X)), clamp(cast(X))))",
 }  # fmt: skip
 
