@@ -29,6 +29,7 @@ _ACCUMULATING = (
 _APPROXIMATED = {
     *("gelu", "elu", "celu", "softplus", "mish", "silu", "sigmoid", "tanh", "erf", "erfc", "expm1", "log1p"),
     *("log_sigmoid_forward", "_log_softmax", "sin", "cos", "sinh", "asinh", "atanh", "log", "hardswish", "hardsigmoid"),
+    *("gelu_backward", "elu_backward", "softplus_backward", "mish_backward", "silu_backward"),
 }
 # The results of these jump where a float crosses a step.
 _STEPPING = {

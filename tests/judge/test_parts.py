@@ -74,3 +74,18 @@ def test_exp_may_underflow_a_little_early(got):
     x = torch.tensor([-87.05, 0.0])
     reference = EagerReference(Workload.of(torch.exp, x), 120)
     assert reference.judge(DeviceRun((snapshot(torch.tensor([got, 1.0])),)), Criteria(), "").status == "pass"
+
+
+def test_an_exact_gradient_of_gelu_passes_where_torchs_own_has_lost_its_tail():
+    torch.manual_seed(0)
+    x = torch.cat([100 * torch.randn(60), torch.tensor([-9.4, -12.0, -8.6])])
+
+    def gradient(x):
+        # The strided view keeps torch off oneDNN, which flushes the tail to 0.
+        return torch.ops.aten.gelu_backward(torch.ones_like(x), x.repeat_interleave(2)[::2])
+
+    wide = x.double()
+    exact = (torch.erfc(-wide / 2**0.5) / 2 + wide * (-(wide**2) / 2).exp() / (2 * torch.pi) ** 0.5).float()
+    reference = EagerReference(Workload.of(gradient, x), 120)
+    verdicts = [reference.judge(DeviceRun((snapshot(exact * gain),)), Criteria(), "") for gain in (1, 1.001)]
+    assert [verdict.status for verdict in verdicts] == ["pass", "wrong_value"]
