@@ -103,8 +103,7 @@ class Examiner:
 
     def module(self, case: Case) -> Reference:
         incoming = case.layout if case.only in (None, len(self.cases.example.roles)) else Layout.DENSE
-        incoming = Layout.DENSE if case.packed else incoming
-        observer = replace(self.reference.observer, backward=case.backward, incoming=incoming)
+        observer = replace(self.reference.observer, backward=case.backward, incoming=incoming, packed=case.packed)
         return replace(self.reference, observer=observer)
 
     def _execute(self, case: Case, trials: tuple[Trial, ...]) -> Execution:
@@ -169,7 +168,9 @@ class Examiner:
             if case.given:
                 return Finding(case, self._execute(case, (Trial(),)).result)
             return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference overflows."))
-        if case.layout.repeats and self._execute(replace(suspect, packed=True), (Trial(),)).result.status.wrong:
+        if 0 in case.sizes and _has_nan(execution):
+            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference divides 0 by 0."))
+        if case.layout.repeats and self._same_when_packed(case, backend.trials, execution):
             # The layout is handled rightly. Equal rows make such results as a variance all rounding.
             return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The values are degenerate."))
         if late:
@@ -192,6 +193,12 @@ class Examiner:
                 return broken
         return None
 
+    def _same_when_packed(self, case: Case, trials: tuple[Trial, ...], execution: Execution) -> bool:
+        reference, outputs = execution.job.reference, execution.run.outputs
+        assert isinstance(reference, EagerReference)
+        packed = pipeline.execute(replace(self.job(replace(case, packed=True), trials), reference=None)).run.outputs
+        return bool(packed) and not reference.between(outputs, packed, self.criteria, ("", "")).status.failed
+
     def _unsure(self, case: Case) -> bool:
         payload = Payload.of(Workload(self.module(case), (self.cases.first_call(case),)))
         return bool(worker.run(_overflows, payload.open, timeout=self.timeout).value)
@@ -213,6 +220,12 @@ def _explanation(broken: Property, message: str) -> str:
 def _as(finding: Finding, broken: Property, message: str) -> Finding:
     where = "In the forward or the backward pass. " if finding.case.backward and broken is not Property.GRADIENT else ""
     return replace(finding, result=replace(finding.result, cause=broken, message=where + message))
+
+
+def _has_nan(execution: Execution) -> bool:
+    reference = execution.job.reference
+    assert isinstance(reference, EagerReference)
+    return any(output.tensor.isnan().any() for output in reference.outputs[0])
 
 
 def _overflows(fresh: eager.Fresh) -> bool:

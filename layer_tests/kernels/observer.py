@@ -31,6 +31,8 @@ class Observer:
     backward: bool = False
     incoming: Layout = Layout.DENSE
     """That of the outputs' gradients."""
+    packed: bool = False
+    """They have the values that this layout gives, in dense tensors."""
 
     def observe(
         self, function: Callable[..., Any], call: Call, place: Callable[[torch.Tensor, torch.device], torch.Tensor]
@@ -72,7 +74,8 @@ class Observer:
         drawn = np.random.default_rng(seed).integers(-32, 33, tuple(output.shape), dtype=np.int8)
         values = torch.from_numpy(np.asarray(drawn)).to(output.dtype) / 16
         layout = self.incoming if self.incoming.suits(output.dim(), writable=False) else Layout.DENSE
-        return layouts.laid_out(values, layout, list(range(output.dim())))
+        values = layouts.laid_out(values, layout, list(range(output.dim())))
+        return values.contiguous() if self.packed else values
 
 
 @dataclass(frozen=True)

@@ -72,9 +72,9 @@ class Search:
                 case = finding.case
                 family = "layout" if case.layout else case.family if case.values else ""
                 kinds.setdefault((finding.result.cause, family), []).append(finding)
-        for found in kinds.values():
+        for number, found in enumerate(kinds.values()):
             first = min(found, key=lambda each: (0 in each.case.sizes, self._dimensions.elements(each.case.sizes)))
-            smallest = self._shrunk(first)
+            smallest = self._shrunk(first, _SHRINK_SECONDS / (len(kinds) if number else 1))
             yield smallest, [each for each in found if each.case != smallest.case]
 
     def _try(self, case: Case, streams: bool = False) -> Finding:
@@ -188,6 +188,9 @@ class Search:
         rounded = tuple(size if size % 16 == 0 or size < 4 else size + -size % 16 for size in base)
         firsts = (next(filter(self._takes, choices), None) for choices in ((odd, partly), (rounded, base)))
         anchors = list(dict.fromkeys(sizes for sizes in firsts if sizes is not None))
+        if not self.findings[Case(self._dimensions.sizes, given=True)].passed:
+            # A few elements can be right by luck.
+            return anchors
         passed = [each.case.sizes for each in self.findings.values() if each.passed and 0 not in each.case.sizes]
         return anchors or sorted(passed, key=lambda sizes: abs(math.log(math.prod(sizes) / 1024)))[:1]
 
@@ -202,7 +205,7 @@ class Search:
         if len(touched) == 1 or (touched and case.values is not Values.HUGE):
             yield from (replace(case, sizes=sizes) for sizes in anchors)
 
-    def _shrunk(self, finding: Finding) -> Finding:
+    def _shrunk(self, finding: Finding, seconds: float) -> Finding:
         streams, found = finding.result.cause == Property.STREAM, {}
 
         def run(case: Case) -> Result:
@@ -212,7 +215,7 @@ class Search:
             return replace(found[case].result, times={})
 
         found[finding.case] = finding
-        case, _ = shrink(finding.case, replace(finding.result, times={}), self._smaller, run, _SHRINK_SECONDS)
+        case, _ = shrink(finding.case, replace(finding.result, times={}), self._smaller, run, seconds)
         return found[case]
 
     def _smaller(self, case: Case, result: Result) -> Candidates[Case]:

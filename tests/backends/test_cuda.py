@@ -76,6 +76,16 @@ def test_a_spoiled_kernel_is_caught_and_blamed(spoiled_kernels):
 
 
 @pytest.mark.gpu
+def test_float64_is_judged_as_float64():
+    def through_float32(x):
+        return torch.celu(x.float()).double() if x.is_cuda else torch.celu(x)
+
+    assert check(nn.CELU(), (X.double(),), devices=["CUDA"]).ok
+    (result,) = check(through_float32, (X.double(),), devices=["CUDA"]).results
+    assert result.status == "wrong_value"
+
+
+@pytest.mark.gpu
 def test_the_check_after_an_illegal_memory_access_passes():
     class Unmapped:
         __cuda_array_interface__ = {"shape": (1 << 36,), "typestr": "<f4", "version": 3}  # noqa: RUF012

@@ -18,3 +18,8 @@ def launcher(tmp_path_factory):
         return in_triton.launch
 
     return built
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    return request.param
