@@ -96,7 +96,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 def _meant(precision: object, config: pytest.Config) -> str:
     """A project's own `precision` may be anything, such as a tolerance."""
-    if isinstance(precision, str) and precision.strip().upper().startswith(("FP", "BF")):
+    if isinstance(precision, str) and (precision == "DEFAULT" or precision.strip().upper().startswith(("FP", "BF"))):
         return precision
     first, *others = settings.precisions(config)
     if others:
