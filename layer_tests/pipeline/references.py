@@ -203,7 +203,8 @@ class EagerReference(Reference):
                     if known is None
                     else Expected(output, values_known=known.values_known, shape_known=known.shape_known)
                 )
-            return replace(known, output=replace(output, tensor=tensor))
+            # The bounds lie around eager's values, and would excuse the second whatever the first gave.
+            return replace(known, output=replace(output, tensor=tensor), bounds=None)
 
         calls = tuple(
             tuple(standing_in(known[i] if i < len(known) else None, output) for i, output in enumerate(outputs))

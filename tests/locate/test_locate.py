@@ -199,10 +199,10 @@ def test_a_defect_at_a_second_shape_is_found():
     assert "more_inputs[0]" in findings.first.message
 
 
-def test_a_trace_that_missed_a_branch_blames_no_operation():
+def test_a_trace_that_missed_a_branch_blames_the_branch():
     findings = locate(lambda x: x.sin() if x.sum() > 0 else x.cos(), (X.abs(),), more_inputs=[(-X.abs(),)])
     assert not findings.ok
-    assert not findings.culprits
+    assert [culprit.op for culprit in findings.culprits] == ["python.branch"]
     assert "look at how it was captured" in findings.notes[0]
 
 

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 
+import openvino as ov
 import pytest
 
 from layer_tests import check, worker
@@ -14,6 +15,14 @@ SLOW = {("arange_above_2p31", "export")}
 # OpenVINO's conversion of this one overwrites the header of a heap block. The address space's random layout then
 # decides whether `free` segfaults or waits for ever. With glibc's heap checks it always aborts.
 CORRUPTS_THE_HEAP = CASES["crash_static_fractional_pool_empty_batch"]
+# `convert_model(module)` freezes the module, so PyTorch computes a constant range. It also converts with no types.
+WHEN_SCRIPTED = {
+    CASES["arange_count_extra"]: "pass",
+    CASES["arange_float64_count"]: "pass",
+    CASES["arange_step_2p32_crash"]: "error",
+    CASES["fill_contiguous_copy_leaks"]: "error",
+    CASES["add_bool_alpha_zero"]: "error",
+}
 
 
 @pytest.fixture
@@ -44,6 +53,29 @@ def test_status(case, mode, request):
     options = {"modes": [mode], "shapes": case.shapes, "strict": case.strict, "timeout": timeout}
     report = check(case.module(), case.inputs(), more, **options)
     (result,) = report.results
-    assert result.status == case.status, str(result)
+    status = WHEN_SCRIPTED.get(case, case.status) if mode == "script" else case.status
+    assert result.status == status, str(result)
     assert result.stage not in ("reference", "capture")
-    assert report.ok == (case.status == "pass")
+    assert report.ok == (status == "pass")
+
+
+@pytest.mark.parametrize("name", ["arange_count_extra", "arange_float64_count"])
+def test_a_frozen_range_is_right_in_plain_openvino(name):
+    module, inputs = CASES[name].module(), CASES[name].inputs()
+    model = ov.convert_model(module)
+    model.reshape([1])
+    model.inputs[0].get_node().set_element_type(ov.Type.f32)
+    model.validate_nodes_and_infer_types()
+    wanted = module(*inputs)
+    assert ov.compile_model(model, "CPU")(inputs)[0].shape == (wanted[0] if isinstance(wanted, tuple) else wanted).shape
+
+
+@pytest.mark.parametrize("name", ["fill_contiguous_copy_leaks", "add_bool_alpha_zero"])
+def test_plain_openvino_gives_no_model_that_runs(name):
+    if importlib.metadata.version("openvino") != SEEN_WITH:
+        pytest.skip(f"this is a defect of OpenVINO {SEEN_WITH}")
+    with pytest.raises(Exception, match=r"t_reverseprop|element type: boolean"):
+        model = ov.convert_model(CASES[name].module())
+        for port in model.inputs:
+            port.get_node().set_element_type(ov.Type.boolean)
+        model.validate_nodes_and_infer_types()

@@ -33,16 +33,15 @@ def segfault():
 def failing_at(stage, fault):
     """A module that plants `fault` in the worker's own step of that stage."""
     steps = {
-        "capture": "capture.trace.Trace.__call__",
         "convert": "backends.openvino.convert",
         "compile": "backends.openvino.compile_model",
         "infer": "backends.openvino.Request.infer",
     }
 
     def module(x):
-        if stage == "reference":
+        if stage == "reference" or (stage == "capture" and torch.jit.is_tracing()):
             fault()
-        else:
+        elif stage in steps:
             mock.patch(f"layer_tests.{steps[stage]}", lambda *arguments: fault()).start()
         # No other test has this graph, so none has left a compiled model of it.
         return x + 1.2345
