@@ -1,6 +1,8 @@
 """The files that a command names: are they there, of a size that fits, and can the outputs be written?"""
 
 import os
+import re
+import sys
 import tempfile
 import zipfile
 from collections.abc import Sequence
@@ -38,13 +40,46 @@ class ModelName:
         return suffix if suffix in (".py", ".pt2") else ""
 
 
+def input_files(given: Sequence[Path]) -> list[Path]:
+    """A folder stands for its files of inputs, in the order of their names, with 2 before 10."""
+    files = []
+    for path in (each.expanduser() for each in given):
+        if not path.is_dir():
+            files.append(path)
+            continue
+        try:
+            listed = sorted((each for each in path.iterdir() if not each.name.startswith(".")), key=_by_number)
+        except OSError as error:
+            raise ValueError(f"cannot read the folder {path}: {error.strerror}") from None
+        found = [each for each in listed if each.suffix.lower() in INPUT_SUFFIXES and not each.is_dir()]
+        if not found:
+            raise ValueError(f"the folder {path} holds no file that ends in one of {', '.join(INPUT_SUFFIXES)}")
+        if others := sorted({each.name for each in listed} - {each.name for each in found}):
+            names = ", ".join(map(repr, others[:3])) + (f" and {len(others) - 3} more" if len(others) > 3 else "")
+            print(f"layer-tests: warning: not read as inputs in {path}: {names}", file=sys.stderr)
+        files += found
+    return files
+
+
+def _by_number(path: Path) -> list[str]:
+    return [part.zfill(32) if part.isdigit() else part for part in re.split(r"([0-9]+)", path.name)]
+
+
 def check_all(
-    model: ModelName, inputs: Path | None, ir: Path | None, outputs: Sequence[Path | None], folder: Path | None
+    model: ModelName,
+    inputs: Path | Sequence[Path] | None,
+    ir: Path | None,
+    outputs: Sequence[Path | None],
+    folder: Path | None,
 ) -> None:
-    if inputs and inputs.suffix.lower() not in INPUT_SUFFIXES:
-        raise ValueError(f"the inputs file {inputs} must end in one of {', '.join(INPUT_SUFFIXES)}")
+    files = [inputs] if isinstance(inputs, Path) else inputs or []
+    for path in files:
+        if path.suffix.lower() not in INPUT_SUFFIXES:
+            if not (path.suffix or path.exists()):
+                _check_source(path)
+            raise ValueError(f"the inputs file {path} must end in one of {', '.join(INPUT_SUFFIXES)}")
     weights = ir and ir.with_suffix(".bin")
-    sources = [path for path in (Path(model.place) if model.suffix else None, inputs, ir) if path]
+    sources = [path for path in (Path(model.place) if model.suffix else None, *files, ir) if path]
     sources += [weights] if weights and weights.exists() else []
     for path in sources:
         _check_source(path)

@@ -26,27 +26,37 @@ if TYPE_CHECKING:
 
 def run(given: argparse.Namespace, locating: bool) -> int:
     modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
-    options = Options(
-        modes, devices, given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout
-    )
+    rules = (given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout)
+    options = Options(modes, devices, *rules, given.ir, _config(given.config or ()), given.max_loss, given.decode)
     name, scripts = model_paths.ModelName.of(given.model), given.reproducer if locating else None
-    model_paths.check_all(name, given.inputs, given.ir, [given.json, given.html], scripts)
+    files = model_paths.input_files(given.inputs or ())
+    model_paths.check_all(name, files, Path(options.ir) if options.ir else None, [given.json, given.html], scripts)
+    given.inputs = files[0] if len(files) == 1 else " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
     from layer_tests import pipeline
-    from layer_tests.cli.model_source import load
+    from layer_tests.cli.model_source import load, load_data_set
     from layer_tests.locate.search import BUDGET_MIB, search
+    from layer_tests.pipeline import checking, datasets
     from layer_tests.pipeline.devices import resolve
 
-    options = replace(options, devices=resolve(options.devices), ir=given.ir and str(given.ir))
-    workload = load(name, given.inputs)
-    options = replace(options, modes=given.mode or pipeline.default_modes(workload.module))
+    options = replace(options, devices=resolve(options.devices))
+    if len(files) > 1:
+        module, samples = load_data_set(name, files, options.shapes == "static")
+    else:
+        module = (workload := load(name, next(iter(files), None))).module
+    options = replace(options, modes=given.mode or pipeline.default_modes(module))
     with _progress() as tell:
         tell("checking the whole model")
-        report = pipeline.run(workload, options)
-        _refuse_wrong_call(report, given)
+        if len(files) > 1:
+            found = datasets.run(module, samples, options, tell, searching=locating)
+        else:
+            found = checking.checked(workload, options)
+        _refuse_wrong_call(report := found.report, given)
         if locating:
-            findings = search(workload, options, BUDGET_MIB if given.budget is None else given.budget, tell, report)
+            findings = search(
+                found.workload, options, BUDGET_MIB if given.budget is None else given.budget, tell, found
+            )
             data = findings.to_dict()
             paths = _write_reproducers(findings.culprits, scripts, tell) if scripts else []
             for culprit, path in zip(data["culprits"], paths, strict=False):
@@ -82,6 +92,17 @@ def list_devices() -> int:
     for name in sorted(NAMED.keys() - found.keys()):
         console.print(f"{name} is not available: {NAMED[name].absence}.", soft_wrap=True)
     return 0
+
+
+def _config(pairs: Sequence[str]) -> dict[str, str]:
+    config: dict[str, str] = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not (key and value):
+            raise ValueError(f"--config takes KEY=VALUE, such as KV_CACHE_PRECISION=u8, not {pair!r}")
+        if config.setdefault(key.upper(), value) != value:
+            raise ValueError(f"--config gives {key} twice, as {config[key.upper()]} and as {value}")
+    return config
 
 
 def _refuse_wrong_call(report: Report, given: argparse.Namespace) -> None:

@@ -10,7 +10,7 @@ import os
 import sys
 import traceback
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -21,20 +21,52 @@ from layer_tests.cli import model_inputs
 from layer_tests.cli.model_paths import ModelName
 from layer_tests.core.names import suggestion
 from layer_tests.core.workload import Call, Workload
+from layer_tests.pipeline.datasets import Sample
 
 
 def load(name: ModelName, inputs_file: Path | None) -> Workload:
     """A `ValueError` says what is wrong with either."""
     given = model_inputs.read(inputs_file) if inputs_file else None
-    module, own = _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs=given is None)
-    if given is None:
-        if own is None:
-            raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
-        return Workload.of(module, own)
+    module, own = _model(name, needs_inputs=given is None)
+    if inputs_file and given is not None:
+        return Workload.of(module, _fitted(inputs_file, given, own, module))
+    if own is None:
+        raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
+    return Workload.of(module, own)
+
+
+def load_data_set(name: ModelName, files: Sequence[Path], one_shape: bool) -> tuple[Any, list[Sample]]:
+    """Each file is read now, so that a wrong one is refused before the work, and again when its turn comes."""
+    module, own = _model(name, needs_inputs=False)
+    # Only the names of the module's own inputs matter, and they travel with each sample.
+    names = own and Call((), dict.fromkeys(own.kwargs))
+    samples = [Sample(str(path), functools.partial(_sample, path, names)) for path in files]
+    first = samples[0].load(module)
+    for sample in samples[1:]:
+        call = sample.load(module)
+        try:
+            workload = Workload.of(module, first, [call])
+        except ValueError as error:
+            unlike = str(error).replace("more_inputs[0]", "this").replace("but inputs", f"but {files[0]}")
+            raise ValueError(f"the inputs in {sample.name} are of another kind than the first: {unlike}") from None
+        if one_shape and not workload.one_shape:
+            raise ValueError(f"{sample.name} has other shapes than {files[0]}, which needs --shapes dynamic")
+    return module, samples
+
+
+def _model(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
+    return _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs)
+
+
+def _sample(path: Path, own: Call | None, module: Any) -> Call:
+    return _fitted(path, model_inputs.read(path), own, module)
+
+
+def _fitted(path: Path, call: Call, own: Call | None, module: Any) -> Call:
     try:
-        return Workload.of(module, model_inputs.fitted(given, module, own))
+        return model_inputs.fitted(call, module, own)
     except ValueError as error:
-        raise ValueError(f"the inputs in {inputs_file} do not fit the model: {error}") from None
+        raise ValueError(f"the inputs in {path} do not fit the model: {error}") from None
 
 
 def _exported(path: Path) -> tuple[torch.export.ExportedProgram, Call | None]:

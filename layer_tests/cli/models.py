@@ -32,13 +32,18 @@ def add_commands(commands: Any) -> None:
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=_MODEL)
-    add("--inputs", type=Path, metavar="FILE", help=".npz, .npy, .safetensors or .pt, in place of the model's own")
+    inputs = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
+    add("--inputs", type=Path, action="append", metavar="FILE", help=inputs)
     add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
+    loss = "what a compressed --ir may lose in norm, such as 0.05 (default: 0.01 for FP16, none for quantisation)"
+    add("--max-loss", type=_share, metavar="X", help=loss)
+    add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N tokens after a prompt")
+    add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
     add("--device", action="append", metavar="NAME", help="an OpenVINO device, CUDA or ORT; repeatable (default: CPU)")
     add(
         "--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx; repeatable"
     )
-    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16 or BF16")
+    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16, BF16, or DEFAULT to pin nothing")
     add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
     add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
     add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
@@ -46,6 +51,13 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
     add("--json", type=Path, metavar="FILE", help="write the result as JSON")
     add("--html", type=Path, metavar="FILE", help="write the result as one page")
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number such as 0.05 or 5%") from None
 
 
 def _compare(given: argparse.Namespace) -> int:

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+COMPRESSION = "Compression"
+"""The cause of a failure that a saved model does not have without its compression."""
+
 
 @dataclass(frozen=True)
 class InputResult:

@@ -60,7 +60,6 @@ class _Value:
     size: int = 0
     sketch: torch.Tensor | None = None
     distance: float = math.inf
-    nearest: int = -1
 
     @property
     def telling(self) -> bool:
@@ -123,20 +122,31 @@ def _blamed(
         for at in eager[root].inputs:
             if not eager[at].varies and eager[at].distance > same and own and _path(eager[at]) == own:
                 return found(at, value.node)
-            fed = [saved[n] for n in value.inputs if saved[n].distance <= same and saved[n].size == value.size]
-            is_changed = any(torch.dist(each.sketch, eager[at].sketch) <= same * each.sketch.norm() for each in fed if each.sketch is not None and eager[at].sketch is not None)  # fmt: skip
-            readers = (each.get_node().get_friendly_name() for each in value.node.output(0).get_target_inputs())
-            put_in = own is not None or any(paths.of(name) == path for name in readers)
+            is_changed = value.size == eager[at].size and any(_same(saved[n], eager[at], same) for n in value.inputs)
+            readers = (each.get_node() for each in value.node.output(0).get_target_inputs())
+            put_in = own is not None or any(_stands_for(each, eager[root], paths) for each in readers)
             if is_changed and put_in and kind(value.node) not in MOVING and eager[at].operation:
                 return found(_made(eager, at), value.node, after=True)
     return found(root)
 
 
+def _stands_for(node: Any, value: _Value, paths: Paths) -> bool:
+    """A convolution loses its name when a batch norm is folded into it."""
+    if (path := paths.of(node.get_friendly_name())) is not None:
+        return path == _path(value)
+    return "Convolution" in kind(node) and value.operation is not None and "conv" in value.operation.op
+
+
+def _same(one: _Value, other: _Value, error: float) -> bool:
+    if one.sketch is None or other.sketch is None:
+        return False
+    return bool(torch.dist(one.sketch, other.sketch) <= error * one.sketch.norm())
+
+
 def _made(values: list[_Value], at: int) -> int:
     """Past views and dropout, to the operation that computed these values."""
     for before in values[at].inputs:
-        one, other = values[at].sketch, values[before].sketch
-        if values[before].operation and one is not None and other is not None and torch.equal(one, other):
+        if values[before].operation and _same(values[at], values[before], 0):
             return _made(values, before)
     return at
 
@@ -225,7 +235,10 @@ class _Recorder(TorchFunctionMode):
         result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "call")
         made = [each for each in tree_leaves(args[0] if name == "__setitem__" else result) if torch.is_tensor(each)]
         if made:
-            operation = Operation(self.paths[-1], f"aten.{name.strip('_')}", Source(users_line()))
+            line = users_line()
+            operation = Operation(
+                self.paths[-1], f"aten.{name.strip('_')}", Source("" if line.startswith("<") else line)
+            )
             for tensor in made:
                 self.add(tensor, _Value(inputs, operation, varies=any(self.values[at].varies for at in inputs)))
         return result
@@ -278,7 +291,7 @@ def _saved_values(
             values.append(_Value([] if kind(node) == "ShapeOf" else inputs, node=node))
             if output.get_element_type().is_real() and kind(node) not in ("Result", "Assign"):
                 outputs.append((len(values) - 1, output))
-    ends = [values[numbers[each.get_name(), 0]].inputs[0] for each in model.get_results() if (each.get_name(), 0) in numbers]  # fmt: skip
+    ends = [at for value in values if kind(value.node) == "Result" for at in value.inputs]
     count = math.ceil(len(outputs) / passes) or 1
     for batch in (outputs[start : start + count] for start in range(0, len(outputs), count)):
         results = [*model.get_results(), *(openvino.op.Result(output) for _, output in batch)]

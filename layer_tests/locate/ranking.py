@@ -4,7 +4,6 @@ One model holds each layer twice, as it is stored and as it was, and an extra in
 compiled once, however many layers there are.
 """
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -24,7 +23,7 @@ from layer_tests.pipeline.saved.audit import Weight, placed
 from layer_tests.pipeline.saved.decoding import unwrapped
 from layer_tests.pipeline.saved.names import Paths
 from layer_tests.pipeline.saved.storage import BIAS, MOVING, kind
-from layer_tests.pipeline.saved.variants import Restored
+from layer_tests.pipeline.saved.variants import Restored, constant_for
 from layer_tests.worker.payload import Payload
 
 _LARGEST = 1e30
@@ -52,7 +51,13 @@ class Gated(Restored):
         captured = Restored.__call__(self, workload)
         model, as_stored = captured.program, read(self.path)
         layers = self._layers(model, as_stored, Paths(unwrapped(workload.module)))
-        kept = {each.output.get_node().get_name() for each in storage.stored_in(as_stored)}
+        kept = set()
+        for each in storage.stored_in(as_stored):
+            output = each.output
+            if any(kind(node).endswith(("Sequence", "Cell")) for node, _ in storage.users(output)):
+                # The CPU takes a recurrent layer's quantised weights only where a quantiser is next to it too.
+                each.output.replace(output := constant_for(each, each.values()[0]))
+            kept.add(output.get_node().get_name())
         added = {node.get_name() for node in storage.quantisers(as_stored)}
         Restored.edit(self, model, workload)
         switches = ops.parameter([len(layers) + 1], openvino.Type.f32)
@@ -85,6 +90,7 @@ class Gated(Restored):
         added = {node.get_name() for node in storage.quantisers(model)}
         layers: dict[str, _Layer] = {}
         owners: dict[int, str] = {}
+        places: dict[str, str] = {}
         for node, twin in zip(model.get_ordered_ops(), as_stored.get_ordered_ops(), strict=True):
             fed = [each.get_node().get_name() for each in node.input_values()]
             numbers = [stored[name] for name in fed if name in stored and not self.weights[stored[name]].exact]
@@ -93,9 +99,13 @@ class Gated(Restored):
                 continue
             computing = _computing(node)
             path = self.weights[numbers[0]].module_path if numbers else self._path(computing[0], stored, paths)
+            if numbers and self.weights[numbers[0]].format == BIAS:
+                # Its correction goes when its layer is left alone.
+                path = next((places[name] for name in fed if name in places), path)
             # Layers that share a weight can only be kept together.
             path = next((owners[n] for n in numbers if n in owners and self.weights[n].size >= _SHARED_FROM), path)
             owners |= dict.fromkeys(numbers, path)
+            places[node.get_name()] = path
             layer = layers.setdefault(path, _Layer(path))
             layer.pairs.append((node, twin))
             layer.weights += numbers
@@ -121,15 +131,15 @@ def measure(label: str, payload: Payload[Workload], captured: Captured, executab
     """In the worker, as the further work of a job whose capture is `Gated`."""
     (layers, on, weights), calls = captured.owner, payload.open().ready().calls
 
-    @functools.cache
-    def outputs(compressed: frozenset[int]) -> Any:
+    def outputs(compressed: Sequence[int]) -> Any:
         progress.enter(Stage.INFER)
         on.zero_()[list(compressed)] = 1
         return [executable(call) for call in calls]
 
     def loss(compressed: Sequence[int]) -> float:
-        return min(worst_error(outputs(frozenset()), outputs.__wrapped__(frozenset(compressed))), _LARGEST)
+        return min(worst_error(restored, outputs(compressed)), _LARGEST)
 
+    restored = outputs([])
     alone = [loss([number]) for number in range(len(layers))]
     order = sorted((n for n in range(len(layers)) if alone[n]), key=lambda number: -alone[number])
     if not order:

@@ -28,15 +28,24 @@ class Inside:
     notes: list[str] = field(default_factory=list)
 
 
-def constants(found: Examination, tell: Callable[[str], object]) -> Inside:
+def search(found: Examination, budget: int, tell: Callable[[str], object]) -> Inside:
+    if not found.has_wrong_graph:
+        return _constants(found, tell)
+    if found.verdict.status in (Status.WRONG_VALUE, Status.WRONG_SHAPE):
+        return _graph(found, budget, tell)
+    return Inside()
+
+
+def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     """For a model whose graph is sound."""
     result, weights = found.result, found.audit.weights
     if found.defects:
         places = {each: at for at, each in enumerate(map(id, weights))}
         return Inside([_at(w, result, Kind.SAVED, w.fault, places.get(id(w), 0), len(weights)) for w in found.defects])
-    if not (isinstance(restored := found.exact.capture, Restored) and restored.weights or found.audit.activations):
+    restored, reference = found.exact.capture, found.exact.reference
+    if not (isinstance(restored, Restored) and (restored.weights or found.audit.activations)):
         return Inside()
-    assert isinstance(restored, Restored) and isinstance(reference := found.exact.reference, EagerReference)
+    assert isinstance(reference, EagerReference)
     tell(f"{result.label}: measuring what each layer's compression costs")
     # One inference shows what weights cost as well as many steps do.
     gated = Gated("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
@@ -47,7 +56,8 @@ def constants(found: Examination, tell: Callable[[str], object]) -> Inside:
         job = replace(job, payload=pipeline.pack(replace(reference.workload, calls=(worst,))))
     execution = pipeline.execute(job)
     if (ranking := execution.outcome.latest(Ranking)) is None:
-        return Inside(notes=[f"The layers could not be ranked: {execution.result.message}"] * bool(execution.outcome.failure))  # fmt: skip
+        note = f"The layers could not be ranked: {execution.result.message}"
+        return Inside(notes=[note] * bool(execution.outcome.failure))
     inside = Inside(rankings=[ranking])
     if found.loss and result.loss and result.loss > 2 * ranking.loss:
         inside.notes.append(
@@ -64,7 +74,7 @@ def constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     return inside
 
 
-def graph(found: Examination, budget: int, tell: Callable[[str], object]) -> Inside:
+def _graph(found: Examination, budget: int, tell: Callable[[str], object]) -> Inside:
     """For a model that computes something else from its own weights."""
     result, job = found.result, found.exact
     tell(f"{result.label}: comparing each of its tensors with eager's")

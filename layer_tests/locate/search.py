@@ -2,21 +2,24 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from layer_tests import pipeline, worker
 from layer_tests.backends.registry import backend_of
-from layer_tests.core.options import Options
-from layer_tests.core.result import Report, Result, Stage, Status
+from layer_tests.core.options import DEFAULT, Options
+from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Workload
+from layer_tests.locate import saved
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Findings
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
+from layer_tests.pipeline.checking import Checked, checked
+from layer_tests.pipeline.saved.examination import Examination
 
 BUDGET_MIB = 256
 
@@ -35,6 +38,10 @@ def locate(
     rtol: float | None = None,
     atol: float | None = None,
     timeout: float = 60,
+    ir: Any = None,
+    config: Mapping[str, Any] | None = None,
+    max_loss: float | None = None,
+    decode: int | None = None,
     *,
     budget_mib: float = BUDGET_MIB,
     progress: Progress | None = None,
@@ -48,7 +55,8 @@ def locate(
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = pipeline.default_modes(module) if modes is None else modes
     named: Any = devices
-    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout)
+    of_ir = (ir, {} if config is None else config, max_loss, decode)
+    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, *of_ir)
     return search(workload, options, budget_mib, progress)
 
 
@@ -57,34 +65,42 @@ def search(
     options: Options,
     budget_mib: float = BUDGET_MIB,
     progress: Progress | None = None,
-    report: Report | None = None,
+    found: Checked | None = None,
 ) -> Findings:
-    """`locate`, for arguments that are already in order. `report` is their check, if it has been made."""
+    """`locate`, for arguments that are already in order. `found` is their check, if it has been made."""
     if not isinstance(budget_mib, Real) or not 0 < budget_mib < math.inf:
         raise ValueError(f"the budget must be a positive number of MiB, not {budget_mib!r}")
     tell = progress or (lambda text: None)
-    if report is None:
+    if found is None:
         tell("checking the whole model")
-        report = pipeline.run(workload, options)
-    results, notes = report.results, []
-    if options.ir:
-        # A saved model no longer knows its PyTorch operations.
-        tell("checking a new conversion")
-        options = replace(options, ir=None)
-        results = pipeline.run(workload, options).results
-        report = Report(tuple({each.label: each for each in (*report.results, *results)}.values()), report.pairs)
+        found = checked(workload, options)
+    report, workload, budget = found.report, found.workload, int(budget_mib * 2**20)
+    results = [each for each in report.results if each.label not in found.examinations]
+    notes = [f"The search is on the worst input, {found.input_name}."] * bool(found.input_name)
+    options, inside = replace(options, ir=None, max_loss=None, decode=None), []
+    for examination in found.examinations.values():
+        fresh = _new_conversion(examination, workload, options, tell)
+        results += [each for each in fresh if each.status.failed]
+        report = replace(report, results=(*report.results, *fresh))
+        inside.append((examination, [each.label for each in fresh]))
     searches, baked = [], []
     for result in results:
         if culprit := baked_culprit(workload, options, result):
             baked.append([culprit])
         try:
-            each = CulpritSearch(_runner(workload, options, result, int(budget_mib * 2**20), tell), result)
+            each = CulpritSearch(_runner(workload, options, result, budget, tell), result)
             searches.append(each)
             each.run()
             notes += [f"{result.label}: {note}" for note in each.notes]
         except Inconclusive as obstacle:
             notes += [] if culprit else [f"{result.label}: the model could not be taken apart, because {obstacle}"]
     culprits = _merged([*baked, *(each.culprits for each in searches)])
+    rankings = []
+    for examination, labels in inside:
+        if not any(label in culprit.steps for culprit in culprits for label in labels):
+            own = saved.search(examination, budget, tell)
+            culprits, rankings, notes = [*culprits, *own.culprits], rankings + own.rankings, notes + own.notes
+    culprits = _merged([each] for each in culprits) if len(inside) > 1 else culprits
     if culprits and report.ok:
         notes.append("With these inputs the outputs agree all the same. With others they may not.")
     return Findings(
@@ -93,7 +109,25 @@ def search(
         _merged(each.harmless for each in searches),
         tuple(profile for each in searches if (profile := each.profile()).layers or profile.not_finite),
         (*notes, *_lone_modes(report.results)),
+        tuple(rankings),
     )
+
+
+def _new_conversion(examination: Examination, workload: Workload, options: Options, tell: Progress) -> list[Result]:
+    """Its results, where they agree with eager or fail as the saved model does. Then OpenVINO is at fault."""
+    wrong = examination.verdict
+    if not examination.has_wrong_graph or examination.stepped or examination.steps is not None:
+        return []
+    if wrong.stage in (Stage.REFERENCE, Stage.CONVERT):
+        return []
+    tell("checking a new conversion")
+
+    def alike(result: Result) -> bool:
+        errors = sorted([result.max_error or 0, wrong.max_error or 0])
+        return result.status is wrong.status and errors[1] <= 2 * errors[0]
+
+    results = pipeline.run(workload, replace(options, devices=(wrong.device,))).results
+    return [each for each in results if each.status is Status.PASS or alike(each)]
 
 
 def _runner(workload: Workload, options: Options, result: Result, budget: int, tell: Progress) -> SubgraphRunner:
@@ -112,10 +146,18 @@ def _runner(workload: Workload, options: Options, result: Result, budget: int, t
         if not outcome.failure:
             graph, sizes = outcome.value
             narrowed = replace(options, modes=(capture.parts_mode or mode,), devices=(result.device,))
+            if options.precision == DEFAULT or options.config:
+                narrowed = _pinned(narrowed, result)
             return SubgraphRunner(
                 graph, sizes, workload, narrowed, budget, lambda text: tell(f"{result.label}: {text}")
             )
     raise Inconclusive(outcome.message.removeprefix("NotImplementedError: "))
+
+
+def _pinned(options: Options, result: Result) -> Options:
+    """To the precision that ran, as an option of its own, since the search tries FP32 too."""
+    config = {key: value for key, value in options.config.items() if key != "INFERENCE_PRECISION_HINT"}
+    return replace(options, precision=result.precision, config=config)
 
 
 def _merged(lists: Iterable[list[Culprit]]) -> list[Culprit]:

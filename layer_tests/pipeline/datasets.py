@@ -60,10 +60,14 @@ def run(
 ) -> Checked:
     """The report covers all of them. For `searching`, the rest is of the worst."""
 
+    last, shown = 0.0, 0
+
     def told(entered: progress.Entered) -> None:
-        position = next((each for each in entered.tracked if isinstance(each, _Position)), _Position())
-        if entered.stage is Stage.REFERENCE and position.number >= 0:
-            tell(f"input {position.number + 1} of {len(samples)}")
+        nonlocal last, shown
+        count = (_latest(entered.tracked, _Position) or _Position()).number + 1
+        if count not in (0, shown) and (count in (1, len(samples)) or entered.at > last + 1):
+            last, shown = entered.at, count
+            tell(f"input {count} of {len(samples)}")
 
     token = progress.watcher.set(told)
     try:

@@ -6,7 +6,16 @@ import re
 import jinja2
 from markupsafe import Markup, escape
 
-from layer_tests.reports.models_words import Data, culprit_cards, details, largest_error, number, place
+from layer_tests.reports.models_words import (
+    Data,
+    culprit_cards,
+    details,
+    input_cells,
+    largest_error,
+    number,
+    percent,
+    place,
+)
 
 # In pixels. Widths are in percent, so that the chart fits any screen and its text keeps its size.
 _HEIGHT, _TOP, _BOTTOM, _BAND = 290, 22, 40, 24
@@ -18,6 +27,7 @@ def page(data: Data) -> str:
     loader = jinja2.PackageLoader("layer_tests.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": number, "place": place, "largest_error": largest_error, "prose": _prose}
+    environment.filters |= {"percent": percent, "input_cells": input_cells, "inputs_plot": _inputs_plot}
     cards = culprit_cards(data)
     plots = [_plot(profile, cards) for profile in data.get("profiles", ())]
     return environment.get_template("models.html").render(data, plots=plots, cards=cards, details=details(data))
@@ -26,6 +36,28 @@ def page(data: Data) -> str:
 def _prose(text: str) -> Markup:
     """What stands between backticks is shown as code."""
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
+
+
+def _inputs_plot(inputs: list[Data]) -> Data:
+    """Each input's error, in the order given, on a logarithmic scale."""
+    powers = {row["number"]: math.log10(max(row["error"], 10.0**_FLOOR)) for row in inputs if row["error"] is not None}
+    low = math.floor(min(powers.values(), default=_FLOOR))
+    top, count = max(low + 1, math.ceil(max(powers.values(), default=low))), len(inputs)
+    start, bottom = _TOP + _BAND * (len(powers) < count), _HEIGHT - 70 - _BOTTOM
+
+    def x(number: int) -> str:
+        return f"{2 + 96 * number / max(count - 1, 1):.2f}%"
+
+    def y(power: float | None) -> float:
+        return _TOP if power is None else round(start + (bottom - start) * (top - power) / (top - low), 1)
+
+    return {
+        "box": {"height": _HEIGHT - 70, "top": _TOP, "bottom": bottom},
+        "lost": len(powers) < count,
+        "points": [row | {"x": x(row["number"]), "y": y(powers.get(row["number"]))} for row in inputs],
+        "rows": [{"y": y(power), "power": power} for power in range(top, low - 1, -math.ceil((top - low) / 6))],
+        "columns": [{"x": x(number), "step": number + 1} for number in range(0, count, math.ceil(count / 8))],
+    }
 
 
 def _plot(profile: Data, cards: list[Data]) -> Data:

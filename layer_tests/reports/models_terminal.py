@@ -9,11 +9,20 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from layer_tests.reports.models_words import Data, culprit_cards, details, largest_error, number, place
+from layer_tests.reports.models_words import (
+    Data,
+    culprit_cards,
+    details,
+    input_cells,
+    largest_error,
+    number,
+    percent,
+    place,
+)
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 _STYLES = {"pass": "green", "skipped": "yellow"}
-_AGREEING_SHOWN = 10
+_AGREEING_SHOWN, _INPUTS_SHOWN = 10, 100
 
 
 def plain(text: str, style: str = "") -> Text:
@@ -41,11 +50,14 @@ def print_outcome(data: Data, console: Console) -> None:
     for each in details(data):
         say(f"{', '.join(each['labels'])}:", "bold")
         say(each["message"], depth=2)
+        say(each["settings"] and f"It ran with {each['settings']}.", depth=2)
         for note in each["notes"]:
             say(f"Note: {note}", "yellow", depth=2)
+        if each["inputs"]:
+            _print_inputs(each["inputs"], console)
         if each["outputs"]:
             _print_outputs(each["outputs"], console)
-        else:
+        if not (each["inputs"] or each["outputs"]):
             console.print()
     for card in culprit_cards(data):
         say(f"Culprit {card['number']}: {card['op']} in {place(card)} ({', '.join(card['seen'])})", "bold red")
@@ -59,11 +71,25 @@ def print_outcome(data: Data, console: Console) -> None:
         if profile["jumps"] and profile["precision"] != "FP32":
             rows = [[place(e), e["op"], number(e["error"]), f"{e['growth']:.1f}x"] for e in profile["jumps"]]
             console.print(_table([f"where the error jumps ({profile['label']})", "operation", "error", "growth"], rows))
+    for ranking in data.get("rankings", ()):
+        shown = ranking["layers"][: max(_AGREEING_SHOWN, sum(each["keep"] for each in ranking["layers"]))]
+        rows = [[place(each), each["format"], percent(each["loss"])] for each in shown]
+        console.print(_table([f"layers by the loss that they add ({ranking['label']})", "format", "loss alone"], rows))
+        say(ranking["advice"])
     for each in data.get("harmless", ()):
         say(f"Differs alone, but the outputs do not show it: {each['op']} in {place(each)}")
     for note in data.get("notes", ()):
         say(note)
     say(data["verdict"], "bold green" if data["ok"] else "bold red")
+
+
+def _print_inputs(inputs: Sequence[Data], console: Console) -> None:
+    rows: list[list[str | Text]] = [[row["name"], _status(row), *input_cells(row)] for row in inputs[:_INPUTS_SHOWN]]
+    if len(inputs) > len(rows):
+        rows.append([f"{len(inputs) - len(rows)} more, in --json and --html", "", "", "", ""])
+    columns = 5 if any(row["top1"] is not None for row in inputs) else 4
+    titles = ["inputs, worst first", "status", "error in norm", "cosine", "top-1 agreement"]
+    console.print(_table(titles[:columns], (row[:columns] for row in rows)))
 
 
 def _print_outputs(outputs: Sequence[Data], console: Console) -> None:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from layer_tests.core.measures import COMPRESSION
+
 Data = dict[str, Any]
 
 _RESULTS = {
@@ -20,6 +22,8 @@ _KINDS = {
     "combination": "Each of these operations is right alone. Together, on eager's inputs, the span {}.",
     "overflow": "It is right in FP32, but its values overflow the lower precision.",
     "precision": "It is right in FP32, but loses more than the lower precision explains.",
+    "saved": "The saved model computes something else here than the module does.",
+    "storage": "Its constant does not fit FP16, in which save_model stores it by default.",
     "capture": "The captured graph holds only for the first inputs. With the others the model {}.",
 }
 _ALONE = _RESULTS | {"unsupported": "is not supported", "error": "fails", "crash": "crashes", "hang": "hangs"}
@@ -54,9 +58,14 @@ def details(data: Data) -> list[Data]:
     explained = {(label, each["message"]) for each in data.get("culprits", ()) for label in each["seen"]}
     entries: dict[str, Data] = {}
     for each in data["results"]:
-        rows = [row | {"name": _output_name(row)} for row in each["outputs"]] if len(each["outputs"]) > 1 else []
+        names = {row["number"]: row["name"] for row in each.get("inputs", ())}
+        rows = [row | {"name": _output_name(row, names)} for row in each["outputs"]]
+        # The steps of a language model, and the one output of each input, are told in other ways.
+        rows = [] if each.get("decoding") or len({row["name"] for row in each["outputs"]}) < 2 else rows
         message = "" if (each["label"], each["message"]) in explained else each["message"]
-        entry = {"message": message, "notes": list(each["notes"]), "outputs": rows}
+        settings = ", ".join(f"{key}={value}" for key, value in each.get("settings", {}).items())
+        entry = {"message": message, "settings": settings, "notes": list(each["notes"]), "outputs": rows}
+        entry["inputs"] = list(each.get("inputs", ()))
         if any(entry.values()):
             entries.setdefault(repr(entry), entry | {"labels": []})["labels"].append(each["label"])
     return list(entries.values())
@@ -81,13 +90,27 @@ def place(operation: Data) -> str:
     return str(operation["module_path"] or "the model itself")
 
 
-def _output_name(row: Data) -> str:
-    return str(row["name"]) + (f" with more_inputs[{row['call'] - 1}]" if row["call"] else "")
+def percent(share: float | None) -> str:
+    return "" if share is None else "NaN or infinity" if share >= 1e30 else f"{100 * share:.3g}%"
+
+
+def input_cells(row: Data) -> list[str]:
+    """Its error, cosine similarity and top-1 agreement."""
+    cosine = "" if row["cosine"] is None else f"{row['cosine']:.6f}"
+    return [number(row["error"]) or "not finite", cosine, percent(row["top1"])]
+
+
+def _output_name(row: Data, inputs: dict[int, str]) -> str:
+    name = inputs.get(row["call"], f"more_inputs[{row['call'] - 1}]" if row["call"] else "inputs")
+    return str(row["name"]) + ("" if name == "inputs" else f" with {name}")
 
 
 def _of_result(result: Data) -> str:
     if result["status"] != "pass":
-        return _RESULTS[result["status"]].format(stage=result["stage"])
+        lossy = result.get("cause") == COMPRESSION
+        return "loses too much to compression" if lossy else _RESULTS[result["status"]].format(stage=result["stage"])
+    if result.get("compression") and result.get("loss"):
+        return f"has no defect, and loses {percent(result['loss'])}"
     return "agrees, up to rounding" if result["max_error"] else "agrees"
 
 
@@ -107,15 +130,25 @@ def _of_whole(data: Data) -> str:
         if each["status"] not in ("pass", "skipped"):
             labels.setdefault(each["verdict"], []).append(each["label"])
     failed = [f"it {verdict} ({', '.join(where)})" for verdict, where in labels.items()]
-    said = (
-        f"The model does not match eager PyTorch: {'; '.join(failed)}."
-        if failed
-        else "The outputs agree with eager PyTorch."
+    losses = [each["loss"] for each in data["results"] if each.get("compression") and each.get("loss")]
+    if failed:
+        said = f"The model does not match eager PyTorch: {'; '.join(failed)}."
+    elif losses:
+        said = f"The model has no defect. Compression moves its outputs by {percent(max(losses))} from eager PyTorch's."
+    else:
+        said = "The outputs agree with eager PyTorch."
+    # It converts the module anew, so it is of no use for a saved model.
+    fixable = any(
+        each["label"] in where and each.get("backend") == "openvino" and each["mode"] != "ir"
+        for each in data["results"]
+        for where in labels.values()
     )
     if "culprits" not in data:
-        return f"{said} `layer-tests locate` finds the operation." if failed else said
+        step = "the operation, and `layer-tests fix` tries to rewrite it" if fixable else "the place"
+        return f"{said} `layer-tests locate` finds {step}." if failed else said
+    advice = " `layer-tests fix` tries to make a model that works." * fixable
     if not data["culprits"]:
-        return f"{said} No operation is to blame."
+        return f"{said} No operation is to blame.{advice}"
     first, count = data["culprits"][0], len(culprit_cards(data))
     lead = "The culprit is" if count == 1 else f"There are {count} culprits. The first is"
-    return f"{said} {lead} {first['op']} in {place(first)}."
+    return f"{said} {lead} {first['op']} in {place(first)}.{advice}"

@@ -28,6 +28,7 @@ _RESEMBLING = 0.5
 _TUNED = 1.5
 # Bias correction that runs the whole model also takes back the errors of earlier layers.
 _ACCUMULATED = 16
+_UNTELLING = (*storage.MOVING, *storage.QUANTISERS)
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def audit(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> Audit:
     matcher = _Matcher(model, paths, pool)
     weights = [matcher.weight(each) for each in storage.stored_in(model)]
     faults = [(node, fault) for node in storage.quantisers(model) if (fault := storage.rescales(node))]
-    quantisers = [replace(placed(node, paths, node.get_friendly_name(), "quantiser"), fault=text) for node, text in faults]
+    quantisers = [
+        replace(placed(node, paths, node.get_friendly_name(), "quantiser"), fault=text) for node, text in faults
+    ]
     return Audit(tuple(matcher.balanced(weights)), tuple(quantisers), bool(storage.quantisers(model)))
 
 
@@ -105,7 +108,7 @@ def placed(node: Any, paths: Paths, name: str, format: str) -> Weight:
     first = node
     for _ in range(8):
         if (path := paths.of(node.get_friendly_name())) is not None:
-            return Weight(name, format, path, operator_of(node))
+            return Weight(name, format, path, operator_of(node if storage.kind(first) in _UNTELLING else first))
         if not (node.get_output_size() and (following := storage.users(node.output(0)))):
             break
         node = following[0][0]
@@ -146,7 +149,9 @@ class _Matcher:
             self._factors[-1] = self._moved_factors(stored, source, value, bound)
         if fits:
             exact = torch.equal(source, value)
-            return replace(found, exact=exact, damage="" if exact or stored.format != "FP16" else _damage(source, value))
+            return replace(
+                found, exact=exact, damage="" if exact or stored.format != "FP16" else _damage(source, value)
+            )
         certain = value.numel() >= _FEWEST and (stored.quantised or candidate.is_parameter)
         return replace(found, fault=_fault(stored, source, value, bound), certain=certain)
 

@@ -15,6 +15,7 @@ from layer_tests.backends.base import RunInfo
 from layer_tests.backends.openvino import OpenVino
 from layer_tests.capture import capture_for
 from layer_tests.capture.ir import SavedModel
+from layer_tests.core.measures import COMPRESSION
 from layer_tests.core.options import Options
 from layer_tests.core.outputs import Outputs
 from layer_tests.core.result import Result, Stage, Status
@@ -89,7 +90,7 @@ class Examination:
             of_all = (self.of_storage or 0) <= FP16_LIMIT
             lost = (self.compression, self.loss, self.limit) if of_all else (words.FP16, self.of_storage, FP16_LIMIT)
             message = words.too_lossy(*lost, damaged)
-            result = replace(result, status=Status.WRONG_VALUE, message=message, cause="Compression", outputs=())
+            result = replace(result, status=Status.WRONG_VALUE, message=message, cause=COMPRESSION, outputs=())
         elif self.compression and self.loss is not None and not result.status.failed:
             result = replace(result, message=words.sound(self.compression, self.loss, self.limit))
         if self.steps is None or not self.tokens:
@@ -186,7 +187,7 @@ class _Examiner:
             found.verdict = self._judged(actual)
         elif measured.status.failed:
             message = f"{words.cause(found.compression)}\n{measured.message}{words.damage(found.audit.weights)}"
-            found.verdict, found.by_compression = replace(measured, message=message, cause="Compression"), True
+            found.verdict, found.by_compression = replace(measured, message=message, cause=COMPRESSION), True
         else:
             found.verdict = measured.noting(*verdict.notes)
 

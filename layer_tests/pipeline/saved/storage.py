@@ -13,7 +13,17 @@ _INTEGERS = {f"{sign}{bits}": bits for sign in "iu" for bits in (2, 3, 4, 6, 8)}
 _TABLES = ("nf4", "f4e2m1", "f8e4m3", "f8e5m2")
 _ARITHMETIC = {"Subtract": torch.sub, "Multiply": torch.mul}
 QUANTISERS = ("FakeQuantize", "FakeConvert")
-MOVING: tuple[str, ...] = ("Reshape", "Transpose", "Squeeze", "Unsqueeze", "Slice", "StridedSlice", "Split", "VariadicSplit", "Concat")
+MOVING: tuple[str, ...] = (
+    "Reshape",
+    "Transpose",
+    "Squeeze",
+    "Unsqueeze",
+    "Slice",
+    "StridedSlice",
+    "Split",
+    "VariadicSplit",
+    "Concat",
+)
 MOVING += ("Gather", "Broadcast", "Convert", "MaxPool", "Pad", "Tile", "ReadValue")
 _WITH_BIAS = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
 # NNCF moves a factor from weights to activations, in nodes with these names.

@@ -35,11 +35,11 @@ class Restored(SavedModel):
             if weight.source is not None:
                 tensor = weight.source.within(tensors) if isinstance(weight.source, TensorName) else weight.source
                 tensor, factor = tensor.reshape(list(stored.output.get_shape())).float(), stored.smoothing()
-                found.append((stored, _constant(stored, tensor if factor is None else tensor / factor)))
+                found.append((stored, constant_for(stored, tensor if factor is None else tensor / factor)))
             elif self.seed is not None and not weight.round:
                 value, bound = stored.values()
                 signs = torch.randint(2, value.shape, generator=generator) * 2 - 1
-                found.append((stored, _constant(stored, value + bound * signs * (value != 0))))
+                found.append((stored, constant_for(stored, value + bound * signs * (value != 0))))
         return found
 
 
@@ -50,10 +50,10 @@ class Unpacked(SavedModel):
     def edit(self, model: Any, workload: Workload) -> None:
         for stored in storage.stored_in(model):
             if stored.quantised:
-                stored.output.replace(_constant(stored, stored.values()[0]))
+                stored.output.replace(constant_for(stored, stored.values()[0]))
 
 
-def _constant(stored: Stored, tensor: torch.Tensor) -> Any:
+def constant_for(stored: Stored, tensor: torch.Tensor) -> Any:
     import openvino
     import openvino.opset13 as ops
 
