@@ -28,6 +28,7 @@ from layer_tests.locate.origin import Source
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.subgraph import together
+from layer_tests.pipeline.constants import revealing_call
 from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
@@ -57,14 +58,17 @@ class Goal:
         return len(self.workload.calls) - len(self.fresh)
 
     @property
-    def layout(self) -> Layout:
+    def reference(self) -> pipeline.EagerReference:
         assert isinstance(self.job.reference, pipeline.EagerReference)
-        return layout_of(next(iter(self.job.reference.outputs), ()))
+        return self.job.reference
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(next(iter(self.reference.outputs), ()))
 
     @property
     def is_complex(self) -> bool:
-        assert isinstance(self.job.reference, pipeline.EagerReference)
-        return any(output.tensor.is_complex() for output in self.job.reference.outputs[0])
+        return any(output.tensor.is_complex() for output in self.reference.outputs[0])
 
 
 class Attempt:
@@ -83,6 +87,8 @@ class Attempt:
         self.exceeds_int32 = False
         """So does a culprit, which no mode changes either."""
         self._edited: Graph | None = None
+        self._warned: tuple[str, ...] | None
+        """The lines of which the tracer warned in the last check, if that ran to its end."""
         self.path = self.first_path = next(self._paths)
         self.result = self.first_result = self._as_it_is()
 
@@ -104,6 +110,15 @@ class Attempt:
     def baked(self) -> list[Culprit]:
         """The Python code whose outcome the capture has fixed, if other inputs show that."""
         return list(filter(None, [baked_culprit(self.goal.workload, self.goal.options, self.result)]))
+
+    def revealing_call(self) -> Call | None:
+        """Values for which the capture is wrong, because Python has read the example's. Fresh ones can be too alike."""
+        reference, warned = self.goal.reference, self._warned
+        # Models often avoid a read while they are traced.
+        reads = [line for line, warns in reference.known.reads.items() if warned is None or line in warned or not warns]
+        if not (reads and self._capture.bakes_values) or self.result.stage is Stage.CAPTURE:
+            return None
+        return revealing_call(reference, self._capture, self._options.timeout)
 
     def mend(self) -> None:
         if self.ok or (graph := self.graph) is None:
@@ -245,7 +260,8 @@ class Attempt:
         capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
         capture = replace(capture, layout=self.goal.layout, path=str(self.path))
         job = replace(self.goal.job, payload=payload, capture=capture)
-        result = pipeline.execute(job).result
+        execution = pipeline.execute(job)
+        result, self._warned = execution.result, execution.run.baked if execution.run.outputs else None
         # The user knows nothing of these calls.
         for number, kind in enumerate(self.goal.fresh, self.goal.given - 1):
             result = replace(result, message=result.message.replace(f"more_inputs[{number}]", f"fresh {kind}"))

@@ -81,6 +81,7 @@ class Converted(Capture):
             captured.ops,
             feed=lambda call: [call.tensors[position] for position in order],
             plain=captured.plain,
+            baked=captured.baked,
             cacheable=False,
         )
 

@@ -25,7 +25,7 @@ from layer_tests.locate.reading import read_graph
 from layer_tests.locate.subgraph import Subgraph
 
 _TO_NUMBER = ("aten.Int", "aten.ScalarImplicit", "aten.FloatImplicit", "aten.Float", "aten.item")
-_ASSERTIONS = ("aten::_assert", "aten::sym_constrain")
+_ASSERTIONS = ("aten::_assert", "aten::sym_constrain", "aten::_linalg_check_errors")
 _VIEWS = ("aten.view.default", "aten._unsafe_view.default")
 _MOST_NODES = 3000
 _ANY_TENSOR = ("TensorType", None, None)

@@ -24,6 +24,8 @@ class Fresh:
     """Other values, in the shapes of the first call."""
     sizes: Call | None = None
     """Other values, and another size wherever eager takes one."""
+    revealing: Call | None = None
+    """Values for which the module's Python code does something else than for the first call."""
 
 
 def fresh_calls(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, new_integers: bool) -> Fresh:

@@ -84,6 +84,9 @@ class _Mending:
         first = self._attempt(self._goal(self._options.shapes), self._options.modes[0])
         if first.result.stage is Stage.REFERENCE:
             return Fixed(Report((first.result,)))
+        if call := first.revealing_call():
+            self._fresh = replace(self._fresh, revealing=call)
+            first = self._attempt(self._goal(self._options.shapes), first.mode)
         for attempt in self._attempts(first):
             if attempt.ok:
                 return self._success(first, attempt)
@@ -145,11 +148,12 @@ class _Mending:
 
     def _goal(self, shapes: str, given: int | None = None) -> Goal:
         own = self._workload.calls[:given]
-        made = {"values": self._fresh.values, "sizes": self._fresh.sizes if shapes == "dynamic" else None}
-        fresh = {kind: call for kind, call in made.items() if call}
-        workload = replace(self._workload, calls=(*own, *fresh.values()))
+        sizes = self._fresh.sizes if shapes == "dynamic" else None
+        made = [("values", self._fresh.values), ("values", self._fresh.revealing), ("sizes", sizes)]
+        fresh = [(kind, call) for kind, call in made if call]
+        workload = replace(self._workload, calls=(*own, *(call for _, call in fresh)))
         options = replace(self._options, shapes=shapes)
-        return Goal(workload, tuple(fresh), options, *pipeline.jobs(workload, options))
+        return Goal(workload, tuple(kind for kind, _ in fresh), options, *pipeline.jobs(workload, options))
 
     def _success(self, first: Attempt, attempt: Attempt) -> Fixed:
         whole: list[tuple[Action, str]] = []

@@ -101,6 +101,8 @@ def _expression(node: fx.Node, text: Callable[[Any], str]) -> str:
             return f"{made}.to({dtype})" if made else f"torch.tensor({args[0]}, dtype={dtype})"
         case "_fft_r2c" | "_fft_c2c" | "_fft_c2r":
             return _transform(name, node.args, text)
+        case "linalg_inv_ex":
+            return f"[torch.linalg.inv({args[0]})]"
         case "slice":
             return _sliced(node, text)
     receiver, args = args[0], list(map(_bare, args))

@@ -111,6 +111,26 @@ rewrites("max", "NaN and infinity are passed on apart")(lambda x: _extreme(x, No
 rewrites("min", "NaN and infinity are passed on apart")(lambda x: _extreme(x, None, False, -1))
 
 
+def _first_extreme(x: Tensor, dim: int | None, keepdim: bool, sign: int) -> Tensor:
+    require(x.dim() and (dim is not None or not keepdim))
+    x, dim = (x.reshape(-1), 0) if dim is None else (x, dim % x.dim())
+    size = x.shape[dim]
+    places = torch.arange(size).reshape(-1, *[1] * (x.dim() - 1 - dim))
+    found = x >= x.amax(dim, keepdim=True) if sign > 0 else x <= x.amin(dim, keepdim=True)
+    # A NaN comes before all, and where OpenVINO finds no extreme all are infinite, so the first one is it.
+    return torch.where(x != x, places - size, places.masked_fill(~found, size)).amin(dim, keepdim) % size
+
+
+@rewrites("argmax", "written as the first place of the maximum")
+def _argmax(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _first_extreme(x, dim, keepdim, 1)
+
+
+@rewrites("argmin", "written as the first place of the minimum")
+def _argmin(x: Tensor, dim: int | None = None, keepdim: bool = False) -> Tensor:
+    return _first_extreme(x, dim, keepdim, -1)
+
+
 @rewrites("any", "written as a count")
 def _any(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     require(x.dim() and dim != [] and x.dtype != torch.uint8)
@@ -180,6 +200,14 @@ def _addbmm(x: Tensor, batch1: Tensor, batch2: Tensor, *, beta: float = 1, alpha
 def _vdot(x: Tensor, other: Tensor) -> Tensor:
     require(not x.is_complex())
     return (x * other).sum()
+
+
+@rewrites("linalg_solve", "written with the inverse")
+def _solve(x: Tensor, other: Tensor, *, left: bool = True) -> Tensor:
+    inverse = torch.linalg.inv(x)
+    if other.dim() == 1 or other.shape == x.shape[:-1]:
+        return (inverse @ other.unsqueeze(-1)).squeeze(-1)
+    return inverse @ other if left else other @ inverse
 
 
 def _prefixes(x: Tensor, dim: int, filler: float) -> Tensor:
