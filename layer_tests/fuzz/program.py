@@ -106,24 +106,20 @@ class Program:
 
     def workload(self) -> Workload:
         call = Call(tuple(self.leaves[name] for name in self.inputs), {})
-        return Workload(_Unbuilt(self.source(with_weights=False), self.weights), (call,))
+        lines = [*(f"{step.name} = {step.expression}" for step in self.steps), ", ".join(self.outputs)]
+        return Workload(_Unbuilt(self._model(lines), self.weights), (call,))
 
-    def source(self, with_weights: bool = True) -> str:
-        """It defines `model`."""
-        lines = [f"{step.name} = {step.expression}" for step in self.steps] + [f"return {', '.join(self.outputs)}"]
-        body = re.sub(r"\bw\d+\b", r"self.\g<0>", "\n        ".join(lines))
-        weights = self.weights if with_weights else {}
-        return "\n".join(
-            [
-                *["F = torch.nn.functional\n\n"] * ("F." in body),
-                f"class Model(torch.nn.Module):\n    def forward(self, {', '.join(self.inputs)}):\n        {body}\n\n",
-                "model = Model().eval()",
-                *(f'model.register_buffer("{name}", {tensor_source(tensor)})' for name, tensor in weights.items()),
-            ]
-        )
+    def source(self) -> str:
+        """For a script. It defines `model`."""
+        weights = (f'model.register_buffer("{name}", {tensor_source(each)})' for name, each in self.weights.items())
+        return "\n".join([self._model(self._nested()), *weights])
 
     def __str__(self) -> str:
-        """In one line, with each value that is used once in the place of its name."""
+        leaves = (f"{name}: {describe(self.leaves[name])}" for name in (*self.inputs, *self.weights))
+        return f"{'; '.join(self._nested())}  # {', '.join(leaves)}"
+
+    def _nested(self) -> list[str]:
+        """Its statements and then its outputs, with each value that is used once in the place of its name."""
         uses = [*self.outputs, *(name for step in self.steps for name in step.operands)]
         in_order = any(step.writes for step in self.steps)
         inlined: dict[str, str] = {}
@@ -135,9 +131,14 @@ class Program:
             else:
                 bare = step.name in self.outputs or re.fullmatch(r"[\w.]+[(\[].*[)\]]", step.expression)
                 inlined[step.name] = text if bare else f"({text})"
-        lines.append(", ".join(inlined.get(name, name) for name in self.outputs))
-        leaves = (f"{name}: {describe(tensor)}" for name, tensor in self.leaves.items())
-        return f"{'; '.join(lines)}  # {', '.join(leaves)}"
+        return [*lines, ", ".join(inlined.get(name, name) for name in self.outputs)]
+
+    def _model(self, lines: list[str]) -> str:
+        """The last line is what it returns."""
+        body = re.sub(r"\bw\d+\b", r"self.\g<0>", "\n        ".join([*lines[:-1], f"return {lines[-1]}"]))
+        imports = "F = torch.nn.functional\n\n\n" if "F." in body else ""
+        forward = f"def forward(self, {', '.join(self.inputs)}):\n        {body}"
+        return f"{imports}class Model(torch.nn.Module):\n    {forward}\n\n\nmodel = Model().eval()"
 
 
 def evaluate(expression: str, values: Values) -> Any:

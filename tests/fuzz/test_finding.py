@@ -1,0 +1,109 @@
+"""Real defects of OpenVINO, hidden among other operations."""
+
+import os
+import re
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+from layer_tests import Status, worker
+from layer_tests.core.options import Options
+from layer_tests.core.result import Result, Stage
+from layer_tests.fuzz import finding
+from layer_tests.fuzz.finding import examine
+from layer_tests.fuzz.operators import operator_of, parsed
+from layer_tests.fuzz.program import Program, Step
+
+STATIC = Options(shapes="static")
+
+
+def program(*expressions, outputs=None, **leaves):
+    """The expressions are v0, v1 and so on. A leaf is a tensor, or the shape of a random one."""
+    generator = torch.Generator().manual_seed(0)
+    tensors = {k: v if torch.is_tensor(v) else torch.randn(v, generator=generator) for k, v in leaves.items()}
+    steps = tuple(Step(f"v{n}", operator_of(parsed(text)[0]), text) for n, text in enumerate(expressions))
+    return Program(tensors, steps, outputs or (steps[-1].name,))
+
+
+def operators(found):
+    return [step.operator for step in found.program.steps]
+
+
+def exit_code(script, folder):
+    (folder / "script.py").write_text(script, encoding="utf-8")
+    return subprocess.run([sys.executable, "script.py"], cwd=folder, capture_output=True, timeout=300).returncode
+
+
+def test_a_bad_fusion_is_shrunk_and_its_script_passes_once_it_is_mended(tmp_path):
+    steps = ("x0.tanh()", "v0 + x1", "v1.sum(1)", "v2.mean(-1)", "v3 / -2.0", "v4.relu()", "v0.softmax(0)")
+    found = examine(program(*steps, outputs=("v5", "v6"), x0=(6, 3, 1, 2), x1=(2,)), STATIC)
+    assert (found.kind, operators(found)) == ("wrong_value-arithmetic-reduce", ["mean", "div"])
+    assert [tensor.numel() for tensor in found.program.leaves.values()] == [2]
+    assert found.result.plain_call
+    assert "return x0.mean(-1) / -2.0" in found.reproducer
+    assert "layer_tests" not in found.reproducer
+    assert exit_code(found.reproducer, tmp_path) == 1
+    assert exit_code(found.reproducer.replace("/ -2.0", "* -0.5"), tmp_path) == 0
+
+
+def test_one_defect_is_one_kind_whatever_surrounds_it():
+    first = examine(program("x0.exp()", "v0.unsqueeze(-3)", "v1.amin(-1)", "v2 * 2", x0=(8, 8, 4)), Options())
+    # Here the wrong shape ends as an error of the product.
+    second = examine(program("x0.unsqueeze(-3)", "v0.sum(-1)", "v1 @ w0", x0=(2, 3, 4), w0=(3, 5)), Options())
+    assert first.kind == second.kind == "wrong_shape-reduce-reshape"
+    assert (operators(first), operators(second)) == (["unsqueeze", "amin"], ["unsqueeze", "sum"])
+
+
+def test_what_one_operator_explains_is_set_apart():
+    found = examine(program("x0.sigmoid()", "F.softplus(v0, 3)", "v1 * w0", x0=(4, 5), w0=(5,)), STATIC)
+    assert (found.kind, operators(found)) == ("wrong_value-softplus-alone", ["softplus"])
+
+
+def test_a_crash_is_shrunk():
+    found = examine(program("x0.sum()", "v0.expand([])", "v1 + 1", x0=(3,)), Options())
+    assert found.kind == "crash-expand-alone"
+    assert "did not fail in that way" not in found.reproducer
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        pytest.param(("x0.exp()", "v0.log()", "v1 - x0", "v2.sign()"), id="the sign of rounding"),
+        pytest.param(("x0 / 3.0", "v0 * 3.0", "v1 == x0"), id="equality after rounding"),
+        pytest.param(("x0.log()", "v0.relu()"), id="NaN on the way"),
+        pytest.param(("x0.half()", "v0.float()", "v1 - x0", "v2 * 4096.0"), id="a cast that is left out"),
+        pytest.param(("x0.relu()", "v0.argsort(-1)", "v1 * 2"), id="ties"),
+    ],
+)
+def test_no_false_alarm(steps):
+    found = examine(program(*steps, x0=(8, 32)), STATIC)
+    assert not found.result.status.failed
+    assert (found.kind, found.reproducer) == ("", "")
+
+
+def test_a_failure_that_a_new_worker_does_not_confirm_is_no_finding(monkeypatch):
+    crash = Result(Status.CRASH, Stage.INFER, "trace", "CPU", "FP32")
+    monkeypatch.setattr(finding, "_screened", lambda *_: crash)
+    before = worker.run(os.getpid, timeout=60).value
+    found = examine(program("x0.sin()", "v0 + 1", x0=(3,)), STATIC)
+    assert (found.result.status, found.kind) == ("pass", "")
+    assert re.search("failed with crash .* not in a new one", found.result.notes[0])
+    assert worker.run(os.getpid, timeout=60).value != before
+
+
+def test_a_hang_is_shrunk_with_a_short_time_limit(monkeypatch):
+    limits = []
+
+    def hangs_with_cos(candidate, options):
+        limits.append(options.timeout)
+        hangs = any(step.operator == "cos" for step in candidate.steps)
+        return replace(hang, status=Status.HANG if hangs else Status.PASS, times={"infer": options.timeout})
+
+    hang = Result(Status.HANG, Stage.INFER, "trace", "CPU", "FP32", times={"infer": 600})
+    monkeypatch.setattr(finding, "_screened", hangs_with_cos)
+    shrunk = finding._shrunk(program("x0.sin()", "v0.cos()", "v1 + 1", x0=(3,)), hang, Options(timeout=600))
+    assert [step.operator for step in shrunk.steps] == ["cos"]
+    assert max(limits) == 5
