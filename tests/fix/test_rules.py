@@ -23,8 +23,8 @@ TRUTHS = torch.tensor([True, False, False, True])
 
 # The operators, and the arguments of each call.
 CALLS = {
-    "exp exp2 expm1 log1p lgamma digamma trunc signbit conj _conj": [(EDGES,)],
-    "conj_physical _conj_physical": [(torch.complex(X, X + 1),)],
+    "exp exp2 expm1 log1p lgamma digamma trunc signbit conj": [(EDGES,)],
+    "_conj conj_physical _conj_physical": [(torch.complex(X, X + 1),)],
     "fmax fmin copysign logaddexp": [(EDGES[:, None], EDGES)],
     "div": [(X, -3.0)],
     "softplus": [(EDGES, 3), (X * 20, 0.5, 2)],

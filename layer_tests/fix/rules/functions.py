@@ -61,4 +61,4 @@ def _digamma(x: Tensor) -> Tensor:
     series = inverse * (0.5 + inverse * _polynomial(inverse * inverse, [1 / 12, -1 / 120, 1 / 252]))
     value = (z + _SHIFT).log() - series - sum(1 / (z + n) for n in range(_SHIFT))
     reflected = (value - math.pi / ((x - x.round()) * math.pi).tan()).masked_fill(x == x.round(), math.nan)
-    return torch.where(x < 0, reflected, value)
+    return torch.where(x < 0, reflected, torch.where(x == 0, -1 / x, value))
