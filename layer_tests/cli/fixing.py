@@ -18,10 +18,12 @@ def add_commands(commands: Any) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help=_MODEL)
     add("--output", type=Path, required=True, metavar="FILE.xml", help="the weights go to FILE.bin")
-    add("--inputs", type=Path, metavar="FILE", help=".npz, .npy, .safetensors or .pt, in place of the model's own")
+    inputs = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
+    add("--inputs", type=Path, action="append", metavar="FILE", help=inputs)
+    add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
     add("--device", action="append", metavar="NAME", help="an OpenVINO device (default: CPU)")
     add("--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx")
-    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16 or BF16")
+    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16, BF16, or DEFAULT to pin nothing")
     add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
     add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
     add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
@@ -40,20 +42,27 @@ def _fix(given: argparse.Namespace) -> int:
     from layer_tests.reports.output import write_whole
 
     modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
-    options = Options(
-        modes, devices, given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout
-    )
+    rules = (given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout)
+    options = Options(modes, devices, *rules, config=model_run._config(given.config or ()))
     name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")
-    model_paths.check_all(name, given.inputs, None, [output, output.with_suffix(".bin"), given.json], None)
+    files = model_paths.input_files(given.inputs or ())
+    model_paths.check_all(name, files, None, [output, output.with_suffix(".bin"), given.json], None)
+    given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
     from layer_tests import pipeline
-    from layer_tests.cli.model_source import load
+    from layer_tests.cli.model_source import load, load_data_set
+    from layer_tests.core.workload import Workload
     from layer_tests.fix.mending import mend
 
-    workload = load(name, given.inputs)
+    if len(files) > 1:
+        module, samples = load_data_set(name, files, options.shapes == "static")
+        first, *more = (sample.read() for sample in samples)
+        workload = Workload.of(module, first, more)
+    else:
+        workload = load(name, next(iter(files), None))
     options = replace(options, modes=given.mode or pipeline.default_modes(workload.module))
     with model_run._progress() as tell:
         fixed = mend(workload, options, tell)

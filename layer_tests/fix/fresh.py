@@ -1,19 +1,22 @@
 """Inputs that the user did not give: other values, and other sizes. Eager PyTorch says which of them are valid."""
 
 import contextlib
+import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
 
+from layer_tests import pipeline, worker
 from layer_tests.core import progress
+from layer_tests.core.options import Options
 from layer_tests.core.outputs import flatten
 from layer_tests.core.result import Stage
 from layer_tests.core.workload import Call, Workload
 from layer_tests.judge.tolerance import MASK
 
-_MOST_PROBES = 48
+_MOST_PROBES, _MOST_RUNS = 48, 8
 Dims = frozenset[tuple[int, int]]
 """Each is the position of a tensor in a call, and one of its dimensions."""
 
@@ -28,17 +31,30 @@ class Fresh:
     """Values for which the module's Python code does something else than for the first call."""
 
 
-def fresh_calls(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, new_integers: bool) -> Fresh:
+def fresh_calls(workload: Workload, options: Options) -> Fresh:
+    # Export takes a size of 1 for a constant.
+    settings = options.shapes == "dynamic", options.modes != ("export",)
+    payload, fatal = pipeline.pack(workload), set[int]()
+    # Eager itself can crash or hang on inputs that it does not expect. The next run then passes over those.
+    for _ in range(_MOST_RUNS):
+        outcome = worker.run(_search, payload.open, *settings, fatal, timeout=options.timeout, confirm_crash=False)
+        if not outcome.failure or not (count := outcome.latest(_Count)) or not count.probes:
+            break
+        fatal.add(count.probes)
+    return outcome.value or Fresh()
+
+
+def _search(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, fatal: set[int]) -> Fresh:
     """In the worker."""
     with progress.loading(Stage.REFERENCE):
         workload = open_workload().ready()
     first, generator = workload.calls[0], torch.Generator().manual_seed(0)
-    probe = _Probe(workload)
+    probe = _Probe(workload, fatal)
 
     def revalued(call: Call) -> Call | None:
         def attempts() -> Iterator[list[torch.Tensor]]:
             floats = [_new_floats(x, generator) if _is_inexact(x) else x for x in call.tensors]
-            if new_integers and not all(map(_is_inexact, floats)):
+            if not all(map(_is_inexact, floats)):
                 yield [x if _is_inexact(x) else _new_integers(x, generator) for x in floats]
             yield floats
             # Scaling keeps signs, symmetry, order, and probabilities below 1.
@@ -53,18 +69,26 @@ def fresh_calls(open_workload: Callable[[], Workload], resize: bool, grow_ones: 
     return Fresh(values, grown and (revalued(grown) or grown))
 
 
+@dataclass
+class _Count:
+    probes: int = 0
+
+
 class _Probe:
-    def __init__(self, workload: Workload) -> None:
-        self._module = workload.module
+    def __init__(self, workload: Workload, fatal: set[int]) -> None:
+        self._module, self._fatal, self._count = workload.module, fatal, progress.track(_Count())
+        start = time.monotonic()
         self._had_nan = self._gives_nan(workload.calls[0]) is not False
+        self._patience = 3 + 50 * (time.monotonic() - start)
 
     def accepts(self, call: Call) -> bool:
         """NaN where the given inputs lead to none means that these are outside the module's domain."""
-        gives_nan = self._gives_nan(call)
+        self._count.probes += 1
+        progress.enter(Stage.REFERENCE, self._patience)
+        gives_nan = None if self._count.probes in self._fatal else self._gives_nan(call)
         return gives_nan is not None and (self._had_nan or not gives_nan)
 
     def _gives_nan(self, call: Call) -> bool | None:
-        progress.enter(Stage.REFERENCE)
         with contextlib.suppress(Exception), torch.no_grad(), warnings.catch_warnings(action="ignore"):
             tensors = [output.tensor for output in flatten(call.copy()(self._module))]
             return any(bool(x.isnan().any()) for x in tensors if x.layout == torch.strided and _is_inexact(x))

@@ -18,7 +18,7 @@ from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt, Goal
 from layer_tests.fix.converted import Shapes, ports_of
 from layer_tests.fix.editing import branches_on_values
-from layer_tests.fix.fresh import Fresh, fresh_calls
+from layer_tests.fix.fresh import fresh_calls
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
 from layer_tests.fix.pieces import Experience
 from layer_tests.locate.findings import Culprit
@@ -78,7 +78,7 @@ class _Mending:
         self._workload, self._options, self._folder, self._tell = workload, options, folder, tell
         self._experience: dict[bool, Experience] = defaultdict(Experience)
         tell("making fresh inputs")
-        self._fresh = self._fresh_calls()
+        self._fresh = fresh_calls(workload, options)
 
     def run(self) -> Fixed:
         first = self._attempt(self._goal(self._options.shapes), self._options.modes[0])
@@ -132,20 +132,6 @@ class _Mending:
     def _attempt(self, goal: Goal, mode: str) -> Attempt:
         return Attempt(goal, mode, self._folder, self._experience[mode == "export"], self._tell)
 
-    def _fresh_calls(self) -> Fresh:
-        # Export takes a size of 1 for a constant.
-        settings = self._options.shapes == "dynamic", self._options.modes != ("export",)
-        payload = pipeline.pack(self._workload)
-        # Eager itself can crash on integers that it does not expect.
-        for new_integers in (True, False):
-            timeout = self._options.timeout
-            outcome = worker.run(
-                fresh_calls, payload.open, *settings, new_integers, timeout=timeout, confirm_crash=False
-            )
-            if not outcome.failure:
-                return outcome.value  # type: ignore[no-any-return]
-        return Fresh()
-
     def _goal(self, shapes: str, given: int | None = None) -> Goal:
         own = self._workload.calls[:given]
         sizes = self._fresh.sizes if shapes == "dynamic" else None
@@ -170,7 +156,7 @@ class _Mending:
         timing = self._timing(first, attempt) if rewrites else None
         save = functools.partial(files.save, attempt.goal.workload, attempt.goal.options)
         model = files.read(attempt.path)
-        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, self._notes(), save)
+        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, self._notes(attempt.goal), save)
 
     def _timing(self, first: Attempt, attempt: Attempt) -> Timing | None:
         self._tell("timing the model")
@@ -181,10 +167,12 @@ class _Mending:
         outcome = worker.run(files.inference_seconds, paths, backend, tensors, timeout=timeout, confirm_crash=False)
         return None if outcome.failure else Timing(next(iter(outcome.value[1:]), None), outcome.value[0])
 
-    def _notes(self) -> tuple[str, ...]:
-        if self._fresh.values or not self._workload.calls[0].tensors:
-            return ()
-        return ("Eager accepts none of the other values that were tried, so only the given ones were checked.",)
+    def _notes(self, goal: Goal) -> tuple[str, ...]:
+        tensors = self._workload.calls[0].tensors
+        has_free_sizes = goal.options.shapes == "dynamic" and any(x.dim() for x in tensors)
+        wanted = ["values"] * bool(tensors) + ["sizes"] * has_free_sizes
+        unproved = " and ".join(kind for kind in wanted if kind not in goal.fresh)
+        return (f"No other {unproved} were found that eager takes, so only yours were checked.",) * bool(unproved)
 
 
 def _unchanging_sizes(workload: Workload) -> Shapes | None:

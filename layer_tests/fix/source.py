@@ -89,7 +89,7 @@ def _expression(node: fx.Node, text: Callable[[Any], str]) -> str:
             return f"{args[0]}.size({args[1]})"
         case "sym_numel":
             return f"{args[0]}.numel()"
-        case "alias" | "detach":
+        case "alias" | "detach" | "_local_scalar_dense":
             return args[0]
         case "_to_copy":
             return f"{args[0]}.to({node.meta['val'].dtype})"

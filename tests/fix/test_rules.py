@@ -52,6 +52,8 @@ CALLS = {
     "index_reduce": [(X, 1, INDEX, rand(3, 2, 5), "amax")],
     "index_fill": [(X, -1, INDEX - 1, 7.0)],
     "masked_select": [(X, X[0, 0] > 0)],
+    "repeat_interleave": [(torch.tensor([2, 0, 3]),)],
+    "kron": [(X, rand(2, 3))],
     "arange": [(7,), (9, -4, -3)],
     "avg_pool1d": [(X, [3], [2], [1], True)],
     "avg_pool2d": [(IMAGE, [3, 2], [2], [1], True, False), (IMAGE.mul(9).long(), [2])],

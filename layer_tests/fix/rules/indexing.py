@@ -80,6 +80,21 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return x.reshape(-1).masked_select(mask.reshape(-1))
 
 
+@rewrites("repeat_interleave", "written with a running sum")
+def _repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
+    """The other overloads are made of this one."""
+    places = torch.arange(repeats.sum().item())
+    return (places[:, None] >= repeats.cumsum(0)).sum(1).to(repeats.dtype)
+
+
+@rewrites("kron", "written as a product that broadcasts")
+def _kron(x: Tensor, other: Tensor) -> Tensor:
+    rank = max(x.dim(), other.dim())
+    x, other = (each[(None,) * (rank - each.dim())] for each in (x, other))
+    product = x[(slice(None), None) * rank] * other[(None, slice(None)) * rank]
+    return product.reshape([outer * inner for outer, inner in zip(x.shape, other.shape, strict=True)])
+
+
 @rewrites("arange", "counted in integers, and then scaled")
 def _arange(*bounds: Any, dtype: torch.dtype | None = None, **unused: Any) -> Tensor:
     start, end, step = (0, *bounds, 1) if len(bounds) == 1 else (*bounds, 1)[:3]
