@@ -23,8 +23,8 @@ TRUTHS = torch.tensor([True, False, False, True])
 
 # The operators, and the arguments of each call.
 CALLS = {
-    "exp exp2 expm1 log1p lgamma digamma trunc signbit conj _conj": [(EDGES,)],
-    "conj_physical _conj_physical": [(torch.complex(X, X + 1),)],
+    "exp exp2 expm1 log1p lgamma digamma trunc signbit conj": [(EDGES,)],
+    "_conj conj_physical _conj_physical": [(torch.complex(X, X + 1),)],
     "fmax fmin copysign logaddexp": [(EDGES[:, None], EDGES)],
     "div": [(X, -3.0)],
     "softplus": [(EDGES, 3), (X * 20, 0.5, 2)],
@@ -52,6 +52,8 @@ CALLS = {
     "index_reduce": [(X, 1, INDEX, rand(3, 2, 5), "amax")],
     "index_fill": [(X, -1, INDEX - 1, 7.0)],
     "masked_select": [(X, X[0, 0] > 0)],
+    "repeat_interleave": [(torch.tensor([2, 0, 3]),)],
+    "kron": [(X, rand(2, 3))],
     "arange": [(7,), (9, -4, -3)],
     "avg_pool1d": [(X, [3], [2], [1], True)],
     "avg_pool2d": [(IMAGE, [3, 2], [2], [1], True, False), (IMAGE.mul(9).long(), [2])],
