@@ -1,21 +1,29 @@
 """One program through the pipeline. A failure is shrunk, confirmed in a new worker, named and written as a script."""
 
+import functools
 import re
 import time
 import zlib
 from collections.abc import Hashable
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
+from unittest import mock
+
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from layer_tests import pipeline, worker
+from layer_tests.capture import Captured
+from layer_tests.capture.trace import Trace
 from layer_tests.core.options import Options
 from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.workload import Workload
 from layer_tests.fuzz import smaller
 from layer_tests.fuzz.conditioning import sensitivity
 from layer_tests.fuzz.operators import OPERATORS
 from layer_tests.fuzz.program import Invalid, Program
 from layer_tests.fuzz.tally import ALONE
 from layer_tests.judge.criteria import PRECISION_DTYPES
-from layer_tests.pipeline.shrinking import alike, shrink
+from layer_tests.pipeline.shrinking import shrink
 from layer_tests.reproducer import script_for
 
 _SHRINK_SECONDS = 120.0
@@ -52,7 +60,7 @@ class Finding:
 
 def examine(program: Program, options: Options) -> Finding:
     """`options` has one mode and one device."""
-    first = _screened(program, options)
+    first = _screened(program, options, confirm_crash=True)
     if not first.status.failed:
         return Finding(first, program)
     for candidate in (_shrunk(program, first, options), program):
@@ -63,19 +71,31 @@ def examine(program: Program, options: Options) -> Finding:
     return Finding(result if result.capture_differs else result.noting(_UNCONFIRMED.format(first.status)), program)
 
 
-def _screened(program: Program, options: Options) -> Result:
+class _TracedOnce(Trace):
+    """The plain call traces a second time to check the trace, and that is a quarter of a program's time."""
+
+    def _plain(self, workload: Workload) -> Captured:
+        # OpenVINO's conversion has no argument for it.
+        with mock.patch.object(torch.jit, "trace", functools.partial(torch.jit.trace, check_trace=False)):
+            # No two programs share a model.
+            return replace(super()._plain(workload), cacheable=False)
+
+
+def _screened(program: Program, options: Options, confirm_crash: bool = False) -> Result:
     """The quick way. What fails gets the whole of `check` in a new worker anyway."""
     workload = program.workload()
     (job,) = pipeline.jobs(workload, options, judged=False)
     reference = pipeline.EagerReference(workload, options.timeout, float64="later")
-    # The plain call traces twice, to check the trace, and that is a quarter of a program's time.
-    job = replace(job, capture=replace(job.capture, plain=False), reference=reference, confirm_crash=False)
+    capture = _TracedOnce(**asdict(job.capture)) if isinstance(job.capture, Trace) else job.capture
+    job = replace(job, capture=capture, reference=reference, confirm_crash=confirm_crash)
     return _meaning(pipeline.execute(job).result, program, options)
 
 
 def _is_valid(program: Program) -> bool:
     try:
-        program.run()
+        # The fused kernel takes fewer keys than values without complaint, and computes nonsense.
+        with sdpa_kernel(SDPBackend.MATH):
+            program.run()
     except Invalid:
         return False
     return bool(program.inputs and program.steps)
@@ -117,14 +137,13 @@ def _shrunk(program: Program, result: Result, options: Options) -> Program:
             return _screened(candidate, options)
         return Result(Status.SKIPPED, Stage.REFERENCE, "", "", "")
 
+    program, result = shrink(program, result, smaller.parts, attempt, _SHRINK_SECONDS, _MAX_RUNS, _fails)
     while True:
-        before = program
-        for candidates, same in ((smaller.parts, _fails), (smaller.shorter, alike), (smaller.simpler, alike)):
-            seconds = deadline - time.monotonic()
-            program, result = shrink(program, result, candidates, attempt, seconds, _MAX_RUNS, same)
+        before = program = program.renumbered()
+        for candidates in (smaller.shorter, smaller.simpler, smaller.parts):
+            program, result = shrink(program, result, candidates, attempt, deadline - time.monotonic(), _MAX_RUNS)
         if program is before:
-            return program.renumbered()
-        program = program.renumbered()
+            return program
 
 
 def _identity(program: Program) -> Hashable:

@@ -63,7 +63,7 @@ def test_what_one_operator_explains_is_set_apart():
 
 
 def test_a_crash_is_shrunk():
-    found = examine(program("x0.sum()", "v0.expand([])", "v1 + 1", x0=(3,)), Options())
+    found = examine(program("x0.expand([])", "v0 + 1", "v1.sin()", x0=()), Options())
     assert found.kind == "crash-expand-alone"
     assert "did not fail in that way" not in found.reproducer
 
@@ -84,9 +84,15 @@ def test_no_false_alarm(steps):
     assert (found.kind, found.reproducer) == ("", "")
 
 
+def test_shrinking_does_not_end_at_what_eager_should_have_refused():
+    attention = "F.scaled_dot_product_attention(x0, x0, x1)"
+    assert finding._is_valid(program(attention, x0=(1, 1, 2, 4), x1=(1, 1, 2, 4)))
+    assert not finding._is_valid(program(attention, x0=(1, 1, 1, 4), x1=(1, 1, 2, 4)))
+
+
 def test_a_failure_that_a_new_worker_does_not_confirm_is_no_finding(monkeypatch):
     crash = Result(Status.CRASH, Stage.INFER, "trace", "CPU", "FP32")
-    monkeypatch.setattr(finding, "_screened", lambda *_: crash)
+    monkeypatch.setattr(finding, "_screened", lambda *_, **__: crash)
     before = worker.run(os.getpid, timeout=60).value
     found = examine(program("x0.sin()", "v0 + 1", x0=(3,)), STATIC)
     assert (found.result.status, found.kind) == ("pass", "")
