@@ -14,7 +14,7 @@ from layer_tests.fuzz.operators import FAMILIES, operator_of, parsed
 from layer_tests.fuzz.program import NAME, Invalid, Program, Step, evaluate, share_memory
 
 # A program grows until it has this many. Half of its time goes to having a model at all, so very short ones find less.
-_STEPS = (3, 4, 6, 8)
+_STEPS = (2, 3, 4, 6)
 _PATTERN_SHARE = 0.4
 _NEAR_MISS = 0.06
 """The chance that one operation or number of a pattern is changed."""
