@@ -64,6 +64,8 @@ class SubgraphRunner:
             nothing = Result(Status.SKIPPED, Stage.COMPARE, options.modes[0], options.devices[0], options.precision)
             return Trial(tuple(steps), nothing, options)
         workload = self.workload_of(plan)
+        # Even where the inputs have one shape, the sizes at a cut can follow their values.
+        options = options if workload.one_shape else replace(options, shapes="dynamic")
         (job,) = pipeline.jobs(workload, options)
         execution = pipeline.execute(replace(job, criteria=replace(job.criteria, values=values)))
         status = execution.result.status
@@ -82,7 +84,8 @@ class SubgraphRunner:
     def run(self, plan: Plan, static: bool = False) -> tuple[Outputs, ...] | None:
         """What the device gives, unjudged. None if it fails, and nothing if it computed none of it."""
         workload = self.workload_of(plan)
-        options = replace(self.options, shapes="static") if static and workload.one_shape else self.options
+        shapes = ("static" if static else self.options.shapes) if workload.one_shape else "dynamic"
+        options = replace(self.options, shapes=shapes)
         execution = pipeline.execute(*pipeline.jobs(workload, options, judged=False))
         complete = all(len(outputs) == len(plan.taps) for outputs in execution.run.outputs)
         return execution.run.outputs if complete and not execution.result.status.failed else None
