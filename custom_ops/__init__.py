@@ -1,31 +1,12 @@
-"""CUDA kernels for relu, leaky_relu, celu, add, fill and arange. They are built on first use, and cached."""
+"""CUDA kernels for activations, add, fill and arange. They are built on first use, and cached."""
 
-from custom_ops._api import (
-    arange,
-    arange_,
-    celu,
-    celu_,
-    fill,
-    fill_,
-    leaky_relu,
-    leaky_relu_,
-    relu,
-    relu_,
-    vector_add,
-    vector_add_,
-)
+from custom_ops import _activations
+from custom_ops._activations import *  # noqa: F403  (three functions for each row of _table.py)
+from custom_ops._api import arange, arange_, fill, fill_, vector_add, vector_add_
 from custom_ops._build import BuildError, UnavailableError
 from custom_ops._native import load
 from custom_ops._override import Usage, use_custom_ops
-from custom_ops._prepared import (
-    PreparedOp,
-    prepare_arange,
-    prepare_celu,
-    prepare_fill,
-    prepare_leaky_relu,
-    prepare_relu,
-    prepare_vector_add,
-)
+from custom_ops._prepared import PreparedOp, prepare_arange, prepare_fill, prepare_vector_add
 
 __all__ = [
     "BuildError",
@@ -34,22 +15,14 @@ __all__ = [
     "Usage",
     "arange",
     "arange_",
-    "celu",
-    "celu_",
     "fill",
     "fill_",
-    "leaky_relu",
-    "leaky_relu_",
     "load",
     "prepare_arange",
-    "prepare_celu",
     "prepare_fill",
-    "prepare_leaky_relu",
-    "prepare_relu",
     "prepare_vector_add",
-    "relu",
-    "relu_",
     "use_custom_ops",
     "vector_add",
     "vector_add_",
 ]
+__all__ += _activations.__all__

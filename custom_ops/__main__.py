@@ -3,9 +3,11 @@
 import argparse
 import re
 import sys
+from pathlib import Path
 
 from custom_ops._build import UnavailableError, build, parse_arch
-from custom_ops._native import visible_archs
+from custom_ops._codegen import python_stub
+from custom_ops._native import usable, visible_archs
 
 
 def main() -> int:
@@ -19,9 +21,15 @@ def main() -> int:
         default=[],
         help="a compute capability, such as 9.0; needs no GPU (default: those of the visible GPUs)",
     )
+    commands.add_parser("stubs", help="rewrite the signatures that editors read, after a change to the table")
     options = parser.parse_args()
+    if options.command == "stubs":
+        stub = Path(__file__).with_name("_activations.pyi")
+        stub.write_text(python_stub(), encoding="utf-8")
+        print(stub)
+        return 0
     try:
-        archs = [parse_arch(text) for text in re.findall(r"[^,; ]+", " ".join(options.arch))] or visible_archs()
+        archs = [parse_arch(text) for text in re.findall(r"[^,; ]+", " ".join(options.arch))] or usable(visible_archs())
         if not archs:
             raise ValueError("no GPU is visible, so name an architecture, as in --arch 9.0")
         print(build(archs))

@@ -1,4 +1,4 @@
-"""The allocating and the `out` form of each operation.
+"""The allocating and the `out` form of add, fill and arange.
 
 Each goes straight to the compiled module, which returns None if the call has to take the way of `_dispatch`. That
 is spelt out in every function, because one more Python call would add a twentieth to the cost of a small kernel.
@@ -9,65 +9,9 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from custom_ops import _native
-from custom_ops._dispatch import BACKEND, allocate, bounds, fill_call, number, tensor, write
+from custom_ops._dispatch import BACKEND, allocate, bounds, fill_call, tensor, write
 
 _USER = int(_native.Caller.USER)
-
-
-def relu(src: Tensor, negative_slope: float = 0.0, backend: str = BACKEND) -> Tensor:
-    """`torch.relu(src)`, or `leaky_relu` if the slope is not 0."""
-    if backend == BACKEND and not is_dynamo_compiling():
-        result = _native.kernels.relu(_USER, src, negative_slope)
-        if result is not None:
-            return result
-    return allocate("relu", backend, tensor(src, "src"), number(negative_slope, "negative_slope"))
-
-
-def relu_(out: Tensor, src: Tensor, negative_slope: float = 0.0, backend: str = BACKEND) -> Tensor:
-    """Writes `relu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
-    if backend == BACKEND and not is_dynamo_compiling():
-        result = _native.kernels.relu_(_USER, out, src, negative_slope)
-        if result is not None:
-            return result
-    return write("relu", backend, tensor(out, "out"), tensor(src, "src"), number(negative_slope, "negative_slope"))
-
-
-def leaky_relu(src: Tensor, negative_slope: float = 0.01, backend: str = BACKEND) -> Tensor:
-    """`src` where it is positive, and `src * negative_slope` elsewhere."""
-    if backend == BACKEND and not is_dynamo_compiling():
-        result = _native.kernels.leaky_relu(_USER, src, negative_slope)
-        if result is not None:
-            return result
-    return allocate("leaky_relu", backend, tensor(src, "src"), number(negative_slope, "negative_slope"))
-
-
-def leaky_relu_(out: Tensor, src: Tensor, negative_slope: float = 0.01, backend: str = BACKEND) -> Tensor:
-    """Writes `leaky_relu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
-    if backend == BACKEND and not is_dynamo_compiling():
-        result = _native.kernels.leaky_relu_(_USER, out, src, negative_slope)
-        if result is not None:
-            return result
-    return write(
-        "leaky_relu", backend, tensor(out, "out"), tensor(src, "src"), number(negative_slope, "negative_slope")
-    )
-
-
-def celu(src: Tensor, alpha: float = 1.0, backend: str = BACKEND) -> Tensor:
-    """`src` where it is positive, and `alpha * expm1(src / alpha)` elsewhere."""
-    if backend == BACKEND and not is_dynamo_compiling():
-        result = _native.kernels.celu(_USER, src, alpha)
-        if result is not None:
-            return result
-    return allocate("celu", backend, tensor(src, "src"), number(alpha, "alpha"))
-
-
-def celu_(out: Tensor, src: Tensor, alpha: float = 1.0, backend: str = BACKEND) -> Tensor:
-    """Writes `celu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
-    if backend == BACKEND and not is_dynamo_compiling():
-        result = _native.kernels.celu_(_USER, out, src, alpha)
-        if result is not None:
-            return result
-    return write("celu", backend, tensor(out, "out"), tensor(src, "src"), number(alpha, "alpha"))
 
 
 def vector_add(a: Tensor, b: Tensor, backend: str = BACKEND) -> Tensor:

@@ -14,6 +14,8 @@ from pathlib import Path
 import torch
 from filelock import FileLock
 
+from custom_ops._codegen import headers
+
 SOURCES = Path(__file__).with_name("csrc")
 USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
 OLDEST_ARCH = 80  # the first with bfloat16
@@ -45,10 +47,17 @@ def build(archs: Iterable[int], sources: Path = SOURCES) -> Path:
     archs = sorted(set(archs))
     if archs[0] < OLDEST_ARCH:
         raise UnavailableError(f"custom_ops needs compute capability {OLDEST_ARCH / 10} or newer, not {archs[0] / 10}")
-    library = cache_dir() / _fingerprint(archs, sources) / "kernels.so"
+    builds = cache_dir() / _fingerprint(archs, sources)
+    try:
+        nvcc = _find_nvcc()
+        library = builds / f"nvcc-{_checked_version(nvcc)}" / "kernels.so"
+    except UnavailableError:
+        # With no compiler to use, any earlier build of these sources will do.
+        if earlier := sorted(builds.glob("nvcc-*/kernels.so")):
+            return earlier[-1]
+        raise
     if library.exists():
         return library
-    nvcc = _find_nvcc()
     try:
         library.parent.mkdir(parents=True, exist_ok=True)
         # The system frees this lock when its holder dies, and the library appears only once it is whole.
@@ -66,7 +75,7 @@ def build(archs: Iterable[int], sources: Path = SOURCES) -> Path:
 def _fingerprint(archs: list[int], sources: Path) -> str:
     """Covers what goes into the library, this file's flags included, and not where any of it lies."""
     target = (archs, torch.__version__, torch.version.git_version, sysconfig.get_config_var("SOABI"))
-    digest = hashlib.sha256(repr(target).encode())
+    digest = hashlib.sha256(repr((target, headers())).encode())
     for path in [Path(__file__), *sorted(filter(Path.is_file, sources.iterdir()))]:
         digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
     return digest.hexdigest()[:20]
@@ -84,13 +93,32 @@ def _find_nvcc() -> str:
     return nvcc
 
 
+def _checked_version(nvcc: str) -> str:
+    """Refuses another major version than torch's: the driver that runs torch need not run that."""
+    try:
+        output = subprocess.run([nvcc, "--version"], capture_output=True, text=True, errors="replace").stdout
+    except OSError as error:
+        raise UnavailableError(f"{nvcc} does not run: {error}") from error
+    match = re.search(r"\bV((\d+)[\d.]+)", output)
+    if match is None:
+        return "unknown"  # if it is no compiler, the build will show that in its own words
+    if torch.version.cuda and match[2] != (major := torch.version.cuda.split(".")[0]):
+        raise UnavailableError(
+            f"{nvcc} is of CUDA {match[1]}, but torch was built with CUDA {torch.version.cuda}. "
+            f"Install a CUDA {major} toolkit, and set CUDA_HOME to it."
+        )
+    return match[1]
+
+
 def _compile(nvcc: str, archs: list[int], sources: Path, scratch: Path) -> Path:
     torch_dir = Path(torch.__file__).parent
     # No PTX: gpu.cuh relies on a device running the code that was compiled for it.
     targets = [f"-gencode=arch=compute_{arch},code=sm_{arch}" for arch in archs]
     common = ["-std=c++20", "-O2", "-DNDEBUG", "-Xcompiler=-fPIC,-fvisibility=hidden,-ffp-contract=off", *targets]
     common.append("-DAT_PER_OPERATOR_HEADERS")  # or torch's headers declare every operator there is
-    includes = ["-isystem", str(torch_dir / "include"), "-isystem", sysconfig.get_path("include")]
+    for name, text in headers().items():
+        (scratch / name).write_text(text, encoding="utf-8")
+    includes = ["-I", str(scratch), "-isystem", str(torch_dir / "include"), "-isystem", sysconfig.get_path("include")]
     libraries = ["-L", str(torch_dir / "lib"), "-lc10", "-ltorch_cpu", "-ltorch_python"]
 
     def run(*arguments: str) -> None:

@@ -31,6 +31,14 @@ def number(value: Any, name: str) -> Any:
     raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
 
 
+def word(value: Any, name: str, words: tuple[str, ...]) -> str:
+    if not isinstance(value, str):
+        raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+    if value not in words:
+        raise ValueError(f"{name} must be {' or '.join(words)}, not {value!r}")
+    return value
+
+
 def bounds(start: Any, end: Any, step: Any) -> tuple[Any, Any, Any]:
     if number(step, "step") == 0:
         raise ValueError("step must be nonzero")

@@ -1,6 +1,7 @@
 """Loads and calls the compiled module. No other Python file of this package uses torch's private APIs."""
 
 import importlib.util
+from collections.abc import Callable
 from enum import IntEnum
 from pathlib import Path
 from types import ModuleType
@@ -8,7 +9,7 @@ from typing import Any
 
 import torch
 
-from custom_ops._build import UnavailableError, build
+from custom_ops._build import OLDEST_ARCH, UnavailableError, build
 
 DEVICE = "cuda"
 
@@ -40,7 +41,14 @@ def load() -> None:
     if not archs:
         cause = "torch sees none" if torch.version.cuda else f"torch {torch.__version__} was built without CUDA"
         raise UnavailableError(f"custom_ops needs an NVIDIA GPU, and nvcc to build for it, but {cause}")
-    kernels = import_library(build(archs))
+    module = import_library(build(usable(archs)))
+    module.set_too_old([index for index, arch in enumerate(archs) if arch < OLDEST_ARCH])
+    kernels = module
+
+
+def usable(archs: list[int]) -> list[int]:
+    """Leaves out the GPUs that are too old, unless they all are: the build then says so."""
+    return [arch for arch in archs if arch >= OLDEST_ARCH] or archs
 
 
 def visible_archs() -> list[int]:
@@ -59,8 +67,56 @@ def import_library(path: Path) -> ModuleType:
     return module
 
 
-def schema_defaults(schema: str) -> list[Any]:
-    return [argument.default_value for argument in torch._C.parse_schema(schema).arguments]
+def with_defaults(op: Any, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+    """The dispatcher leaves out trailing arguments that equal their defaults."""
+    return *arguments, *(each.default_value for each in op._schema.arguments[len(arguments) :])
+
+
+def is_transformed(tensor: torch.Tensor) -> bool:
+    """Whether it belongs to one of torch.func's transforms."""
+    return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
+
+
+def register_derivative(
+    library: torch.library.Library, op: Any, backward: Callable[..., Any], setup: Callable[..., None]
+) -> None:
+    """Like `torch.library.register_autograd`, whose derivatives torch.func refuses.
+
+    This records one level of a transform and leaves the others to the dispatcher, as aten's operators do.
+    `backward` takes the context, which inputs need a gradient, and the result's gradient.
+    """
+
+    def below_autograd(keys: Any, *arguments: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+    def forward(keys: Any, *arguments: Any) -> Any:
+        if not any(is_transformed(each) for each in arguments if isinstance(each, torch.Tensor)):
+            return below_autograd(keys, *arguments)
+        with torch.enable_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(True):  # for the outer levels
+            return below_autograd(keys, *arguments)
+
+    def backward_after_keys(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
+        return None, *backward(ctx, ctx.needs_input_grad[1:], grad)
+
+    methods: dict[str, Callable[..., Any]] = {
+        "forward": forward,
+        "setup_context": lambda ctx, inputs, output: setup(ctx, inputs[1:], output),
+        "backward": backward_after_keys,
+    }
+    base = torch.autograd.function._SingleLevelFunction
+    function: Any = type(op.name(), (base,), {name: staticmethod(each) for name, each in methods.items()})
+
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+        if any(torch.autograd.forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+            raise NotImplementedError("custom_ops has no forward-mode derivatives")
+        if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
+            return below_autograd(keys, *arguments)
+        with torch._functorch.utils.enable_single_level_autograd_function():
+            return function.apply(keys, *with_defaults(op, arguments))
+
+    library.impl(op, kernel, "Autograd", with_keyset=True)
 
 
 def is_view(tensor: torch.Tensor) -> bool:

@@ -48,9 +48,9 @@ class Usage:
 
 @contextmanager
 def use_custom_ops() -> Iterator[Usage]:
-    """Sends torch's relu, leaky_relu, celu, add, fill and arange on CUDA tensors to our kernels.
+    """Sends torch's activations, their backward passes, add, fill and arange on CUDA tensors to our kernels.
 
-    It holds for every thread of the process, until the outermost block ends.
+    It holds for every thread of the process, until the last open block ends.
     """
     global _open_blocks
     with _lock:

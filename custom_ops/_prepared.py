@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from custom_ops import _native
-from custom_ops._dispatch import BACKEND, bounds, check_backend, fill_call, number, tensor, write
+from custom_ops._dispatch import BACKEND, bounds, check_backend, fill_call, tensor, write
 
 
 class PreparedOp:
@@ -41,21 +41,6 @@ class PreparedOp:
 
 def _destroyed() -> Tensor:
     raise RuntimeError("this prepared operation has been destroyed")
-
-
-def prepare_relu(out: Tensor, src: Tensor, negative_slope: float = 0.0, backend: str = BACKEND) -> PreparedOp:
-    """Binds `relu_`."""
-    return PreparedOp("relu", backend, out, tensor(src, "src"), number(negative_slope, "negative_slope"))
-
-
-def prepare_leaky_relu(out: Tensor, src: Tensor, negative_slope: float = 0.01, backend: str = BACKEND) -> PreparedOp:
-    """Binds `leaky_relu_`."""
-    return PreparedOp("leaky_relu", backend, out, tensor(src, "src"), number(negative_slope, "negative_slope"))
-
-
-def prepare_celu(out: Tensor, src: Tensor, alpha: float = 1.0, backend: str = BACKEND) -> PreparedOp:
-    """Binds `celu_`."""
-    return PreparedOp("celu", backend, out, tensor(src, "src"), number(alpha, "alpha"))
 
 
 def prepare_vector_add(out: Tensor, a: Tensor, b: Tensor, backend: str = BACKEND) -> PreparedOp:

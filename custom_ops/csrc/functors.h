@@ -1,50 +1,49 @@
-// What each operation computes for one element.
+// What each activation computes for one element. _table.py names these, and everything else follows from that.
 //
-// A functor with inputs takes one argument for each. One without takes the element's position as `first + lane`, in
-// two parts so that the costly one is converted once a vector, and declares kIndexed if it uses that.
-// The kernel rounds the result to the tensor's type. A functor that declares kComputeBound gets no kernels for rows
-// and tiles, which would only lengthen the build.
+// A functor is made of the activation's parameters, as doubles, and may throw std::invalid_argument for them. A
+// parameter that is one of several words arrives as its position. operator() gives the result, and backward() the
+// gradient of x; the kernel rounds both to T. A functor may also declare:
+// - covers(parameters...), if an activation has several functors: the first that covers a call serves it;
+// - kKeepsResult, if backward() may be given the result in the place of x;
+// - kEveryLayout, for forward kernels of its own on the rare layouts too, which lengthens the build;
+// - kComputeBound, if one kernel for all layouts is as fast as any.
 #pragma once
 
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
+#include <stdexcept>
 
-#include <cmath>
-#include <cstdint>
-#include <cstring>
-
-#define HOST_DEVICE __host__ __device__ __forceinline__
+#include "scalar_math.h"
 
 namespace custom_ops {
 
-template <class To, class From>
-HOST_DEVICE To bit_cast(const From& from) {
-  static_assert(sizeof(To) == sizeof(From));
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
-  return to;
-}
-
+// Slope 0 is not a multiplication, which would turn -inf into NaN.
 struct Relu {
-  static constexpr int kInputs = 1;
+  static constexpr bool kKeepsResult = true, kEveryLayout = true;
+  static bool covers(double slope) { return slope == 0; }
+  explicit Relu(double) {}
+
   // In the tensor's own type, so that a NaN keeps its bits, as it does in torch.
   template <class T>
   HOST_DEVICE T operator()(T x) const { return static_cast<float>(x) <= 0 ? T(0.0f) : x; }
+
+  template <class T>
+  HOST_DEVICE T backward(T grad, T x) const { return static_cast<float>(x) <= 0 ? T(0.0f) : grad; }
 };
 
 struct LeakyRelu {
-  static constexpr int kInputs = 1;
+  static constexpr bool kEveryLayout = true;
   float slope;
+  explicit LeakyRelu(double slope) : slope(checked_float(slope)) {}
   HOST_DEVICE float operator()(float x) const { return x > 0 ? x : x * slope; }
+  HOST_DEVICE float backward(float grad, float x) const { return x > 0 ? grad : grad * slope; }
 };
 
 // alpha * expm1(x / alpha) below zero, for a positive alpha of ordinary size.
 class Celu {
  public:
-  static constexpr int kInputs = 1;
+  static constexpr bool kEveryLayout = true;
   static bool covers(double alpha) { return alpha > 1e-18 && alpha < 1e18; }
 
-  explicit Celu(double alpha)
+  HOST_DEVICE explicit Celu(double alpha)
       : alpha_(alpha),
         alpha_rest_(alpha - alpha_),
         scale_(M_LOG2E / alpha),
@@ -80,74 +79,144 @@ class Celu {
     return x < near_zero_ ? far : near_or_positive;
   }
 
- private:
-  static HOST_DEVICE float fast_exp2(float x) {
-#ifdef __CUDA_ARCH__
-    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
-    return x;
-#else
-    return exp2f(x);
-#endif
+  template <class T>
+  HOST_DEVICE float backward(float grad, T element) const {
+    const float x = element;
+    return x <= 0 ? grad * exp_for<T>(x * (2 * half_inverse_)) : grad;
   }
 
+ private:
   float alpha_, alpha_rest_, scale_, scale_rest_, half_inverse_, near_zero_, saturated_;
 };
 
 // Any other alpha. A negative one makes the exponential grow, which magnifies every float32 rounding before it.
 struct CeluInDouble {
-  static constexpr int kInputs = 1;
   static constexpr bool kComputeBound = true;
   double alpha;
+
+  explicit CeluInDouble(double alpha) : alpha(alpha) {
+    if (alpha == 0) throw std::invalid_argument("alpha cannot be 0: celu divides by it");
+  }
+
   HOST_DEVICE float operator()(float x) const { return x > 0 ? x : negative(x, alpha); }
-  static __host__ __device__ __attribute__((noinline)) float negative(double x, double alpha) {
+  HOST_DEVICE float backward(float grad, float x) const { return x <= 0 ? gradient(grad, x, alpha) : grad; }
+
+  static __host__ __device__ OUT_OF_LINE float negative(double x, double alpha) {
     return alpha * expm1(x / alpha);
   }
-};
-
-// Fused, as torch's own is, so that the bits agree for any alpha.
-struct Add {
-  static constexpr int kInputs = 2;
-  float alpha;
-  HOST_DEVICE float operator()(float a, float b) const { return fmaf(alpha, b, a); }
-};
-
-// Add with a number in the place of either operand.
-struct AddNumber {
-  static constexpr int kInputs = 1;
-  float alpha, number;
-  bool number_first;
-  HOST_DEVICE float operator()(float x) const { return number_first ? fmaf(alpha, x, number) : fmaf(alpha, number, x); }
-};
-
-template <class Bits>
-struct Fill {
-  static constexpr int kInputs = 0;
-  Bits value;
-  const Bits* value_on_device;  // read instead, if not null
-  HOST_DEVICE Bits operator()(int64_t, int) const { return value_on_device ? *value_on_device : value; }
-};
-
-// Unsigned, so that it wraps as torch's conversion to a narrower integer does.
-struct IntegerRange {
-  static constexpr int kInputs = 0;
-  static constexpr bool kIndexed = true;
-  uint64_t start, step;
-  HOST_DEVICE uint64_t operator()(int64_t first, int lane) const { return start + step * first + step * lane; }
-};
-
-// In double for every dtype: a float32 position is inexact past 2^24. Unfused, so that -1 + 10 * 0.1 is 0.
-struct RealRange {
-  static constexpr int kInputs = 0;
-  static constexpr bool kIndexed = true;
-  double start, step;
-  HOST_DEVICE double operator()(int64_t first, int lane) const {
-    const double position = static_cast<double>(first) + lane;
-#ifdef __CUDA_ARCH__
-    return start + __dmul_rn(step, position);
-#else
-    return start + step * position;
-#endif
+  static __host__ __device__ OUT_OF_LINE float gradient(double grad, double x, double alpha) {
+    return grad * exp(x / alpha);
   }
+};
+
+// Only torch's own calls give the other arguments: selu a scale, and celu's backward pass an input scale.
+class Elu {
+ public:
+  explicit Elu(double alpha, double scale = 1, double input_scale = 1, bool from_result = false)
+      : above_(scale), below_(checked_float(alpha * scale)), input_scale_(input_scale), from_result_(from_result) {}
+
+  template <class T>
+  HOST_DEVICE float operator()(T x) const { return Celu(1)(x) * (static_cast<float>(x) > 0 ? above_ : below_); }
+
+  template <class T>
+  HOST_DEVICE float backward(float grad, T element) const {
+    const float x = element;
+    const float height = from_result_ ? x + below_ : below_ * exp_for<T>(x * input_scale_);
+    return grad * (x <= 0 ? input_scale_ * height : above_);
+  }
+
+ private:
+  float above_, below_, input_scale_;
+  bool from_result_;
+};
+
+struct Gelu {
+  static bool covers(double approximate) { return approximate == 0; }
+  explicit Gelu(double) {}
+
+  template <class T>
+  HOST_DEVICE float operator()(T element) const {
+    const float x = element, tail = normal_tail<T>(fabsf(x));
+    return x * (x < 0 ? tail : 1 - tail);
+  }
+
+  template <class T>
+  HOST_DEVICE float backward(float grad, T element) const {
+    constexpr float kPeak = M_2_SQRTPI * M_SQRT1_2 / 2;  // of the normal density
+    const float x = element, a = fabsf(x);
+    const float below = exp_for<T>(a * a * -0.5f) * fmaf(a, -kPeak, scaled_normal_tail(a));
+    return grad * (x < 0 ? below : 1 - below);
+  }
+};
+
+// 1 + tanh(u) is 2 sigmoid(2u), which does not cancel.
+struct GeluTanh {
+  static constexpr float kLinear = 2 * M_2_SQRTPI * M_SQRT1_2, kCubic = 0.044715 * 2 * M_2_SQRTPI * M_SQRT1_2;
+  explicit GeluTanh(double) {}
+
+  template <class T>
+  HOST_DEVICE float operator()(T element) const {
+    const float x = element;
+    return x * sigmoid<T>(x * fmaf(x * x, kCubic, kLinear));
+  }
+
+  template <class T>
+  HOST_DEVICE float backward(float grad, T element) const {
+    const float x = element, square = fminf(x * x, 1e4f);  // the sigmoid is 0 or 1 long before
+    const Sigmoid s = sigmoid_and_rest<T>(x * fmaf(square, kCubic, kLinear));
+    return grad * fmaf(x * (s.value * s.rest), fmaf(square, 3 * kCubic, kLinear), s.value);
+  }
+};
+
+struct Silu {
+  template <class T>
+  HOST_DEVICE float operator()(T x) const { return static_cast<float>(x) * sigmoid<T>(x); }
+
+  template <class T>
+  HOST_DEVICE float backward(float grad, T x) const {
+    const Sigmoid s = sigmoid_and_rest<T>(x);
+    return grad * (s.value * fmaf(static_cast<float>(x), s.rest, 1.0f));
+  }
+};
+
+// With e = exp(x) and n = e (e + 2), tanh(softplus(x)) is n / (n + 2).
+struct Mish {
+  static constexpr float kSaturated = 20;
+
+  template <class T>
+  HOST_DEVICE float operator()(T element) const {
+    const float x = element, e = exp_for<T>(fminf(x, kSaturated)), n = e * (e + 2);
+    const float factor = n * fast_reciprocal(n + 2);
+    return x * (sizeof(T) == 2 || x < 9 ? factor : 1);  // rounding must not move what is past all doubt 1
+  }
+
+  template <class T>
+  HOST_DEVICE float backward(float grad, T element) const {
+    const float x = fmaf(element, 0.0f, fminf(element, kSaturated));  // NaN unless it is finite, as in torch
+    const float e = exp_for<T>(x), n = e * (e + 2), r = fast_reciprocal(n + 2);
+    return grad * (r * fmaf(4 * x * r, fmaf(e, e, e), n));
+  }
+};
+
+class Softplus {
+ public:
+  Softplus(double beta, double threshold)
+      : beta_(checked_float(beta)), inverse_(1 / beta), threshold_(checked_float(threshold)) {}
+
+  template <class T>
+  HOST_DEVICE float operator()(T element) const {
+    const float x = element, z = x * beta_, e = exp_for<T>(-fabsf(z));
+    return z > threshold_ ? x : fmaf(e, log1p_over_x<T>(e), fmaxf(z, 0)) * inverse_;
+  }
+
+  template <class T>
+  HOST_DEVICE float backward(float grad, T element) const {
+    const float z = static_cast<float>(element) * beta_;
+    return z > threshold_ ? grad : grad * sigmoid<T>(z);
+  }
+
+ private:
+  float beta_, inverse_, threshold_;
 };
 
 }  // namespace custom_ops

@@ -74,8 +74,8 @@ inline bool can_overlap_kernels(int device) {
   return major >= 9;
 }
 
-template <class Kernel>
-void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream stream) {
+OUT_OF_LINE inline void launch_function(const void* function, const void* argument, uint32_t blocks, uint32_t threads,
+                                        Stream stream) {
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;
@@ -86,8 +86,13 @@ void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stre
   config.stream = static_cast<cudaStream_t>(stream.handle);
   config.attrs = &overlap;
   config.numAttrs = can_overlap_kernels(stream.device) ? 1 : 0;
-  void* arguments[] = {const_cast<Kernel*>(&kernel)};
-  check_cuda(cudaLaunchKernelExC(&config, reinterpret_cast<const void*>(elementwise<Kernel>), arguments));
+  void* arguments[] = {const_cast<void*>(argument)};
+  check_cuda(cudaLaunchKernelExC(&config, function, arguments));
+}
+
+template <class Kernel>
+void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream stream) {
+  launch_function(reinterpret_cast<const void*>(elementwise<Kernel>), &kernel, blocks, threads, stream);
 }
 
 }  // namespace custom_ops

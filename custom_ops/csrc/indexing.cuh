@@ -60,7 +60,7 @@ Offsets<kOperands> strides_of(const Dim& dim) {
 template <int kOperands>
 class Indexer {
  public:
-  explicit Indexer(const Plan& plan, int skipped = -1, int also_skipped = -1) {
+  OUT_OF_LINE explicit Indexer(const Plan& plan, int skipped = -1, int also_skipped = -1) {
     const Dim* outer = nullptr;
     for (int d = 0; d < plan.rank; ++d) {
       if (d == skipped || d == also_skipped) continue;

@@ -1,4 +1,4 @@
-// Launches the kernel that a plan calls for. Included by each operation's .cu file, which names its functors.
+// Launches the kernel that a plan calls for. Included by the .cu files, which name the functors.
 #pragma once
 
 #include "kernels.cuh"
@@ -7,30 +7,39 @@
 
 namespace custom_ops {
 
+template <class Kernel>
+void start(const Kernel& kernel, Stream stream) {
+  uint32_t threads = Kernel::kThreads;
+  if constexpr (requires { kernel.threads; }) threads = kernel.threads;
+  launch_blocks(kernel, kernel.blocks(), threads, stream);
+}
+
+// For every path but the flat one and that of whole rows.
+template <class T, class Functor>
+void start_irregular(Path path, const Plan& plan, const Functor& functor, Stream stream) {
+  if constexpr (!kIsIndexed<Functor>) {
+    if (path == Path::kRaggedRows) return start(RaggedRows<T, Functor>(plan, functor), stream);
+  }
+  if constexpr (Functor::kInputs == 1 || Functor::kInputs == 2) {
+    if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor), stream);
+    if (path == Path::kElementTiles) return start(Tiles<T, Functor, T>(plan, functor), stream);
+  }
+  if constexpr (Functor::kInputs == 1) {
+    if (path == Path::kNarrowTiles) return start(Tiles<T, Functor, Vector, true>(plan, functor), stream);
+    if (path == Path::kRaggedTiles) return start(RaggedTiles<T, Functor>(plan, functor), stream);
+  }
+  start(Elements<T, Functor>(with_channels_together(plan), functor), stream);
+}
+
 template <class T, class Functor>
 void launch(const Plan& whole, const Functor& functor, Stream stream) {
-  const auto start = [&]<class Kernel>(const Kernel& kernel) {
-    uint32_t threads = Kernel::kThreads;
-    if constexpr (requires { kernel.threads; }) threads = kernel.threads;
-    launch_blocks(kernel, kernel.blocks(), threads, stream);
-  };
-  constexpr bool kHasRows = !kIsIndexed<Functor> && !requires { Functor::kComputeBound; };
   for_each_part(whole, [&](const Plan& plan) {
     const Path path = choose_path(plan);
-    if (path == Path::kFlat) return start(Flat<T, Functor>(plan, functor));
-    if constexpr (kHasRows) {
-      if (path == Path::kWholeRows) return start(WholeRows<T, Functor>(plan, functor));
-      if (path == Path::kRaggedRows) return start(RaggedRows<T, Functor>(plan, functor));
+    if (path == Path::kFlat) return start(Flat<T, Functor>(plan, functor), stream);
+    if constexpr (!kIsIndexed<Functor>) {
+      if (path == Path::kWholeRows) return start(WholeRows<T, Functor>(plan, functor), stream);
     }
-    if constexpr (kHasRows && Functor::kInputs > 0) {
-      if (path == Path::kVectorTiles) return start(Tiles<T, Functor, Vector>(plan, functor));
-      if (path == Path::kElementTiles) return start(Tiles<T, Functor, T>(plan, functor));
-    }
-    if constexpr (kHasRows && Functor::kInputs == 1) {
-      if (path == Path::kNarrowTiles) return start(Tiles<T, Functor, Vector, true>(plan, functor));
-      if (path == Path::kRaggedTiles) return start(RaggedTiles<T, Functor>(plan, functor));
-    }
-    start(Elements<T, Functor>(with_channels_together(plan), functor));
+    start_irregular<T>(path, plan, functor, stream);
   });
 }
 

@@ -1,9 +1,11 @@
 // The Python module. It uses CPython's own calling convention, because a small kernel costs less than pybind11's.
 #include <ATen/ops/empty.h>
-#include <ATen/ops/empty_like.h>
 #include <torch/csrc/Dtype.h>
 #include <torch/csrc/autograd/python_variable.h>
 
+#include <deque>
+
+#include "autograd.h"
 #include "override.h"
 
 namespace custom_ops {
@@ -20,10 +22,8 @@ enum class Caller {
 struct Reader {
   Caller caller;
   bool servable = caller != Caller::kUser || !is_intercepted();
-
-  static bool is_intercepted() {
-    return !c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_);
-  }
+  bool can_record = false;  // whether the function gives its result a gradient itself
+  bool needs_gradient = false;
 
   Action action() const { return caller == Caller::kChecker ? Action::kCheckOnly : Action::kLaunch; }
 
@@ -34,7 +34,8 @@ struct Reader {
     const Tensor& tensor = THPVariable_Unpack(object);
     TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(0).defined(), "custom_ops has no forward-mode derivatives");
     if (caller != Caller::kDispatcher) servable &= is_plain(tensor) || is_host_number(tensor);
-    if (caller != Caller::kChecker) servable &= !(tensor.requires_grad() && at::GradMode::is_enabled());
+    needs_gradient |= tensor.requires_grad() && at::GradMode::is_enabled();
+    if (caller != Caller::kChecker && !can_record) servable &= !needs_gradient;
     return tensor;
   }
 
@@ -61,6 +62,20 @@ struct Reader {
     if (THPDtype_Check(object)) return reinterpret_cast<THPDtype*>(object)->scalar_type;
     servable &= object == Py_None;
     return std::nullopt;
+  }
+
+  const Tensor* read_optional(PyObject* object) {
+    return object == Py_None ? nullptr : &read(object, std::type_identity<Tensor>());
+  }
+
+  double read(PyObject* object, const Parameter& parameter) {
+    if (parameter.words.empty()) return read(object, std::type_identity<Scalar>()).toDouble();
+    servable &= PyUnicode_Check(object);
+    if (!servable) return 0;
+    Py_ssize_t size = 0;
+    const char* word = PyUnicode_AsUTF8AndSize(object, &size);
+    if (!word) throw python_error();
+    return parameter.position_of({word, static_cast<size_t>(size)});
   }
 };
 
@@ -93,17 +108,22 @@ struct Binding<kFunction> {
   }
 };
 
-// The two forms of an operation of ops.h.
+template <class Write>
+void write_to(Action action, const Tensor& out, const Write& write) {
+  TORCH_CHECK(action == Action::kCheckOnly || !out.is_inference() || c10::InferenceMode::is_enabled(),
+              "an inference tensor cannot be written outside inference mode");
+  write();
+  if (action == Action::kLaunch) out.unsafeGetTensorImpl()->bump_version();
+}
+
+// The two forms of an operation of basic_ops.h.
 template <auto kOp>
 struct Forms;
 
 template <class... Parameters, void (*kOp)(Action, const Tensor&, const Parameters&...)>
 struct Forms<kOp> {
   static void into(Action action, const Tensor& out, const Parameters&... parameters) {
-    TORCH_CHECK(action == Action::kCheckOnly || !out.is_inference() || c10::InferenceMode::is_enabled(),
-                "an inference tensor cannot be written outside inference mode");
-    kOp(action, out, parameters...);
-    if (action == Action::kLaunch) out.unsafeGetTensorImpl()->bump_version();
+    write_to(action, out, [&] { kOp(action, out, parameters...); });
   }
 
   static Tensor allocating(Action action, const Parameters&... parameters) {
@@ -111,13 +131,46 @@ struct Forms<kOp> {
   }
 
   static Tensor like(Action action, const Tensor& model, const Parameters&... parameters) {
-    check_device(model, model);
-    const at::AutoDispatchBelowADInplaceOrView no_autograd;
-    Tensor out = at::empty_like(model);
+    Tensor out = allocate_like(model);
     kOp(action, out, parameters...);
     return out;
   }
 };
+
+enum class Form { kAllocating, kInto, kBackward };
+
+// Takes a caller; `out` or `grad` if the form has one; src; the parameters; and `add` or None.
+template <Form kForm>
+PyObject* call_activation(PyObject* row, PyObject* const* args, Py_ssize_t count) {
+  HANDLE_TH_ERRORS
+  const Activation& activation = activations[PyLong_AsLong(row)];
+  const Py_ssize_t expected = (kForm == Form::kAllocating ? 2 : 3) + activation.parameters.size();
+  TORCH_CHECK_TYPE(count == 1 + expected, "expected a caller and ", expected, " arguments");
+  Reader reader{static_cast<Caller>(PyLong_AsLong(*args))};
+  reader.can_record = kForm == Form::kAllocating && reader.caller == Caller::kUser;
+  PyObject* const* next = args;
+  const Tensor& first = reader.read(*++next, std::type_identity<Tensor>());
+  const Tensor& src = kForm == Form::kAllocating ? first : reader.read(*++next, std::type_identity<Tensor>());
+  Values values{};
+  for (size_t i = 0; i < activation.parameters.size(); ++i) values[i] = reader.read(*++next, activation.parameters[i]);
+  const Tensor* add = reader.read_optional(*++next);
+  if (!reader.servable) Py_RETURN_NONE;
+
+  const AnyActivation functor = activation.functor(values);
+  Tensor result;
+  {
+    const pybind11::gil_scoped_release released;
+    if constexpr (kForm == Form::kInto) {
+      write_to(reader.action(), first, [&] { activate(reader.action(), functor, first, src, nullptr, add); });
+    } else {
+      result = activated(functor, src, kForm == Form::kBackward ? &first : nullptr, add);
+    }
+  }
+  if (kForm == Form::kInto) return Py_NewRef(args[1]);
+  if (reader.needs_gradient) record(activation, values, functor, result, src, add);
+  return THPVariable_Wrap(std::move(result));
+  END_HANDLE_TH_ERRORS
+}
 
 Tensor new_arange(Action action, const Scalar& start, const Scalar& end, const Scalar& step,
                   const std::optional<ScalarType>& wanted) {
@@ -128,13 +181,9 @@ Tensor new_arange(Action action, const Scalar& start, const Scalar& end, const S
   return out;
 }
 
-// Not a smart pointer: at exit the dispatcher may be gone before it.
-torch::Library* installed = nullptr;
-
 PyObject* set_override(PyObject*, PyObject* on) {
   HANDLE_TH_ERRORS
-  delete std::exchange(installed, nullptr);
-  if (on == Py_True) installed = aten::install().release();
+  aten::set_serving(on == Py_True);
   Py_RETURN_NONE;
   END_HANDLE_TH_ERRORS
 }
@@ -142,25 +191,32 @@ PyObject* set_override(PyObject*, PyObject* on) {
 PyObject* override_counts(PyObject*, PyObject*) {
   HANDLE_TH_ERRORS
   pybind11::list rows;
-  for (const aten::Override& entry : aten::overrides) {
-    rows.append(pybind11::make_tuple(entry.counted_as, entry.launches.load(), entry.fallbacks.load()));
+  for (const aten::Slot* slot : aten::slots()) {
+    const int64_t launches = slot->launches, fallbacks = slot->fallbacks;
+    if (launches || fallbacks) rows.append(pybind11::make_tuple(slot->counted_as, launches, fallbacks));
   }
   return rows.release().ptr();
   END_HANDLE_TH_ERRORS
 }
 
+PyObject* set_too_old(PyObject*, PyObject* indices) {
+  HANDLE_TH_ERRORS
+  too_old.reset();
+  for (const pybind11::handle index : pybind11::handle(indices)) too_old.set(index.cast<int>() + 1);
+  Py_RETURN_NONE;
+  END_HANDLE_TH_ERRORS
+}
+
+PyMethodDef method(const char* name, PyObject* (*function)(PyObject*, PyObject* const*, Py_ssize_t)) {
+  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)), METH_FASTCALL};
+}
+
 template <auto kFunction>
 PyMethodDef method(const char* name) {
-  return {name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(Binding<kFunction>::call)), METH_FASTCALL};
+  return method(name, Binding<kFunction>::call);
 }
 
 PyMethodDef methods[] = {
-    method<Forms<relu>::allocating>("relu"),
-    method<Forms<relu>::into>("relu_"),
-    method<Forms<leaky_relu>::allocating>("leaky_relu"),
-    method<Forms<leaky_relu>::into>("leaky_relu_"),
-    method<Forms<celu>::allocating>("celu"),
-    method<Forms<celu>::into>("celu_"),
     method<Forms<vector_add>::allocating>("vector_add"),
     method<Forms<vector_add>::into>("vector_add_"),
     method<Forms<fill>::like>("fill"),
@@ -171,10 +227,27 @@ PyMethodDef methods[] = {
     method<Forms<arange>::into>("arange_"),
     {"set_override", set_override, METH_O},
     {"override_counts", override_counts, METH_NOARGS},
+    {"set_too_old", set_too_old, METH_O},
     {},
 };
 
-PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernels", nullptr, 0, methods};
+int add_activations(PyObject* module) {
+  static auto& names = *new std::deque<std::string>;  // Python keeps pointers into both
+  static auto& definitions = *new std::deque<PyMethodDef>;
+  for (size_t row = 0; row < std::size(activations); ++row) {
+    for (const auto& [suffix, function] : {std::pair{"", &call_activation<Form::kAllocating>},
+                                           std::pair{"_", &call_activation<Form::kInto>},
+                                           std::pair{"_backward", &call_activation<Form::kBackward>}}) {
+      const char* name = names.emplace_back(activations[row].name + std::string(suffix)).c_str();
+      PyObject* bound = PyCFunction_New(&definitions.emplace_back(method(name, function)), pybind11::int_(row).ptr());
+      if (PyModule_AddObject(module, name, bound) < 0) return -1;
+    }
+  }
+  return 0;
+}
+
+PyModuleDef_Slot steps[] = {{Py_mod_exec, reinterpret_cast<void*>(add_activations)}, {}};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_kernels", nullptr, 0, methods, steps};
 
 }  // namespace
 }  // namespace custom_ops

@@ -1,100 +1,160 @@
 // Puts aten_forms.h in the place of torch's own CUDA kernels, and counts the calls.
+//
+// torch reads its dispatch table without a lock, so ours are registered once and stay; a flag says whether they serve.
+// They are plain functions with no state of their own, and have both an unboxed and a boxed form as torch's have. So a
+// thread that reads an entry while it is being replaced finds a whole kernel, whichever half it sees.
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/add_ops.h>
+#include <ATen/ops/arange_ops.h>
+#include <ATen/ops/copy_ops.h>
+#include <ATen/ops/fill_ops.h>
+#include <ATen/ops/threshold_backward_ops.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
 
 #include <atomic>
-#include <optional>
+#include <mutex>
 
 #include "aten_forms.h"
 
 namespace custom_ops::aten {
 
-struct Override {
-  const char* name;
-  const char* overload;
-  Tensor (*ours)(Args);
-  const char* counted_as;
-  // A quicker way to what torch would do through other operators. Declining one is no fallback.
-  bool shortcut = false;
-
-  std::atomic<int64_t> launches = 0, fallbacks = 0;
-  std::optional<c10::SafeKernelFunction> original;
-};
-
-// Forms that are missing here, such as torch.fill and relu.out, are composed of these by torch.
-inline Override overrides[] = {
-    {"aten::relu", "", relu<Form::kFunctional>, "relu"},
-    {"aten::relu_", "", relu<Form::kInPlace>, "relu"},
-    {"aten::leaky_relu", "", leaky_relu<Form::kFunctional>, "leaky_relu"},
-    {"aten::leaky_relu_", "", leaky_relu<Form::kInPlace>, "leaky_relu"},
-    {"aten::leaky_relu", "out", leaky_relu<Form::kOut>, "leaky_relu"},
-    {"aten::celu", "", celu<Form::kFunctional>, "celu"},
-    {"aten::celu_", "", celu<Form::kInPlace>, "celu"},
-    {"aten::add", "Tensor", add<Form::kFunctional>, "add"},
-    {"aten::add_", "Tensor", add<Form::kInPlace>, "add"},
-    {"aten::add", "out", add<Form::kOut>, "add"},
-    {"aten::fill_", "Scalar", fill<Form::kInPlace>, "fill"},
-    {"aten::fill_", "Tensor", fill<Form::kInPlace>, "fill"},
-    {"aten::fill", "Scalar_out", fill<Form::kOut>, "fill", true},
-    {"aten::fill", "Tensor_out", fill<Form::kOut>, "fill", true},
-    {"aten::copy_", "", copy_of_one_value, "fill", true},
-    {"aten::arange", "start_out", arange, "arange"},
-};
+inline std::atomic<bool> serving = false;
 
 // Set while torch serves a call that we handed back, which then counts once, whatever it calls in its turn.
 inline thread_local bool handed_back = false;
 
-class OverrideKernel : public c10::OperatorKernel {
- public:
-  explicit OverrideKernel(Override& entry) : entry_(entry) {}
+// SafeKernelFunction offers only boxed calls, which would slow every call outside a block. An explicit instantiation
+// may name private members.
+const c10::KernelFunction& kernel_of(const c10::SafeKernelFunction&);
+bool is_registered(const c10::SafeKernelFunction&);
 
-  void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) {
-    const bool nested = handed_back;
-    const size_t arity = op.schema().arguments().size();
-    if (Tensor result = nested ? Tensor() : try_ours(torch::jit::last(*stack, arity)); result.defined()) {
-      ++entry_.launches;
-      torch::jit::drop(*stack, arity);
-      stack->emplace_back(std::move(result));
-      return;
-    }
-    if (!nested && !entry_.shortcut) {
-      ++entry_.fallbacks;
-      handed_back = true;
-    }
-    const auto restore = c10::make_scope_exit([&] { handed_back = nested; });
-    entry_.original->callBoxed(op, keys, stack);
+template <auto kKernel, auto kToken>
+struct Insides {
+  friend const c10::KernelFunction& kernel_of(const c10::SafeKernelFunction& safe) { return safe.*kKernel; }
+  friend bool is_registered(const c10::SafeKernelFunction& safe) { return (safe.*kToken)->isValid(); }
+};
+template struct Insides<&c10::SafeKernelFunction::kernel_, &c10::SafeKernelFunction::token_>;
+
+// One overload of aten. Nothing that it allocates is freed at exit, when the dispatcher may be gone.
+class Slot {
+ public:
+  const char* name;
+  const char* overload;
+  torch::CppFunction (*ours)();
+  const char* counted_as = nullptr;
+  // A quicker way to what torch would do through other operators. Declining one is no fallback.
+  bool shortcut = false;
+  std::atomic<int64_t> launches = 0, fallbacks = 0;
+
+  Slot(const char* name, const char* overload, torch::CppFunction (*ours)())
+      : name(name), overload(overload), ours(ours) {}
+
+  // The kernel that ours replaced. If that was another library's, and has been removed since, the one below it.
+  const c10::SafeKernelFunction& original() {
+    if (!is_registered(*original_.load())) install();
+    return *original_.load();
+  }
+
+  void install() {
+    static std::mutex mutex;
+    const std::lock_guard lock(mutex);
+    if (original_.load() && is_registered(*original_.load())) return;
+    struct Silence : c10::WarningHandler {
+      void process(const c10::Warning&) override {}
+    } silence;
+    const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
+
+    delete library_;
+    library_ = new torch::Library(torch::Library::IMPL, "aten", kDispatchKey, __FILE__, __LINE__);
+    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(name, overload);
+    original_ = new c10::SafeKernelFunction(op.getComputedKernelForDispatchKey(kDispatchKey));
+    library_->impl(c10::toString(op.operator_name()).c_str(), ours());
   }
 
  private:
-  Tensor try_ours(Args args) const {
-    try {
-      return entry_.ours(args);
-    } catch (const c10::Error&) {  // a failed launch is no c10::Error, and is not hidden
-      return {};
-    }
-  }
-
-  Override& entry_;
+  std::atomic<const c10::SafeKernelFunction*> original_ = nullptr;
+  torch::Library* library_ = nullptr;
 };
 
-// The kernels are ours for as long as the library lives.
-inline std::unique_ptr<torch::Library> install() {
-  struct Silence : c10::WarningHandler {
-    void process(const c10::Warning&) override {}
-  } silence;
-  const c10::WarningUtils::WarningHandlerGuard overriding_is_meant(&silence);
+template <class Op, class Form, class Schema = typename Op::schema>
+struct Override;
 
-  auto library = std::make_unique<torch::Library>(torch::Library::IMPL, "aten", kDispatchKey, __FILE__, __LINE__);
-  for (Override& entry : overrides) {
-    const auto op = c10::Dispatcher::singleton().findSchemaOrThrow(entry.name, entry.overload);
-    entry.original.emplace(op.getComputedKernelForDispatchKey(kDispatchKey));
-    library->impl(c10::toString(op.operator_name()).c_str(),
-                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<OverrideKernel>(entry)));
+template <class Op, class Form, class Result, class... Arguments>
+struct Override<Op, Form, Result(Arguments...)> {
+  static constexpr size_t kLast = sizeof...(Arguments) - 1;
+  static constexpr bool kWrites = std::is_reference_v<Result>;
+  static constexpr bool kOutIsLast =
+      kLast > 0 && std::is_same_v<std::tuple_element_t<kLast, std::tuple<Arguments...>>, Tensor&>;
+
+  static torch::CppFunction function() { return torch::CppFunction(TORCH_FN(call)); }
+  static inline Slot slot{Op::name, Op::overload_name, function};
+
+  static Result call(c10::DispatchKeySet keys, Arguments... arguments) {
+    if (!serving.load(std::memory_order_relaxed) || handed_back) return torchs(keys, arguments...);
+    const auto all = std::tie(arguments...);
+    if constexpr (kWrites) {
+      Tensor& given = std::get<kOutIsLast ? kLast : 0>(all);
+      if (Output out(&given); served(out, all, std::make_index_sequence<kLast + !kOutIsLast>())) return given;
+    } else {
+      if (Output out(nullptr); served(out, all, std::make_index_sequence<kLast + 1>())) return out.take_made();
+    }
+    if (!slot.shortcut) ++slot.fallbacks;
+    handed_back = !slot.shortcut;
+    const auto restore = c10::make_scope_exit([] { handed_back = false; });
+    return torchs(keys, arguments...);
   }
-  return library;
+
+  static Result torchs(c10::DispatchKeySet keys, Arguments... arguments) {
+    const c10::SafeKernelFunction& original = slot.original();
+    return kernel_of(original).template call<Result, Arguments...>(original.opHandle(), keys, arguments...);
+  }
+
+  template <class All, size_t... kEach>
+  static bool served(Output& out, const All& all, std::index_sequence<kEach...>) {
+    try {
+      if (!Form::serve(out, std::get<kEach>(all)...)) return false;
+    } catch (const c10::Error&) {  // a failed launch is no c10::Error, and is not hidden
+      return false;
+    }
+    ++slot.launches;
+    return true;
+  }
+};
+
+template <class Op, class Form>
+Slot* slot(const char* counted_as, bool shortcut = false) {
+  Slot& slot = Override<Op, Form>::slot;
+  slot.counted_as = counted_as;
+  slot.shortcut = shortcut;
+  return &slot;
+}
+
+// Forms that are missing here, such as torch.fill and relu.out, are composed of these by torch.
+inline const std::vector<Slot*>& slots() {
+  static const std::vector<Slot*> all = {
+      ATEN_ROWS,
+      slot<ops::threshold_backward, ThresholdBackward>("relu_backward"),
+      slot<ops::add_Tensor, Sum>("add"),
+      slot<ops::add__Tensor, Sum>("add"),
+      slot<ops::add_out, Sum>("add"),
+      slot<ops::fill__Scalar, Filling>("fill"),
+      slot<ops::fill__Tensor, Filling>("fill"),
+      slot<ops::fill_Scalar_out, Filling>("fill", true),
+      slot<ops::fill_Tensor_out, Filling>("fill", true),
+      slot<ops::copy_, CopyOfOneValue>("fill", true),
+      slot<ops::arange_start_out, Range>("arange"),
+  };
+  return all;
+}
+
+inline void set_serving(bool on) {
+  if (on) {
+    for (Slot* slot : slots()) slot->install();
+  }
+  serving = on;
 }
 
 }  // namespace custom_ops::aten

@@ -1,9 +1,10 @@
-// What an elementwise call has to visit, in the fewest dimensions, and which kernel suits that. No torch, no CUDA.
+// What an elementwise call has to visit, in the fewest dimensions, and which kernel suits that. No torch.
 #pragma once
 
 #include <algorithm>
 #include <cstdint>
 
+#include "scalar_math.h"
 #include "tuning.h"
 
 namespace custom_ops {
@@ -12,7 +13,7 @@ inline constexpr int kWarp = 32;
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
-inline constexpr int kMaxOperands = 3;  // the output, then the inputs
+inline constexpr int kMaxOperands = 4;  // the output, then the inputs
 
 struct Dim {
   int64_t size;
@@ -52,8 +53,8 @@ struct Plan {
 };
 
 // Orders the dimensions as the output lies in memory, and merges neighbours that every operand crosses in one stride.
-inline void collapse(Plan& plan) {
-  if (plan.rank == 0) plan.dims[plan.rank++] = {1, {1, 1, 1}};
+OUT_OF_LINE inline void collapse(Plan& plan) {
+  if (plan.rank == 0) plan.dims[plan.rank++] = {1, {1, 1, 1, 1}};
   if (!plan.indexed) {
     std::sort(plan.dims, plan.dims + plan.rank, [](const Dim& a, const Dim& b) { return a.stride[0] < b.stride[0]; });
   }
@@ -72,7 +73,7 @@ inline void collapse(Plan& plan) {
 }
 
 // The dimension to halve so that counts and offsets come to fit in 32 bits, or -1 if they do.
-inline int dim_to_split(const Plan& plan) {
+OUT_OF_LINE inline int dim_to_split(const Plan& plan) {
   int widest = 0;
   int64_t widest_reach = 0, largest_offset = 0;
   for (int k = 0; k < plan.operands; ++k) {
@@ -110,7 +111,7 @@ void for_each_part(const Plan& plan, const Visit& visit) {
 enum class Path { kFlat, kWholeRows, kRaggedRows, kVectorTiles, kNarrowTiles, kRaggedTiles, kElementTiles, kElements };
 
 // The dimension along which the inputs that cross the output's rows are contiguous, or 0 if they share none.
-inline int transposed_dim(const Plan& plan) {
+OUT_OF_LINE inline int transposed_dim(const Plan& plan) {
   for (int d = 1; d < plan.rank; ++d) {
     bool any = false, all = true;
     for (int k = 1; k < plan.operands; ++k) {
@@ -142,7 +143,7 @@ inline bool rows_hold_whole_vectors(const Plan& plan, int operand) {
 }
 
 // Whether some input has as many elements to read as the output has to write.
-inline bool streams_an_input(const Plan& plan) {
+OUT_OF_LINE inline bool streams_an_input(const Plan& plan) {
   for (int k = 1; k < plan.operands; ++k) {
     if (std::all_of(plan.dims, plan.dims + plan.rank, [&](const Dim& dim) { return dim.stride[k] != 0; })) return true;
   }
@@ -151,7 +152,7 @@ inline bool streams_an_input(const Plan& plan) {
 
 // Where a source has too few channels for a tile, as RGB has, visits them all for a few pixels before the next few.
 // Each of its cache lines is then fetched by one block, and not by one for each channel.
-inline Plan with_channels_together(Plan plan) {
+OUT_OF_LINE inline Plan with_channels_together(Plan plan) {
   const int y = transposed_dim(plan);
   const Dim row = plan.dims[0];
   const int64_t pixels = std::min<int64_t>(row.size & -row.size, kWarp * tuning::kElements.items);
@@ -165,7 +166,7 @@ inline Plan with_channels_together(Plan plan) {
   return plan;
 }
 
-inline Path choose_path(const Plan& plan) {
+OUT_OF_LINE inline Path choose_path(const Plan& plan) {
   const Dim& row = plan.dims[0];
   if (row.stride[0] != 1) return Path::kElements;
 

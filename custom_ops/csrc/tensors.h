@@ -2,9 +2,12 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/empty_like.h>
+#include <ATen/ops/empty_strided_ops.h>
 #include <c10/core/DeviceGuard.h>
+#include <c10/util/FunctionRef.h>
 
-#include <initializer_list>
+#include <bitset>
 
 #include "gpu.h"
 #include "overlap.h"
@@ -16,6 +19,16 @@ using at::ScalarType;
 using at::Tensor;
 
 enum class Action { kLaunch, kCheckOnly };
+
+// The GPUs that the library has no code for, by index + 1. Set once, when it is loaded.
+inline std::bitset<256> too_old;
+
+inline bool is_too_old(c10::Device device) { return too_old[static_cast<uint8_t>(device.index() + 1)]; }
+
+// Whether a mode, a transform or a tracer has to see this thread's calls.
+inline bool is_intercepted() {
+  return !c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_);
+}
 
 // A dense tensor on the GPU whose memory holds its values: no subclass, wrapper or lazy negation.
 inline bool is_plain(const Tensor& tensor) {
@@ -30,6 +43,8 @@ inline void check_device(const Tensor& out, const Tensor& tensor) {
   for (const Tensor* each : {&tensor, &out}) {
     TORCH_CHECK_VALUE(is_gpu(each->device()), "custom_ops needs CUDA tensors, but got one on ", each->device());
     TORCH_CHECK_VALUE(each->layout() == at::kStrided && !each->is_nested(), "custom_ops needs dense tensors");
+    TORCH_CHECK_VALUE(!is_too_old(each->device()), "custom_ops needs compute capability 8.0 or newer, but ",
+                      each->device(), " is older");
   }
   TORCH_CHECK_VALUE(tensor.device() == out.device(), "custom_ops needs all tensors on the same GPU device, but got ",
                     out.device(), " and ", tensor.device());
@@ -40,15 +55,25 @@ inline void check_dtype(const Tensor& out, const Tensor& input) {
                    out.scalar_type(), " and ", input.scalar_type());
 }
 
-inline void check_broadcast(const Tensor& out, const Tensor& input) {
-  bool fits = input.dim() <= out.dim();
-  for (int64_t d = -1; fits && d >= -input.dim(); --d) fits = input.size(d) == 1 || input.size(d) == out.size(d);
-  TORCH_CHECK_VALUE(fits, "a source of shape ", input.sizes(), " is not broadcastable to an output of shape ",
-                    out.sizes());
+inline bool broadcasts_to(const Tensor& input, const Tensor& out) {
+  const c10::IntArrayRef from = input.sizes(), to = out.sizes();
+  return from.size() <= to.size() &&
+         std::equal(from.rbegin(), from.rend(), to.rbegin(), [](int64_t a, int64_t b) { return a == 1 || a == b; });
+}
+
+// As empty_like does, in one step where it can.
+inline Tensor allocate_like(const Tensor& model) {
+  check_device(model, model);
+  if (model.is_non_overlapping_and_dense()) {
+    return at::_ops::empty_strided::redispatch(c10::DispatchKeySet(kDispatchKey), model.sym_sizes(),
+                                               model.sym_strides(), model.scalar_type(), {}, model.device(), {});
+  }
+  const at::AutoDispatchBelowADInplaceOrView no_autograd;
+  return at::empty_like(model);
 }
 
 // `out` must not be empty, and the inputs must broadcast to it.
-inline Plan make_plan(const Tensor& out, std::initializer_list<const Tensor*> inputs, bool indexed) {
+inline Plan make_plan(const Tensor& out, c10::ArrayRef<const Tensor*> inputs, bool indexed) {
   Plan plan;
   plan.operands = 1;
   plan.element_bytes = out.element_size();
@@ -77,13 +102,15 @@ inline void check_writable(const Tensor& out, const Plan& plan) {
                     "overlaps itself: shape ", out.sizes(), ", strides ", out.strides());
 }
 
-// out = functor(inputs...), element by element. The caller has checked devices and dtypes.
-template <class T, class Functor, class... Inputs>
-void apply_functor(Action action, const Functor& functor, const Tensor& out, const Inputs&... inputs) {
-  static_assert(sizeof...(inputs) == Functor::kInputs);
-  (check_broadcast(out, inputs), ...);
+// Calls `start` with the plan and the stream, on the tensors' device. The caller has checked devices and dtypes.
+inline void with_checked_plan(Action action, const Tensor& out, c10::ArrayRef<const Tensor*> inputs, bool indexed,
+                              c10::function_ref<void(const Plan&, Stream)> start) {
+  for (const Tensor* input : inputs) {
+    TORCH_CHECK_VALUE(broadcasts_to(*input, out), "a source of shape ", input->sizes(),
+                      " is not broadcastable to an output of shape ", out.sizes());
+  }
   if (out.numel() == 0) return;
-  const Plan plan = make_plan(out, {&inputs...}, kIsIndexed<Functor>);
+  const Plan plan = make_plan(out, inputs, indexed);
   check_writable(out, plan);
   for (int k = 1; k < plan.operands; ++k) {
     TORCH_CHECK_VALUE(!partly_overlaps_output(plan, k), "the output partly overlaps a source. ",
@@ -91,7 +118,15 @@ void apply_functor(Action action, const Functor& functor, const Tensor& out, con
   }
   if (action == Action::kCheckOnly) return;
   const c10::DeviceGuard guard(out.device());
-  launch<T>(plan, functor, current_stream(out.device()));
+  start(plan, current_stream(out.device()));
+}
+
+// out = functor(inputs...), element by element.
+template <class T, class Functor, class... Inputs>
+void apply_functor(Action action, const Functor& functor, const Tensor& out, const Inputs&... inputs) {
+  static_assert(sizeof...(inputs) == Functor::kInputs);
+  with_checked_plan(action, out, {&inputs...}, kIsIndexed<Functor>,
+                    [&](const Plan& plan, Stream stream) { launch<T>(plan, functor, stream); });
 }
 
 inline bool is_float(ScalarType dtype) { return dtype == at::kFloat || dtype == at::kHalf || dtype == at::kBFloat16; }

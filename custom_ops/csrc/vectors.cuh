@@ -43,12 +43,22 @@ DEVICE T round_to(Result result) {
   }
 }
 
-template <class T, class Functor>
+// A functor that declares kTakesUnits is given whole vectors, and rounds for itself.
+template <class T, class Functor, class Unit>
+  requires Functor::kTakesUnits
+DEVICE Unit apply(const Functor& functor, const Lanes<Unit, Functor::kInputs>& in, int64_t) {
+  return functor.template of<T>(in);
+}
+
+template <class Functor>
+concept TakesElements = !requires { Functor::kTakesUnits; };
+
+template <class T, TakesElements Functor>
 DEVICE T apply(const Functor& functor, const Arguments<T, Functor>& in, int64_t index) {
   return round_to<T>(call<T>(functor, in, index, 0));
 }
 
-template <class T, class Functor>
+template <class T, TakesElements Functor>
 DEVICE Vector apply(const Functor& functor, const Arguments<Vector, Functor>& in, int64_t first) {
   const auto result = [&](int lane) {
     Arguments<T, Functor> elements;

@@ -18,9 +18,14 @@ OPERATIONS = {
     "relu": (1, (), torch.relu),
     "leaky_relu": (1, (0.2,), F.leaky_relu),
     "celu": (1, (0.7,), F.celu),
+    "elu": (1, (0.7,), F.elu),
+    "gelu": (1, ("tanh",), lambda x, approximate: F.gelu(x, approximate=approximate)),
+    "silu": (1, (), F.silu),
+    "mish": (1, (), F.mish),
+    "softplus": (1, (2.0, 3.0), F.softplus),
     "vector_add": (2, (), torch.add),
 }
-ACTIVATIONS = ["relu", "leaky_relu", "celu"]
+ACTIVATIONS = [name for name in OPERATIONS if name != "vector_add"]
 
 
 def write_directly(name, out, *arguments, **keywords):
@@ -153,9 +158,9 @@ BAD_CALLS = [
             (lambda x: (x.view(8, 8), x.view(8, 8).t()), ValueError, "overlap"),
             (lambda x: (x.view(8, 8), x[:8]), ValueError, "overlap"),
             (lambda x: (x, [1.0]), TypeError, "must be a tensor"),
-            (lambda x: (x, x, "1"), TypeError, "real number"),
         ]
     ],
+    *[(name, lambda x: (x, x, "1"), TypeError, "real number") for name in ("relu", "leaky_relu", "celu", "elu")],
     ("celu", lambda x: (x, x, 0), ValueError, "alpha"),
     ("celu", lambda x: (x[:0], x[:0], -0.0), ValueError, "alpha"),
     ("vector_add", lambda x: (x, x, x[:1].clone()), ValueError, "matching shapes"),
@@ -245,3 +250,17 @@ def test_tensors_on_different_gpus_are_refused(emulator):
     first, second = torch.ones(4), torch.ones(4, device="meta")
     with pytest.raises(ValueError, match="same GPU"):
         emulator.vector_add(custom_ops._native.Caller.DISPATCHER, first, second)
+
+
+def test_a_gpu_that_is_too_old_is_refused_and_left_to_torch(device):
+    x = torch.ones(4, device=device)
+    custom_ops._native.kernels.set_too_old([x.get_device()])
+    try:
+        for call in (lambda: custom_ops.gelu(x), lambda: custom_ops.fill_(x, 2), lambda: custom_ops.arange(0, 4, 1)):
+            with pytest.raises(ValueError, match=r"8\.0 or newer"):
+                call()
+        with custom_ops.use_custom_ops() as used:
+            assert (x.relu() + x.fill_(2)).tolist() == [3] * 4
+        assert (used.launches, used.fallbacks) == ({}, {"relu": 1, "add": 1, "fill": 1})
+    finally:
+        custom_ops._native.kernels.set_too_old([])

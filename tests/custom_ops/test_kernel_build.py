@@ -1,12 +1,14 @@
 """The build and its cache. Most of these use a stand-in for nvcc, which writes down its calls and can be held up."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -17,6 +19,7 @@ from custom_ops import _build, _native
 ROOT = Path(custom_ops.__file__).parents[1]
 
 STAND_IN = """#!/bin/sh
+if [ "$1" = --version ]; then echo "Cuda compilation tools, V$(cat "$CUDA_HOME/version")"; exit; fi
 for word; do [ "$previous" = -o ] && target=$word; previous=$word; done
 printf half > "$target"
 echo "$*" >> "$CUDA_HOME/calls"
@@ -33,6 +36,7 @@ class Toolkit:
         (home / "bin/nvcc").write_text(STAND_IN)
         (home / "bin/nvcc").chmod(0o755)
         (home / "calls").touch()
+        (home / "version").write_text(f"{torch.version.cuda or 13.0}.88")
 
     @property
     def links(self):
@@ -92,6 +96,37 @@ def test_the_cache_follows_the_content_of_the_sources(toolkit, tmp_path):
     assert len({first, _build.build([90], copy), _build.build([80, 90])}) == toolkit.links == 3
 
 
+def test_the_cache_follows_the_compilers_version(toolkit):
+    first = _build.build([90])
+    (toolkit.home / "version").write_text(f"{torch.version.cuda or 13.0}.89")
+    assert (_build.build([90]) != first, toolkit.links) == (True, 2)
+
+
+def test_a_compiler_of_another_major_version_than_torchs_is_refused(toolkit, monkeypatch):
+    monkeypatch.setattr(torch.version, "cuda", "12.8")
+    (toolkit.home / "version").write_text("13.0.88")
+    with pytest.raises(
+        custom_ops.UnavailableError, match=r"CUDA 13\.0\.88, but torch was built with CUDA 12\.8"
+    ) as error:
+        _build.build([90])
+    assert not isinstance(error.value, custom_ops.BuildError)
+    (toolkit.home / "version").write_text("12.6.20")
+    assert _build.build([90]).read_text() == "whole"
+
+
+def test_one_old_gpu_does_not_disable_the_others(toolkit, monkeypatch):
+    module = Mock()
+    monkeypatch.setattr(_native, "kernels", _native._NotLoaded())
+    monkeypatch.setattr(_native, "import_library", lambda path: module)
+    monkeypatch.setattr(_native, "visible_archs", lambda: [75])
+    with pytest.raises(custom_ops.UnavailableError, match=r"8\.0 or newer, not 7\.5"):
+        custom_ops.load()
+    monkeypatch.setattr(_native, "visible_archs", lambda: [90, 75, 80])
+    custom_ops.load()
+    assert set(re.findall(r"sm_\d+", (toolkit.home / "calls").read_text())) == {"sm_80", "sm_90"}
+    module.set_too_old.assert_called_once_with([1])
+
+
 def test_a_cached_build_needs_no_compiler(toolkit):
     library = _build.build([90])
     shutil.rmtree(toolkit.home)
@@ -131,7 +166,7 @@ def test_two_builds_at_once_compile_once(toolkit, start):
 
 def test_a_failed_build_shows_the_compilers_words_and_is_not_cached(toolkit):
     (toolkit.home / "fail").touch()
-    with pytest.raises(custom_ops.UnavailableError, match="expected a declaration"):
+    with pytest.raises(custom_ops.BuildError, match="expected a declaration"):
         _build.build([90])
     (toolkit.home / "fail").unlink()
     assert _build.build([90]).read_text() == "whole"

@@ -7,6 +7,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import custom_ops
+from custom_ops._table import ACTIVATIONS
 
 seeded = settings(
     max_examples=300, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -68,6 +69,19 @@ def test_add_takes_any_three_layouts(device, shape, dtype, data):
         torch.add(a, b, out=out)
     assert used.launches == {"add": 1}
     assert torch.equal(buffer, expected)
+
+
+@seeded
+@given(shape=shapes, dtype=floats, data=st.data())
+def test_a_fused_pass_takes_any_layouts(device, shape, dtype, data):
+    out, buffer = data.draw(views(shape, dtype, device))
+    src, add, grad = (data.draw(views(shape, dtype, device, broadcast=True))[0] for _ in range(3))
+    total = (src + add).contiguous()
+    expected = with_written(buffer, out, custom_ops.silu(total))
+    custom_ops.silu_(out, src, add=add)
+    assert torch.equal(buffer, expected)
+    backward = torch.ops.custom_ops.silu_backward
+    assert torch.equal(backward(grad, src, add), backward(grad.contiguous(), total))
 
 
 @seeded
@@ -138,8 +152,18 @@ def test_each_layout_takes_its_own_kernel(emulated, layout, dtype):
 def test_each_layout_gives_what_a_contiguous_copy_does(device, layout, dtype):
     src = LAYOUTS[layout][0](lambda *shape: torch.randn(*shape, dtype=dtype, device=device))
     dense = src.contiguous()
-    for write in (custom_ops.relu_, custom_ops.leaky_relu_, custom_ops.celu_):
-        assert torch.equal(write(torch.empty_like(dense), src), write(torch.empty_like(dense), dense))
+    for name, parameters in [*[(each.name, ()) for each in ACTIVATIONS], ("gelu", ("tanh",)), ("celu", (-1.0,))]:
+        write, backward = getattr(custom_ops, f"{name}_"), getattr(torch.ops.custom_ops, f"{name}_backward")
+
+        def results(x, write=write, backward=backward, parameters=parameters):
+            return [
+                write(torch.empty_like(dense), x, *parameters),
+                write(torch.empty_like(dense), dense, *parameters, add=x),
+                backward(x, dense, *parameters),
+                backward(x, dense, *parameters, add=x),
+            ]
+
+        assert all(map(torch.equal, results(src), results(dense))), name
     with custom_ops.use_custom_ops():
         sums = [dense + src, torch.add(src, src, out=torch.empty_like(dense)), dense[..., :1] + src]
     for got, expected in zip(sums, [dense * 2, dense * 2, dense[..., :1] + dense], strict=True):

@@ -7,8 +7,10 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
 
-from custom_ops import use_custom_ops
+from custom_ops import _native, use_custom_ops
 
 aten = torch.ops.aten
 
@@ -37,6 +39,34 @@ SERVED = {
         lambda x, y: F.celu(x.half(), 0.5),
         lambda x, y: F.celu_(x.bfloat16(), 5.4),
     ],
+    "elu": [
+        lambda x, y: F.elu(x, 0.5),
+        lambda x, y: F.elu_(x.half()),
+        lambda x, y: F.selu(x),
+        lambda x, y: aten.elu.out(x, 2, 3, out=y),
+    ],
+    "gelu": [
+        lambda x, y: F.gelu(x.t()),
+        lambda x, y: aten.gelu_(x, approximate="tanh"),
+        lambda x, y: aten.gelu.out(x, out=x.new_empty(0)),
+    ],
+    "silu": [
+        lambda x, y: F.silu(x),
+        lambda x, y: F.silu(x, inplace=True),
+        lambda x, y: aten.silu.out(x[:, ::2], out=y[:, 3:]),
+    ],
+    "mish": [lambda x, y: F.mish(x), lambda x, y: F.mish(x, inplace=True), lambda x, y: aten.mish.out(x, out=y)],
+    "softplus": [lambda x, y: F.softplus(x, 2, 1), lambda x, y: aten.softplus.out(x, out=y)],
+    "relu_backward": [lambda x, y: aten.threshold_backward(x.t(), y.view(6, 4), 0)],
+    "leaky_relu_backward": [lambda x, y: aten.leaky_relu_backward(x.t(), y.view(6, 4), 0.2, True)],
+    "elu_backward": [
+        lambda x, y: aten.elu_backward(x.t(), 0.5, 2, 3, False, y.view(6, 4)),
+        lambda x, y: aten.elu_backward(x[0], 0.5, 2, 3, True, y),
+    ],
+    "gelu_backward": [lambda x, y: aten.gelu_backward(x.t(), y.view(6, 4), approximate="tanh")],
+    "silu_backward": [lambda x, y: aten.silu_backward(x.t(), y.view(6, 4))],
+    "mish_backward": [lambda x, y: aten.mish_backward(x.t(), y.view(6, 4))],
+    "softplus_backward": [lambda x, y: aten.softplus_backward(x.t(), y.view(6, 4), 2, 1)],
     "add": [
         lambda x, y: x + y,
         lambda x, y: x.add_(y, alpha=2),
@@ -74,6 +104,10 @@ HANDED_BACK = {
     "relu": [lambda x, y: x.double().relu(), lambda x, y: x.int().relu_()],
     "leaky_relu": [lambda x, y: F.leaky_relu(x.double())],
     "celu": [lambda x, y: F.celu(x.double())],
+    "elu": [lambda x, y: aten.elu(x, 1, 1, -2)],
+    "gelu": [lambda x, y: F.gelu(x.double())],
+    "relu_backward": [lambda x, y: aten.threshold_backward(x, y, 0.5)],
+    "silu_backward": [lambda x, y: aten.silu_backward(x.double(), y.double())],
     "add": [
         lambda x, y: x.double() + 1,
         lambda x, y: x.int() + 1,
@@ -93,6 +127,14 @@ WRONG = [
     lambda x, y: x[0].expand(4, 6).relu_(),
     lambda x, y: F.celu(x, 0),
     lambda x, y: F.celu(x.int()),
+    lambda x, y: F.gelu(x, approximate="erf"),
+    lambda x, y: F.softplus(x, 1e300),
+    lambda x, y: F.elu(x, 1e300),
+    lambda x, y: F.silu(x.int()),
+    lambda x, y: aten.mish.out(x[None], out=x),
+    lambda x, y: aten.silu_backward(x, y.t()),
+    lambda x, y: aten.leaky_relu_backward(x, y, -1, True),
+    lambda x, y: aten.elu_backward(x, -1, 1, 1, True, y),
     lambda x, y: x.fill_(y[0]),
     lambda x, y: x.char().fill_(300),
     lambda x, y: x.fill_(1j),
@@ -149,13 +191,8 @@ def test_resizing_an_output_warns_once(device):
         assert (len(caught), out.shape) == (1, (6,))
 
 
-def registrations():
-    names = ["relu", "leaky_relu.out", "celu_", "add.Tensor", "fill_.Scalar", "copy_", "arange.start_out"]
-    return [torch._C._dispatch_dump_table(f"aten::{name}") for name in names]
-
-
-def test_nests_survives_an_exception_and_leaves_nothing(device):
-    x, before = torch.randn(8, device=device), registrations()
+def test_nests_survives_an_exception_and_ends(device):
+    x = torch.randn(8, device=device)
     with warnings.catch_warnings(action="error"), pytest.raises(KeyError), use_custom_ops() as outer:
         x.relu()
         with pytest.raises(KeyError), use_custom_ops() as inner:
@@ -163,25 +200,49 @@ def test_nests_survives_an_exception_and_leaves_nothing(device):
             assert inner.launches == {"celu": 1}
             raise KeyError
         x.relu()
-        assert registrations() != before
         raise KeyError
-    assert registrations() == before
+    counts = _native.kernels.override_counts()
+    x.relu() + x.double()
+    assert _native.kernels.override_counts() == counts
     with use_custom_ops() as later:
         x + x
     assert (outer.launches, inner.launches, later.launches) == ({"relu": 2, "celu": 1}, {"celu": 1}, {"add": 1})
 
 
-def test_a_model_trains_the_same(device):
-    layers = [torch.nn.Linear(8, 8), torch.nn.CELU(0.5, True), torch.nn.LeakyReLU(), torch.nn.ReLU()]
-    model, x = torch.nn.Sequential(*layers).to(device), torch.randn(4, 8, device=device)
+@pytest.mark.parametrize("inplace", [False, True])
+def test_a_model_trains_the_same(device, inplace):
+    names = ["CELU", "LeakyReLU", "ReLU", "ELU", "SELU", "SiLU", "Mish"]
+    layers = [*[getattr(torch.nn, name)(inplace=inplace) for name in names], torch.nn.GELU(), torch.nn.Softplus()]
+    models = torch.nn.ModuleList(torch.nn.Sequential(torch.nn.Linear(8, 8), layer) for layer in layers).to(device)
+    x = torch.randn(4, 8, device=device)
 
     def gradients():
-        return torch.autograd.grad((model(x) + x).square().sum(), list(model.parameters()))
+        return torch.autograd.grad(sum((model(x) + x).square().sum() for model in models), list(models.parameters()))
 
     with use_custom_ops() as used:
         got = gradients()
-    assert {"relu", "leaky_relu", "celu", "add"} <= set(used.launches)
+    served = {"relu", "leaky_relu", "elu", "gelu", "silu", "mish", "softplus"}
+    assert {"celu", "add", *served, *[f"{name}_backward" for name in served]} <= set(used.launches)
     torch.testing.assert_close(got, gradients())
+
+
+@settings(max_examples=500, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(shape=st.lists(st.sampled_from([1, 2, 3]), max_size=5), data=st.data())
+def test_a_new_tensor_has_the_strides_that_torch_gives_it(device, shape, data):
+    def laid_out(shape):
+        dims = list(range(len(shape)))
+        order = data.draw(st.sampled_from([dims, dims[:1] + dims[2:] + dims[1:2]]) | st.permutations(dims))
+        return torch.empty_permuted(shape, order, device=device).normal_()
+
+    smaller = [data.draw(st.sampled_from([size, size, 1])) for size in shape[data.draw(st.integers(0, 2)) :]]
+    a, b, c = laid_out(shape), laid_out(shape), laid_out(smaller)
+
+    def results():
+        return [a + b, a + c, c + a, a + 1, a.relu(), F.gelu(a), aten.silu_backward(a, b)]
+
+    with use_custom_ops():
+        got = results()
+    assert [each.stride() for each in got] == [each.stride() for each in results()]
 
 
 @pytest.mark.gpu
@@ -201,7 +262,10 @@ def op_db():
     return {op.name: op for op in op_db if not op.variant_test_name}
 
 
-OPINFOS = ["nn.functional.relu", "nn.functional.leaky_relu", "nn.functional.celu", "add", "fill", "arange", "full"]
+OPINFOS = [
+    *[f"nn.functional.{name}" for name in ("relu", "leaky_relu", "celu", "elu", "gelu", "silu", "mish", "softplus")],
+    *["add", "fill", "arange", "full"],
+]
 
 
 @pytest.mark.parametrize("name", OPINFOS)

@@ -91,6 +91,17 @@ def test_a_lazily_negated_view_is_read_as_negated(device):
     assert torch.equal(custom_ops.relu_(torch.empty(9, device=device), src), src.relu())
 
 
+@pytest.mark.parametrize("name", WRITES)
+def test_a_lazily_negated_view_is_written_as_negated(device, name):
+    z = torch.randn(8, dtype=torch.complex64, device=device)
+    out, real = z.conj().imag, z.real.clone()
+    expected = out.resolve_neg()
+    WRITES[name](expected)
+    WRITES[name](out)
+    assert torch.equal(z, torch.complex(real, -expected))
+    assert z._version > 0
+
+
 def test_a_subclass_stays_one(device):
     class Marked(torch.Tensor):
         pass
@@ -101,7 +112,7 @@ def test_a_subclass_stays_one(device):
     assert torch.equal(got, x.relu())
 
 
-@pytest.mark.parametrize("name", ["relu", "leaky_relu", "celu", "vector_add", "fill", "fill_from", "arange"])
+@pytest.mark.parametrize("name", ["vector_add", "fill", "fill_from", "arange"])
 def test_opcheck(device, name):
     def new(*shape, grad=False):
         return torch.randn(shape, device=device, requires_grad=grad)
@@ -118,10 +129,12 @@ def test_opcheck(device, name):
 
 def every_form(x):
     y = custom_ops.vector_add(custom_ops.celu(x, 0.5), custom_ops.leaky_relu(x))
+    y = custom_ops.gelu(y, "tanh", add=x[0])
     out = custom_ops.fill(x, 2.0)
     custom_ops.relu_(out[1:], y[0], 0.1)
     custom_ops.fill_(out[:, 0], y[1, 1])
     custom_ops.celu_(out, out)
+    custom_ops.silu_(out, out, add=y)
     custom_ops.vector_add_(out, out, y)
     custom_ops.arange_(out[2], 0, x.shape[1], 1)
     return custom_ops.relu(out) + custom_ops.arange(0, x.shape[1], 1)

@@ -1,4 +1,4 @@
-// The operations, each into a given tensor. Both the Python API and the aten override call these.
+// add, fill and arange, each into a given tensor. The Python API and the override call these.
 #pragma once
 
 #include <ATen/Dispatch_v2.h>
@@ -7,23 +7,6 @@
 #include "tensors.h"
 
 namespace custom_ops {
-
-inline void leaky_relu(Action action, const Tensor& out, const Tensor& src, const Scalar& negative_slope) {
-  apply_to_floats(action, LeakyRelu{negative_slope.toFloat()}, out, src);
-}
-
-// Slope 0 is not a multiplication, which would turn -inf into NaN.
-inline void relu(Action action, const Tensor& out, const Tensor& src, const Scalar& negative_slope) {
-  if (negative_slope.toDouble() != 0) return leaky_relu(action, out, src, negative_slope);
-  apply_to_floats(action, Relu{}, out, src);
-}
-
-inline void celu(Action action, const Tensor& out, const Tensor& src, const Scalar& alpha) {
-  const double value = alpha.toDouble();
-  TORCH_CHECK_VALUE(value != 0, "alpha cannot be 0: celu divides by it");
-  if (Celu::covers(value)) return apply_to_floats(action, Celu(value), out, src);
-  apply_to_floats(action, CeluInDouble{value}, out, src);
-}
 
 inline void vector_add(Action action, const Tensor& out, const Tensor& a, const Tensor& b) {
   check_floats(out, a, b);

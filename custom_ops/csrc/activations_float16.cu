@@ -1,0 +1,3 @@
+#include "activations.cuh"
+
+ACTIVATION_KERNELS(__half);

@@ -1,4 +1,0 @@
-#include "launch.cuh"
-
-FLOAT_KERNELS(Celu);
-FLOAT_KERNELS(CeluInDouble);

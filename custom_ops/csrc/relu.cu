@@ -1,4 +1,0 @@
-#include "launch.cuh"
-
-FLOAT_KERNELS(Relu);
-FLOAT_KERNELS(LeakyRelu);
