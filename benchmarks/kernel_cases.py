@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,6 +19,13 @@ STEP = 2**-10  # keeps the longest range inside float16
 
 Call = Callable[..., Tensor]
 
+# name: (ours, torch's own)
+ACTIVATIONS: dict[str, tuple[Call, Call]] = {
+    **{name: (getattr(custom_ops, name), getattr(F, name)) for name in ("relu", "leaky_relu", "celu", "elu", "gelu")},
+    "gelu tanh": (partial(custom_ops.gelu, approximate="tanh"), partial(F.gelu, approximate="tanh")),
+    **{name: (getattr(custom_ops, name), getattr(F, name)) for name in ("silu", "mish", "softplus")},
+}
+
 
 @dataclass(frozen=True)
 class Case:
@@ -31,6 +39,8 @@ class Case:
     eager: Call
     flag_gems: Call | None
     compiled: Call | None  # what torch.compile is given
+    block: Callable[[], AbstractContextManager[Any]] = nullcontext  # what `ours` runs inside
+    backward: bool = False  # whether the last tensor is the result's gradient, and the backward pass is timed too
 
     @property
     def moved_bytes(self) -> int:
@@ -75,6 +85,49 @@ def contiguous_cases(dtype: torch.dtype, size: int) -> Iterator[Case]:
         lambda: torch.arange(0, size * STEP, STEP, dtype=dtype, device="cuda"),
         lambda: gems("ops.arange").arange_start(0, size * STEP, STEP, dtype=dtype),
     )
+
+
+def square_case(group: str, name: str, dtype: torch.dtype, streams: int, ours: Call, eager: Call, *shapes: int) -> Case:
+    """Each of `shapes` is a tensor's number of dimensions: 2 for a square matrix, 1 for a bias."""
+
+    def make() -> tuple[Tensor, ...]:
+        return tuple(torch.randn([SIDE] * rank, dtype=dtype, device="cuda") for rank in shapes)
+
+    return Case(group, name, dtype, SIDE * SIDE, streams, make, ours, eager, None, lambda *tensors: eager(*tensors))
+
+
+def activation_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for name, (ours, eager) in list(ACTIVATIONS.items())[3:]:  # the first three are among the contiguous cases
+        yield square_case("activation", name, dtype, 2, ours, eager, 2)
+
+
+def fused_case(name: str, added: str, dtype: torch.dtype) -> Case:
+    ours, eager = ACTIVATIONS[name]
+    rank = {"bias": 1, "residual": 2}[added]
+    calls = (lambda a, b: ours(a, add=b), lambda a, b: eager(a + b))
+    return square_case("with add=", f"{name}, {added}", dtype, 1 + rank, *calls, 2, rank)
+
+
+def training_cases(dtype: torch.dtype) -> Iterator[Case]:
+    for name, (ours, eager) in ACTIVATIONS.items():
+        case = replace(square_case("forward and backward", name, dtype, 5, ours, eager, 2, 2), backward=True)
+        yield case
+        if name in ("relu", "leaky_relu", "celu", "gelu"):
+            yield replace(case, name=f"{name}, under use_custom_ops", ours=eager, block=custom_ops.use_custom_ops)
+
+
+def gelu_layout_cases(dtype: torch.dtype) -> Iterator[Case]:
+    """The newer activations share their kernels for the rare layouts."""
+    for case in layout_cases(dtype):
+        if case.name in ("transposed", "sliced rows", "sliced rows, misaligned"):
+            yield replace(
+                case,
+                name=f"gelu, {case.name}",
+                ours=custom_ops.gelu_,
+                eager=lambda out, src: torch.ops.aten.gelu.out(src, out=out),
+                flag_gems=None,
+                compiled=lambda out, src: out.copy_(F.gelu(src)),
+            )
 
 
 def layout_cases(dtype: torch.dtype) -> Iterator[Case]:
@@ -144,6 +197,13 @@ def all_cases() -> Iterator[Case]:
             yield from contiguous_cases(dtype, size)
     for dtype in dtypes:
         yield from layout_cases(dtype)
+        yield from gelu_layout_cases(dtype)
+    for dtype in (torch.float16, torch.bfloat16, torch.float32):
+        yield from activation_cases(dtype)
+    for name in ("relu", "celu", "gelu", "silu"):
+        for added in ("residual", "bias"):
+            yield fused_case(name, added, torch.float16)
+    yield from training_cases(torch.float16)
     for size in SIZES:
         yield chain_case(torch.float16, size)
 
@@ -151,11 +211,17 @@ def all_cases() -> Iterator[Case]:
 def host_calls() -> dict[str, tuple[Callable[[], Any], Callable[[], Any]]]:
     """Our call and eager's, on tensors so small that the host is what they wait for."""
     x, y, out = (torch.randn(1024, device="cuda") for _ in range(3))
+    leaf = x.clone().requires_grad_()
     add, leaky_relu = custom_ops.prepare_vector_add(out, x, y), custom_ops.prepare_leaky_relu(out, x)
     return {
         "relu": (lambda: custom_ops.relu(x), lambda: torch.relu(x)),
         "leaky_relu": (lambda: custom_ops.leaky_relu(x), lambda: F.leaky_relu(x)),
         "celu": (lambda: custom_ops.celu(x), lambda: torch.celu(x)),
+        "gelu": (lambda: custom_ops.gelu(x), lambda: F.gelu(x)),
+        "gelu, forward and backward": (
+            lambda: torch.autograd.grad(custom_ops.gelu(leaf), leaf, y),
+            lambda: torch.autograd.grad(F.gelu(leaf), leaf, y),
+        ),
         "add": (lambda: custom_ops.vector_add(x, y), lambda: x + y),
         "fill": (lambda: custom_ops.fill(x, 1.5), lambda: torch.full_like(x, 1.5)),
         "arange": (lambda: custom_ops.arange(0, 1024, 1), lambda: torch.arange(0, 1024, 1, device=x.device)),

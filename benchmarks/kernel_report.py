@@ -35,11 +35,11 @@ def markdown(header: list[str], lines: Iterable[list[str]]) -> str:
     return "".join(f"| {' | '.join(line)} |\n" for line in [header, rule, *lines])
 
 
-def cells(row: Row) -> list[str]:
-    size = "" if row.group == "layout" else f", {row.elements // 1024} Ki"
+def cells(row: Row, peers: list[str]) -> list[str]:
+    size = f", {row.elements // 1024} Ki" if row.group in ("contiguous", "chain") else ""
     times = [
         f"{row.times[name]:.{2 if row.times[name] < 10 else 1}f}" if name in row.times else row.faults.get(name, "")
-        for name in (OURS, *PEERS)
+        for name in (OURS, *peers)
     ]
     lead = round(row.speed_beside(*PEERS), 2)
     return [
@@ -55,8 +55,10 @@ def cells(row: Row) -> list[str]:
 def tables(rows: list[Row], host: list[HostRow]) -> str:
     parts = []
     for group in dict.fromkeys(row.group for row in rows):
-        header = [group, "dtype", f"{OURS}, µs", *PEERS, "× eager", "× best peer", "of a copy"]
-        parts.append(markdown(header, [cells(row) for row in rows if row.group == group]))
+        own = [row for row in rows if row.group == group]
+        peers = [peer for peer in PEERS if any(peer in row.times or peer in row.faults for row in own)]
+        header = [group, "dtype", f"{OURS}, µs", *peers, "× eager", "× best peer", "of a copy"]
+        parts.append(markdown(header, [cells(row, peers) for row in own]))
     if gains := [row.speed_beside("eager") for row in rows if row.group == "contiguous" and row.name != "arange"]:
         mean = statistics.geometric_mean(gains)
         parts.append(f"Geometric mean of the contiguous rows, without arange: {mean:.2f}× eager.\n")
@@ -70,9 +72,12 @@ def plot(rows: list[Row], title: str, path: Path) -> None:
     from matplotlib.figure import Figure
 
     largest = max(row.elements for row in rows)
-    shown = [row for row in rows if row.group != "chain" and row.elements > largest / 2]
+    shown = [row for row in rows if row.group in ("contiguous", "activation", "layout") and row.elements > largest / 2]
+    shown = sorted((row for row in shown if row.dtype != "bfloat16"), key=lambda row: row.group == "layout")
+    if not shown:
+        return
     dtypes = list(dict.fromkeys(row.dtype for row in shown))
-    figure = Figure(figsize=(11, 8), layout="constrained")
+    figure = Figure(figsize=(11, 9), layout="constrained")
     figure.suptitle(f"Bandwidth beside a plain copy ({title})")
     for axes, dtype in zip(figure.subplots(1, len(dtypes), sharey=True, squeeze=False)[0], dtypes, strict=True):
         own = [row for row in reversed(shown) if row.dtype == dtype]
@@ -81,6 +86,8 @@ def plot(rows: list[Row], title: str, path: Path) -> None:
         )
         for peer, marker, colour in zip(PEERS, "oDx", ("#333333", "#e66101", "#5e3c99"), strict=True):
             timed = [row for row in own if peer in row.times]
+            if not timed:
+                continue
             shares = [100 * row.times["copy"] / row.times[peer] for row in timed]
             axes.scatter(shares, [row.name for row in timed], marker=marker, color=colour, s=24, label=peer)
         axes.axvline(100, color="grey", linewidth=0.8)

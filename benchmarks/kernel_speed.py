@@ -23,6 +23,7 @@ BYTES_A_GRAPH = 1 << 32  # about a millisecond, beside which starting the graph 
 MOST_CALLS_A_GRAPH = 512
 ROUNDS = 9
 HOST_CALLS = 500
+LOOP_CALLS = 40
 
 
 class Replay:
@@ -49,31 +50,63 @@ class Replay:
         return start.elapsed_time(end) * 1000 / self.calls
 
 
+class Loop:
+    """Many calls with no graph, so that autograd's time on the host counts if the GPU has to wait for it."""
+
+    def __init__(self, call: Call, sets: list[tuple[Tensor, ...]], block: Callable[[], Any]) -> None:
+        self.call, self.sets, self.block = call, sets, block
+
+    def microseconds(self) -> float:
+        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        with self.block():
+            for index in range(-LOOP_CALLS // 4, LOOP_CALLS):
+                if index == 0:
+                    start.record()
+                self.call(*self.sets[index % len(self.sets)])
+        end.record()
+        end.synchronize()
+        return start.elapsed_time(end) * 1000 / LOOP_CALLS
+
+
+def with_backward(call: Call) -> Call:
+    return lambda x, grad: torch.autograd.grad(call(x.requires_grad_()), x, grad)[0]
+
+
 def medians(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
     """The contenders take turns, so that a drift of the clocks hits them alike."""
     times = [{name: timer() for name, timer in timers.items()} for _ in range(rounds)]
     return {name: statistics.median(each[name] for each in times) for name in timers}
 
 
-def fault_of(call: Call, case: Case) -> str | None:
+def fault_of(call: Call, block: Callable[[], Any], eager: Call, case: Case) -> str | None:
     # Each gets tensors of its own, so that none can pass on what another wrote.
     torch.manual_seed(0)
-    expected = case.eager(*case.make())
+    expected = eager(*case.make())
     torch.manual_seed(0)
     try:
-        got = call(*case.make())
+        with block():
+            got = call(*case.make())
     except Exception as error:
         return type(error).__name__
-    return None if got.shape == expected.shape and torch.allclose(got, expected, rtol=2e-3, atol=1e-5) else "wrong"
+    # torch.compile does not round a sum before its activation, which moves the result by a few steps.
+    steps = 8 if case.group == "with add=" else 2
+    rtol = steps * max(torch.finfo(case.dtype).eps, 1e-3)
+    return None if got.shape == expected.shape and torch.allclose(got, expected, rtol=rtol, atol=1e-5) else "wrong"
 
 
 def measure(case: Case, contenders: Mapping[str, Call]) -> Row:
-    faults = {name: fault for name, call in contenders.items() if (fault := fault_of(call, case))}
+    blocks = {name: case.block if name == "custom_ops" else nullcontext for name in contenders}
+    found = {name: fault_of(call, blocks[name], contenders["eager"], case) for name, call in contenders.items()}
+    faults = {name: fault for name, fault in found.items() if fault}
     if "custom_ops" in faults:
         sys.exit(f"custom_ops: {faults['custom_ops']} in {case.name}, {case.dtype}")
     count = max(2, math.ceil(ROTATED_BYTES / case.moved_bytes))
     sets = [case.make() for _ in range(count)]
-    replays = {name: Replay(call, sets, case.moved_bytes) for name, call in contenders.items() if name not in faults}
+    replays = {
+        name: Loop(call, sets, blocks[name]) if case.backward else Replay(call, sets, case.moved_bytes)
+        for name, call in contenders.items()
+        if name not in faults
+    }
     halves = [torch.randn(2, case.moved_bytes // 1024 * 128, device="cuda").unbind() for _ in range(count)]
     # In a graph, the driver's own copy is a third slower at some sizes, so a kernel that copies stands beside it.
     replays["copy"] = Replay(Tensor.copy_, halves, case.moved_bytes)
@@ -91,7 +124,7 @@ def contenders_of(case: Case, peers: list[str]) -> dict[str, Call]:
         contenders["torch.compile"] = torch.compile(case.compiled, dynamic=False, fullgraph=True)
     if "FlagGems" in peers and case.flag_gems:
         contenders["FlagGems"] = case.flag_gems
-    return contenders
+    return {name: with_backward(call) for name, call in contenders.items()} if case.backward else contenders
 
 
 def host_timer(call: Callable[[], Any], context: Callable[[], Any] = nullcontext) -> Callable[[], float]:
@@ -106,13 +139,30 @@ def host_timer(call: Callable[[], Any], context: Callable[[], Any] = nullcontext
     return microseconds
 
 
+def measure_idle_override() -> list[HostRow]:
+    """What the first block leaves behind for torch's calls outside one. It must not have been opened yet.
+
+    Before and after cannot take turns, so each is timed in turns with neg, which is never replaced.
+    """
+    x, y = torch.randn(2, 1024, device="cuda")
+    calls = {"neg": x.neg, "relu": x.relu, "add": lambda: x + y, "copy_": lambda: y.copy_(x)}
+    timers = {name: host_timer(call) for name, call in calls.items()}
+    before = medians(timers, 10 * ROUNDS)
+    with custom_ops.use_custom_ops():
+        pass
+    after = medians(timers, 10 * ROUNDS)
+    drift = after.pop("neg") / before["neg"]
+    return [HostRow(f"torch's {name} after a block", time / drift, before[name]) for name, time in after.items()]
+
+
 def measure_host() -> list[HostRow]:
+    idle = measure_idle_override()
     calls = host_calls()
     timers = {name: {"ours": host_timer(ours), "eager": host_timer(eager)} for name, (ours, eager) in calls.items()}
-    for name in ("leaky_relu", "add"):
+    for name in ("leaky_relu", "gelu", "add"):
         ours = host_timer(calls[name][1], custom_ops.use_custom_ops)
         timers[f"torch's {name} under use_custom_ops"] = {"ours": ours, "eager": timers[name]["eager"]}
-    return [HostRow(name, **medians(pair, 3 * ROUNDS)) for name, pair in timers.items()]
+    return [HostRow(name, **medians(pair, 3 * ROUNDS)) for name, pair in timers.items()] + idle
 
 
 def main() -> None:

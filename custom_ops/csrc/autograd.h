@@ -10,6 +10,7 @@
 namespace custom_ops {
 
 namespace autograd = torch::autograd;
+namespace compiled = torch::dynamo::autograd;
 
 // Saves the same tensors as _library.py does, since a checkpoint may run one way first and the other way again.
 class ActivationBackward : public autograd::Node {
@@ -23,7 +24,7 @@ class ActivationBackward : public autograd::Node {
     if (add && !keeps_result) add_ = autograd::SavedVariable(*add, false);
   }
 
-  std::string name() const override { return c10::str("custom_ops::", activation_.name, "_backward"); }
+  std::string name() const override { return operator_of(activation_); }
 
   void release_variables() override {
     const std::lock_guard lock(mutex_);
@@ -32,7 +33,7 @@ class ActivationBackward : public autograd::Node {
   }
 
   // These two serve compiled autograd.
-  void compiled_args(torch::dynamo::autograd::CompiledNodeArgs& args) const override {
+  void compiled_args(compiled::CompiledNodeArgs& args) const override {
     args.collect(std::string(activation_.name));
     for (const double value : values_) args.collect(value);
     args.collect(x_, functor_.keeps_result());
@@ -40,10 +41,23 @@ class ActivationBackward : public autograd::Node {
   }
 
   autograd::variable_list apply_with_saved(const autograd::variable_list& grads,
-                                           torch::dynamo::autograd::SwapSavedVariables& saved) override {
+                                           compiled::SwapSavedVariables& saved) override {
+    using Metadata = std::vector<std::optional<autograd::InputMetadata>>;
+    const auto gradients = [&activation = activation_, values = values_, count = num_outputs()](
+                               const autograd::variable_list& grads, const std::vector<c10::IValue>& tensors) {
+      const auto tensor = [&](int i) { return tensors[i].isNone() ? Tensor() : tensors[i].toTensor(); };
+      const Tensor gradient =
+          grads[0].defined() ? dispatched(activation, values, grads[0], tensor(0), tensor(1)) : Tensor();
+      return autograd::variable_list(count, gradient);
+    };
     saved.before(x_);
     saved.before(add_);
-    autograd::variable_list result = apply(autograd::variable_list(grads));
+    const auto& compiler = compiled::getPyCompilerInterface();
+    const std::string bound = compiler->bind_function(saved.get_py_compiler(), activation_.name, gradients,
+                                                      {at::TensorType::get(), at::TensorType::get()}, true);
+    autograd::variable_list result = compiler->call_function(
+        saved.get_py_compiler(), "apply_functional", bound, grads, {x_.unpack(getptr()), add_.unpack()},
+        compiled::IValuePacker<Metadata>::pack(compiled::get_input_metadata(next_edges())));
     saved.after(x_);
     saved.after(add_);
     return result;
@@ -57,25 +71,30 @@ class ActivationBackward : public autograd::Node {
     const Tensor& grad = grads[0];
     autograd::variable_list result(num_outputs());
     if (!grad.defined()) return result;
-    const bool plain = is_plain(grad) && is_plain(x) && (!add.defined() || is_plain(add)) && !grad._fw_grad(0).defined();
-    const bool direct = plain && !at::GradMode::is_enabled() && !is_intercepted();
-    const Tensor gradient =
-        direct ? activated(functor_, x, &grad, add.defined() ? &add : nullptr) : dispatched(grad, x, add);
+    const bool plain = is_plain(grad) && is_plain(x) && (!add.defined() || is_plain(add));
+    const bool direct = plain && !at::GradMode::is_enabled() && !grad._fw_grad(0).defined() && !is_intercepted();
+    const Tensor gradient = direct ? activated(functor_, x, &grad, add.defined() ? &add : nullptr)
+                                   : dispatched(activation_, values_, grad, x, add);
     for (size_t i = 0; i < result.size(); ++i) {
       if (task_should_compute_output(i)) result[i] = gradient;
     }
     return result;
   }
 
-  Tensor dispatched(const Tensor& grad, const Tensor& x, const Tensor& add) const {
+  static Tensor dispatched(const Activation& activation, const Values& values, const Tensor& grad, const Tensor& x,
+                           const Tensor& add) {
     torch::jit::Stack stack{grad, x};
-    for (size_t i = 0; i < activation_.parameters.size(); ++i) {
-      const auto& words = activation_.parameters[i].words;
-      stack.push_back(words.empty() ? c10::IValue(values_[i]) : c10::IValue(std::string(words[values_[i]])));
+    for (size_t i = 0; i < activation.parameters.size(); ++i) {
+      const auto& words = activation.parameters[i].words;
+      stack.push_back(words.empty() ? c10::IValue(values[i]) : c10::IValue(std::string(words[values[i]])));
     }
     stack.push_back(add.defined() ? c10::IValue(add) : c10::IValue());
-    c10::Dispatcher::singleton().findSchemaOrThrow(name().c_str(), "").callBoxed(stack);
+    c10::Dispatcher::singleton().findSchemaOrThrow(operator_of(activation).c_str(), "").callBoxed(stack);
     return std::move(stack.back()).toTensor();
+  }
+
+  static std::string operator_of(const Activation& activation) {
+    return c10::str("custom_ops::", activation.name, "_backward");
   }
 
   const Activation& activation_;

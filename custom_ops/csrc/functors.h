@@ -144,7 +144,7 @@ struct Gelu {
   HOST_DEVICE float backward(float grad, T element) const {
     constexpr float kPeak = M_2_SQRTPI * M_SQRT1_2 / 2;  // of the normal density
     const float x = element, a = fabsf(x);
-    const float below = exp_for<T>(a * a * -0.5f) * fmaf(a, -kPeak, scaled_normal_tail(a));
+    const float below = exp_for<T>(a * a * -0.5f) * fmaf(a, -kPeak, scaled_normal_tail<T>(a));
     return grad * (x < 0 ? below : 1 - below);
   }
 };
@@ -194,7 +194,7 @@ struct Mish {
   HOST_DEVICE float backward(float grad, T element) const {
     const float x = fmaf(element, 0.0f, fminf(element, kSaturated));  // NaN unless it is finite, as in torch
     const float e = exp_for<T>(x), n = e * (e + 2), r = fast_reciprocal(n + 2);
-    return grad * (r * fmaf(4 * x * r, fmaf(e, e, e), n));
+    return grad * (r * fmaf(x, 4 * r * fmaf(e, e, e), n));
   }
 };
 

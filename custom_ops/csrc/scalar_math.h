@@ -117,8 +117,11 @@ HOST_DEVICE float log1p_over_x(float x) {
 }
 
 // The chance that a standard normal variable exceeds a >= 0, over exp(-a^2 / 2).
+template <class T>
 HOST_DEVICE float scaled_normal_tail(float a) {
-  const float t = fast_reciprocal(fmaf(a, 0.3f, 1));
+  float t = fast_reciprocal(fmaf(a, 0.3f, 1));
+  // A step of Newton's method undoes both roundings, which the polynomial would triple.
+  if constexpr (sizeof(T) > 2) t = fmaf(t, fmaf(fminf(a, 1e30f) * -0.3f, t, 1 - t), t);
   return t * polynomial(t, 0.119631685f, 0.120751195f, 0.0997409225f, 0.129676461f, -0.0566755123f, 0.210425079f,
                         -0.159973651f, 0.0364238247f);
 }
@@ -134,7 +137,7 @@ HOST_DEVICE float normal_tail(float a) {
     return narrow_exp2<T>(polynomial(a, -1.0f, -1.14797878f, -0.466324836f, -0.0476749651f, 0.00620696926f,
                                      -0.000505588076f, 2.27741693e-05f, -4.29498328e-07f));
   } else {
-    return expf(a * a * -0.5f) * scaled_normal_tail(a);
+    return expf(a * a * -0.5f) * scaled_normal_tail<T>(a);
   }
 }
 

@@ -19,7 +19,9 @@ def elu(x, alpha=1.0):
 
 
 def softplus(x, beta=1.0, threshold=20.0):
-    return torch.where(x * beta > threshold, x, -F.logsigmoid(-x * beta) / beta)
+    z = x * beta
+    smooth = torch.where(z > 0, z + (-z.clamp_min(0)).exp().log1p(), z.clamp_max(0).exp().log1p())
+    return torch.where(z > threshold, x, smooth / beta)
 
 
 def gelu(x, approximate="none"):
@@ -45,7 +47,7 @@ CALLS = [
     *[("celu", {"alpha": alpha}) for alpha in (0.7, 5.6, -0.5)],
     *[("elu", {"alpha": alpha}) for alpha in (0.3, 1.67, -2.0, 0.0)],
     ("gelu", {"approximate": "tanh"}),
-    *[("softplus", {"beta": beta, "threshold": top}) for beta, top in [(2, 5), (0.25, 20), (-1, 20), (1, math.inf)]],
+    *[("softplus", {"beta": beta, "threshold": top}) for beta, top in [(2, 5), (0.25, 20), (-1, 20), (1, 500)]],
     ("softplus", {"beta": 0.7, "threshold": -1.0}),
 ]
 every_call = pytest.mark.parametrize(("name", "keywords"), CALLS, ids=[f"{name}{each or ''}" for name, each in CALLS])
@@ -102,7 +104,8 @@ def test_forward_on_all_finite_values(device, name, keywords, dtype, record_prop
 def test_backward_on_all_finite_values(device, name, keywords, dtype, record_property):
     x = finite_values(dtype, device).requires_grad_()
     (got,) = torch.autograd.grad(getattr(custom_ops, name)(x, **keywords), x, torch.full_like(x, -0.5))
-    exact = derivative(partial(getattr(F, name) if name == "elu" else EXACT[name], **keywords))
+    # autograd's derivative of expm1 is its result plus 1, which cancels.
+    exact = derivative(partial(F.elu if name == "elu" else EXACT[name], **keywords))
     error = worst_error(got, lambda x: -0.5 * exact(x), x, forgiving=True)
     record_property("ulps", error)
     assert error <= (1 if dtype in NARROW else 6)
@@ -118,7 +121,8 @@ def test_infinities_nans_and_zeros_are_torchs(device, name, keywords, dtype):
     x.requires_grad_()
     got, expected = getattr(custom_ops, name)(x, **keywords), getattr(F, name)(x.double(), **keywords).to(dtype)
     torch.testing.assert_close(got, expected, equal_nan=True)
-    if name != "relu":  # of -0, torch makes 0 on a GPU, and -0 on a CPU
+    # torch's kernels for the CPU and for the GPU give these two other zeros. Ours follow the latter.
+    if device == "cuda" or not (name == "relu" or (name, keywords) == ("elu", {"alpha": -2.0})):
         assert torch.equal(got[3:5].signbit(), expected[3:5].signbit())
     gradients = [torch.autograd.grad(each, x, torch.ones_like(x))[0] for each in (got, expected)]
     if device == "cpu" and name in ("celu", "elu"):  # at a NaN, torch's kernels for the CPU disagree with each other
