@@ -4,7 +4,9 @@ It needs transformers. The weights are random, so nothing is downloaded.
 """
 
 import argparse
+import gc
 import itertools
+import math
 import statistics
 import sys
 import time
@@ -23,6 +25,7 @@ from benchmarks.kernel_report import markdown
 
 TOKENS = 128
 SECONDS_A_TURN = 0.015
+FEWEST_ROUNDS = 8
 
 Step = Callable[[], Tensor]
 
@@ -104,24 +107,26 @@ def difference(step: Step) -> float:
 
 
 def measure(step: Step, seconds: float) -> list[str]:
-    # Eager runs twice, so that the table shows how large a difference chance makes.
-    sides = {"eager": nullcontext, "ours": custom_ops.use_custom_ops, "again": nullcontext}
+    sides = {"eager": nullcontext, "ours": custom_ops.use_custom_ops}
     error = difference(step)
     count = max(1, round(SECONDS_A_TURN * 1000 / milliseconds(step, nullcontext, 2)))
     rounds: list[dict[str, float]] = []
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline:
+    gc.disable()  # a collection would land on one side
+    while time.monotonic() < deadline or len(rounds) < FEWEST_ROUNDS:
         for order in itertools.permutations(sides):
             rounds.append({side: milliseconds(step, sides[side], count) for side in order})
-    speed = {side: statistics.median(each["eager"] / each[side] for each in rounds) for side in sides}
+    gc.enable()
+    ratios = sorted(each["eager"] / each["ours"] for each in rounds)
+    outside = int(len(ratios) / 2 - math.sqrt(len(ratios)))  # leaves a 95% confidence interval of the median
 
     (counts, times), (our_counts, our_times) = (profile(step, sides[side]) for side in ("eager", "ours"))
     replaced = sum(times[name] * gone / counts[name] for name, gone in (counts - our_counts).items())
     ours = sum(each for name, each in our_times.items() if "custom_ops" in name)
     return [
         f"{statistics.median(each['eager'] for each in rounds):.2f}",
-        f"{speed['ours']:.3f}",
-        f"{speed['again']:.3f}",
+        f"{statistics.median(ratios):.3f}",
+        f"{ratios[outside]:.3f} to {ratios[-1 - outside]:.3f}",
         *(f"{each:.2f}" for each in (sum(times.values()), replaced, ours)),
         f"{error:.0e}",
     ]
@@ -130,8 +135,8 @@ def measure(step: Step, seconds: float) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kernel_models", description=__doc__)
     parser.add_argument("--only", default="", metavar="TEXT", help="only the models with this in their name")
-    parser.add_argument("--batches", nargs="+", type=int, default=[1, 64])
-    parser.add_argument("--seconds", type=float, default=4, help="for each row")
+    parser.add_argument("--batches", nargs="+", type=int, default=[1, 256])
+    parser.add_argument("--seconds", type=float, default=8, help="for each row")
     options = parser.parse_args()
     models = [model for model in MODELS if options.only in model.name]
     if not models:
@@ -151,7 +156,17 @@ def main() -> None:
             for task, step in steps(module, model.inputs(batch)):
                 rows.append([f"{model.name}, {task}", str(batch), *measure(step, options.seconds)])
                 print(".", end="", file=sys.stderr, flush=True)
-    header = ["float16", "batch", "eager, ms", "× eager", "eager again", "GPU busy, ms", "replaced", "by ours", "error"]
+    header = [
+        "float16",
+        "batch",
+        "eager, ms",
+        "× eager",
+        "95% interval",
+        "GPU busy, ms",
+        "replaced",
+        "by ours",
+        "error",
+    ]
     print(f"\n{torch.cuda.get_device_name()}, torch {torch.__version__}\n\n{markdown(header, rows)}")
 
 

@@ -67,6 +67,7 @@ template <class Functor, bool kBackward, bool kAdds>
 struct Pass {
   static constexpr int kInputs = 1 + kBackward + kAdds;
   static constexpr bool kTakesUnits = true;
+  static constexpr bool kLongArithmetic = kInputs == 1 && requires { Functor::kLongArithmetic; };
   Functor functor;
 
   template <class T, class Unit>

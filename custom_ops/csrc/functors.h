@@ -5,6 +5,7 @@
 // gradient of x; the kernel rounds both to T. A functor may also declare:
 // - covers(parameters...), if an activation has several functors: the first that covers a call serves it;
 // - kKeepsResult, if backward() may be given the result in the place of x;
+// - kLongArithmetic, if operator() takes more than about 14 instructions;
 // - kEveryLayout, for forward kernels of its own on the rare layouts too, which lengthens the build;
 // - kComputeBound, if one kernel for all layouts is as fast as any.
 #pragma once
@@ -131,6 +132,7 @@ class Elu {
 };
 
 struct Gelu {
+  static constexpr bool kLongArithmetic = true;
   static bool covers(double approximate) { return approximate == 0; }
   explicit Gelu(double) {}
 
@@ -200,6 +202,8 @@ struct Mish {
 
 class Softplus {
  public:
+  static constexpr bool kLongArithmetic = true;
+
   Softplus(double beta, double threshold)
       : beta_(checked_float(beta)), inverse_(1 / beta), threshold_(checked_float(threshold)) {}
 

@@ -10,8 +10,10 @@ namespace custom_ops {
 template <class T, class Functor>
 struct Flat {
   static constexpr int kInputs = Functor::kInputs;
-  static constexpr int kThreads = (kInputs ? tuning::kFlat : tuning::kFlatWriteOnly).threads;
-  static constexpr int kItems = (kInputs ? tuning::kFlat : tuning::kFlatWriteOnly).items;
+  static constexpr bool kLong = requires { requires Functor::kLongArithmetic; };
+  static constexpr tuning::Block kBlock =
+      kInputs == 0 ? tuning::kFlatWriteOnly : kLong ? tuning::kFlatWithLongArithmetic : tuning::kFlat;
+  static constexpr int kThreads = kBlock.threads, kItems = kBlock.items;
   static constexpr int kElementsPerBlock = kThreads * kItems * kLanes<T>;
 
   Functor functor;
@@ -19,25 +21,28 @@ struct Flat {
   int64_t first_index;
   int length;
   int skew;  // elements from the start of the output's cache line, so that warps write whole lines
+  int first_start, spacing;  // of the blocks, in elements
 
   Flat(const Plan& plan, const Functor& functor)
       : functor(functor),
         data(plan),
         first_index(plan.first_index),
         length(plan.dims[0].size),
-        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)) {}
+        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)),
+        first_start((plan.from_the_end ? blocks() - 1 : 0) * kElementsPerBlock - skew),
+        spacing(plan.from_the_end ? -kElementsPerBlock : kElementsPerBlock) {}
 
   uint32_t blocks() const { return ceil_div(skew + length, kElementsPerBlock); }
 
   DEVICE void prefetch(uint32_t block) const {
-    const int start = block * kElementsPerBlock - skew;
+    const int start = first_start + static_cast<int>(block) * spacing;
     if (start < 0 || start + kElementsPerBlock > length) return;
 #pragma unroll
     for (int k = 0; k < kInputs; ++k) prefetch_to_l2(data.at[k + 1] + start, kElementsPerBlock * sizeof(T));
   }
 
   DEVICE void run(uint32_t block, uint32_t thread) const {
-    const int start = block * kElementsPerBlock - skew;
+    const int start = first_start + static_cast<int>(block) * spacing;
     const auto first = [&](int item) -> int { return start + (item * kThreads + thread) * kLanes<T>; };
     if (start < 0 || start + kElementsPerBlock > length) {
 #pragma unroll

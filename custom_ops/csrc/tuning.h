@@ -12,6 +12,7 @@ struct Block {
 
 // A GPU starts about 1.6 blocks a nanosecond, so a block has to move 4 KiB or more. Past that, smaller is faster.
 inline constexpr Block kFlat{256, 1};
+inline constexpr Block kFlatWithLongArithmetic{128, 2};  // keeps more loads in flight while it computes
 inline constexpr Block kFlatWriteOnly{256, 2};
 inline constexpr Block kRows{128, 2};
 inline constexpr int kThreadsForRowsMostlyWritten = 256;
