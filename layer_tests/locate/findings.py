@@ -7,8 +7,8 @@ from enum import StrEnum
 from textwrap import indent
 from typing import Any
 
+from layer_tests.core.result import Report, Status
 from layer_tests.locate.origin import Source
-from layer_tests.result import Report, Status
 
 
 class Kind(StrEnum):
@@ -90,6 +90,8 @@ class Profile:
     layers: tuple[Layer, ...]
     jumps: tuple[Layer, ...]
     """Where the error grows most, in execution order."""
+    not_finite: tuple[Layer, ...] = ()
+    """The results with NaN or infinity where eager has a number. Their `error` is that of the other elements."""
 
 
 @dataclass(frozen=True)
