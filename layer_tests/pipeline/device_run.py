@@ -1,11 +1,11 @@
 """The worker's side of a job: capture, build, and run each call."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 
-from layer_tests.backends.base import Backend, RunInfo
+from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.backends.cache import Cache, Key
 from layer_tests.capture import Capture, Captured
 from layer_tests.capture.plain import Refused
@@ -23,6 +23,9 @@ _REFUSED = (
 
 _captures = Cache()
 
+Afterwards = Callable[[Payload[Workload], Captured, Executable, RunInfo], object]
+"""More work for the compiled model, in the worker, after the calls. It reports through `progress.track`."""
+
 
 @dataclass(frozen=True)
 class DeviceRun:
@@ -32,6 +35,8 @@ class DeviceRun:
     """The same from the captured program in PyTorch, where that is the reference."""
     positional: bool = False
     """The outputs have no places of their own yet."""
+    baked: tuple[str, ...] = ()
+    """As in `Captured`."""
 
     def arranged_as(self, reference: Sequence[Outputs]) -> "DeviceRun":
         pairs = zip(self.outputs, reference, strict=True)
@@ -50,6 +55,7 @@ class DeviceJob:
     keep: bool
     replay: bool
     infer_timeout: float | None
+    afterwards: Afterwards | None = None
 
 
 def run_on_device(job: DeviceJob) -> DeviceRun:
@@ -88,7 +94,9 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         for call in workload.calls:
             progress.enter(Stage.INFER, job.infer_timeout)
             outputs.append(executable(call))
-    run = DeviceRun(tuple(outputs), positional=captured.plain)
+        if job.afterwards:
+            job.afterwards(job.payload, captured, executable, info)
+    run = DeviceRun(tuple(outputs), positional=captured.plain, baked=captured.baked)
     if not (job.replay and captured.replay):
         return run
     progress.enter(Stage.REFERENCE)
