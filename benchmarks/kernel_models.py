@@ -7,6 +7,7 @@ import argparse
 import gc
 import itertools
 import math
+import os
 import statistics
 import sys
 import time
@@ -25,7 +26,8 @@ from benchmarks.kernel_report import markdown
 
 TOKENS = 128
 SECONDS_A_TURN = 0.015
-FEWEST_ROUNDS = 8
+FEWEST_ROUNDS = 12
+NARROW_ENOUGH = 0.004  # a row ends early once its interval is no wider
 
 Step = Callable[[], Tensor]
 
@@ -106,27 +108,33 @@ def difference(step: Step) -> float:
     return float((outputs[1] - outputs[0]).norm() / outputs[0].norm())
 
 
+def median_and_interval(values: list[float]) -> tuple[float, float, float]:
+    """The median, between the ends of its 95% confidence interval."""
+    ordered, outside = sorted(values), max(0, int(len(values) / 2 - math.sqrt(len(values))))
+    return ordered[outside], statistics.median(ordered), ordered[-1 - outside]
+
+
 def measure(step: Step, seconds: float) -> list[str]:
     sides = {"eager": nullcontext, "ours": custom_ops.use_custom_ops}
     error = difference(step)
     count = max(1, round(SECONDS_A_TURN * 1000 / milliseconds(step, nullcontext, 2)))
     rounds: list[dict[str, float]] = []
+    low, middle, high = 0.0, 1.0, math.inf
     deadline = time.monotonic() + seconds
     gc.disable()  # a collection would land on one side
-    while time.monotonic() < deadline or len(rounds) < FEWEST_ROUNDS:
+    while len(rounds) < FEWEST_ROUNDS or (time.monotonic() < deadline and high - low > NARROW_ENOUGH):
         for order in itertools.permutations(sides):
             rounds.append({side: milliseconds(step, sides[side], count) for side in order})
+        low, middle, high = median_and_interval([each["eager"] / each["ours"] for each in rounds])
     gc.enable()
-    ratios = sorted(each["eager"] / each["ours"] for each in rounds)
-    outside = int(len(ratios) / 2 - math.sqrt(len(ratios)))  # leaves a 95% confidence interval of the median
 
     (counts, times), (our_counts, our_times) = (profile(step, sides[side]) for side in ("eager", "ours"))
     replaced = sum(times[name] * gone / counts[name] for name, gone in (counts - our_counts).items())
     ours = sum(each for name, each in our_times.items() if "custom_ops" in name)
     return [
         f"{statistics.median(each['eager'] for each in rounds):.2f}",
-        f"{statistics.median(ratios):.3f}",
-        f"{ratios[outside]:.3f} to {ratios[-1 - outside]:.3f}",
+        f"{middle:.3f}",
+        f"{low:.3f} to {high:.3f}",
         *(f"{each:.2f}" for each in (sum(times.values()), replaced, ours)),
         f"{error:.0e}",
     ]
@@ -136,7 +144,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.kernel_models", description=__doc__)
     parser.add_argument("--only", default="", metavar="TEXT", help="only the models with this in their name")
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 256])
-    parser.add_argument("--seconds", type=float, default=8, help="for each row")
+    parser.add_argument("--seconds", type=float, default=8, help="the longest that a row is timed")
     options = parser.parse_args()
     models = [model for model in MODELS if options.only in model.name]
     if not models:
@@ -148,6 +156,8 @@ def main() -> None:
     except custom_ops.UnavailableError as error:
         parser.error(str(error))
 
+    # A training step passes between two threads, and waking one on another core takes an uneven time.
+    os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     rows = []
     for model in models:
         with torch.device("cuda"):

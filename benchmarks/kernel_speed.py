@@ -23,7 +23,6 @@ BYTES_A_GRAPH = 1 << 32  # about a millisecond, beside which starting the graph 
 MOST_CALLS_A_GRAPH = 512
 ROUNDS = 9
 HOST_CALLS = 500
-LOOP_CALLS = 40
 
 
 class Replay:
@@ -50,26 +49,12 @@ class Replay:
         return start.elapsed_time(end) * 1000 / self.calls
 
 
-class Loop:
-    """Many calls with no graph, so that autograd's time on the host counts if the GPU has to wait for it."""
-
-    def __init__(self, call: Call, sets: list[tuple[Tensor, ...]], block: Callable[[], Any]) -> None:
-        self.call, self.sets, self.block = call, sets, block
-
-    def microseconds(self) -> float:
-        start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
-        with self.block():
-            for index in range(-LOOP_CALLS // 4, LOOP_CALLS):
-                if index == 0:
-                    start.record()
-                self.call(*self.sets[index % len(self.sets)])
-        end.record()
-        end.synchronize()
-        return start.elapsed_time(end) * 1000 / LOOP_CALLS
-
-
 def with_backward(call: Call) -> Call:
-    return lambda x, grad: torch.autograd.grad(call(x.requires_grad_()), x, grad)[0]
+    def both(x: Tensor, grad: Tensor) -> Tensor:
+        leaf = x.detach().requires_grad_()  # a new one, since a leaf remembers the stream that first used it
+        return torch.autograd.grad(call(leaf), leaf, grad)[0]
+
+    return both
 
 
 def medians(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
@@ -102,11 +87,11 @@ def measure(case: Case, contenders: Mapping[str, Call]) -> Row:
         sys.exit(f"custom_ops: {faults['custom_ops']} in {case.name}, {case.dtype}")
     count = max(2, math.ceil(ROTATED_BYTES / case.moved_bytes))
     sets = [case.make() for _ in range(count)]
-    replays = {
-        name: Loop(call, sets, blocks[name]) if case.backward else Replay(call, sets, case.moved_bytes)
-        for name, call in contenders.items()
-        if name not in faults
-    }
+    replays = {}
+    for name, call in contenders.items():
+        if name not in faults:
+            with blocks[name]():
+                replays[name] = Replay(call, sets, case.moved_bytes)
     halves = [torch.randn(2, case.moved_bytes // 1024 * 128, device="cuda").unbind() for _ in range(count)]
     # In a graph, the driver's own copy is a third slower at some sizes, so a kernel that copies stands beside it.
     replays["copy"] = Replay(Tensor.copy_, halves, case.moved_bytes)

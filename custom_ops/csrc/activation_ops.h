@@ -58,7 +58,7 @@ inline void activate(Action action, const AnyActivation& functor, const Tensor& 
   for (const Tensor* input : inputs) check_floats(out, *input);
   TORCH_CHECK_VALUE(!add || broadcasts_to(*add, x), "add has shape ", add->sizes(),
                     ", which is not broadcastable to the source's ", x.sizes());
-  with_checked_plan(action, out, inputs, Kind::kOrdinary, [&](const Plan& plan, Stream stream) {
+  with_checked_plan(action, out, inputs, false, [&](const Plan& plan, Stream stream) {
     if (out.scalar_type() == at::kFloat) return launch_activation<float>(plan, functor, grad, stream);
     if (out.scalar_type() == at::kHalf) return launch_activation<__half>(plan, functor, grad, stream);
     launch_activation<__nv_bfloat16>(plan, functor, grad, stream);

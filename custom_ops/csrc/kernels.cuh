@@ -28,9 +28,13 @@ struct Flat {
         data(plan),
         first_index(plan.first_index),
         length(plan.dims[0].size),
-        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)),
-        first_start((plan.from_the_end ? blocks() - 1 : 0) * kElementsPerBlock - skew),
-        spacing(plan.from_the_end ? -kElementsPerBlock : kElementsPerBlock) {}
+        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)) {
+    // torch's kernels go from the start, and leave the end of a large tensor in the L2 cache. Going from the end finds
+    // that there, and leaves the start for the next of them.
+    const bool from_the_end = kInputs > 0 && plan.dims[0].size * plan.element_bytes >= tuning::kMinBytesToGoBackwards;
+    first_start = (from_the_end ? static_cast<int>(blocks()) - 1 : 0) * kElementsPerBlock - skew;
+    spacing = from_the_end ? -kElementsPerBlock : kElementsPerBlock;
+  }
 
   uint32_t blocks() const { return ceil_div(skew + length, kElementsPerBlock); }
 

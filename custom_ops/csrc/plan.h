@@ -24,7 +24,6 @@ struct Plan {
   int operands;
   int element_bytes;
   bool indexed;         // values depend on their position, so the dimensions keep their order
-  bool from_the_end;    // a wish: visit the last elements first
   int64_t first_index;  // the position of this plan's first element in the whole call
   char* data[kMaxOperands];
   int rank;

@@ -78,7 +78,6 @@ inline Plan make_plan(const Tensor& out, c10::ArrayRef<const Tensor*> inputs, bo
   plan.operands = 1;
   plan.element_bytes = out.element_size();
   plan.indexed = indexed;
-  plan.from_the_end = false;
   plan.first_index = 0;
   plan.rank = 0;
   plan.data[0] = static_cast<char*>(out.mutable_data_ptr());
@@ -103,33 +102,21 @@ inline void check_writable(const Tensor& out, const Plan& plan) {
                     "overlaps itself: shape ", out.sizes(), ", strides ", out.strides());
 }
 
-// A kernel leaves the last that it touched in the L2 cache, and torch's go from the start. So ours go from the end, and
-// leave the start for the next. After a sum of ours, which is most often activated at once, they go the other way.
-inline bool should_start_at_the_end(const Plan& plan, bool is_sum) {
-  thread_local const char* last_sum = nullptr;
-  const bool reads_it = std::find(plan.data + 1, plan.data + plan.operands, last_sum) != plan.data + plan.operands;
-  last_sum = is_sum && !reads_it ? plan.data[0] : nullptr;
-  return plan.operands > 1 && !reads_it;
-}
-
-enum class Kind { kOrdinary, kIndexed, kSum };
-
 // Calls `start` with the plan and the stream, on the tensors' device. The caller has checked devices and dtypes.
-inline void with_checked_plan(Action action, const Tensor& out, c10::ArrayRef<const Tensor*> inputs, Kind kind,
+inline void with_checked_plan(Action action, const Tensor& out, c10::ArrayRef<const Tensor*> inputs, bool indexed,
                               c10::function_ref<void(const Plan&, Stream)> start) {
   for (const Tensor* input : inputs) {
     TORCH_CHECK_VALUE(broadcasts_to(*input, out), "a source of shape ", input->sizes(),
                       " is not broadcastable to an output of shape ", out.sizes());
   }
   if (out.numel() == 0) return;
-  Plan plan = make_plan(out, inputs, kind == Kind::kIndexed);
+  const Plan plan = make_plan(out, inputs, indexed);
   check_writable(out, plan);
   for (int k = 1; k < plan.operands; ++k) {
     TORCH_CHECK_VALUE(!partly_overlaps_output(plan, k), "the output partly overlaps a source. ",
                       "It may be the very same view, or share no memory with it: clone() the source first");
   }
   if (action == Action::kCheckOnly) return;
-  plan.from_the_end = should_start_at_the_end(plan, kind == Kind::kSum);
   const c10::DeviceGuard guard(out.device());
   start(plan, current_stream(out.device()));
 }
@@ -138,8 +125,7 @@ inline void with_checked_plan(Action action, const Tensor& out, c10::ArrayRef<co
 template <class T, class Functor, class... Inputs>
 void apply_functor(Action action, const Functor& functor, const Tensor& out, const Inputs&... inputs) {
   static_assert(sizeof...(inputs) == Functor::kInputs);
-  const Kind kind = kIsIndexed<Functor> ? Kind::kIndexed : std::is_same_v<Functor, Add> ? Kind::kSum : Kind::kOrdinary;
-  with_checked_plan(action, out, {&inputs...}, kind,
+  with_checked_plan(action, out, {&inputs...}, kIsIndexed<Functor>,
                     [&](const Plan& plan, Stream stream) { launch<T>(plan, functor, stream); });
 }
 

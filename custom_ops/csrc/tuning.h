@@ -34,6 +34,9 @@ inline constexpr int kResidentThreadsOfRaggedTiles = 1536;  // 40 registers each
 // Only the first blocks can start before the previous kernel has ended. Half of those that fit at once was best.
 inline constexpr int kBlocksThatPrefetch = 528;
 
+// Of one tensor. Smaller ones stay in the L2 cache whole, and are a little faster from the start.
+inline constexpr int64_t kMinBytesToGoBackwards = 16 << 20;
+
 // Below these, most of a tile is empty, or most vectors of a row are cut by its ends.
 inline constexpr int kMinTileSide = 12;
 inline constexpr int kMinTileArea = 1024;

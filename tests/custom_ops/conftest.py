@@ -11,8 +11,8 @@ import torch
 import custom_ops
 from custom_ops import _build, _native
 
-# With low limits, small tensors are split over launches as those past 2^30 elements are.
-EMULATED_LIMITS = {"kMaxElementsPerLaunch": 1 << 18, "kMaxOffsetPerLaunch": 1 << 20}
+# With low limits, small tensors are treated as huge ones are: split over launches, and visited from the end.
+EMULATED_LIMITS = {"kMaxElementsPerLaunch": 1 << 18, "kMaxOffsetPerLaunch": 1 << 20, "kMinBytesToGoBackwards": 1 << 14}
 
 
 class Trace(ctypes.Structure):

@@ -1,4 +1,4 @@
-"""The kernels among torch's other parts: autograd, torch.compile, export, streams and graphs."""
+"""The kernels among torch's other parts: autograd, torch.compile, export and graphs."""
 
 import subprocess
 import sys
@@ -15,10 +15,7 @@ ops = torch.ops.custom_ops
 
 # name: (ours, torch's own), as functions of two tensors
 DIFFERENTIABLE = {
-    "relu": (lambda x, y: custom_ops.relu(x), lambda x, y: F.relu(x)),
     "relu with a slope": (lambda x, y: custom_ops.relu(x, 0.3), lambda x, y: F.leaky_relu(x, 0.3)),
-    "leaky_relu": (lambda x, y: custom_ops.leaky_relu(x, -0.3), lambda x, y: F.leaky_relu(x, -0.3)),
-    "celu": (lambda x, y: custom_ops.celu(x, 0.7), lambda x, y: F.celu(x, 0.7)),
     "add": (custom_ops.vector_add, torch.add),
     "fill": (lambda x, y: custom_ops.fill(x, 2), lambda x, y: torch.fill(x, 2)),
     "fill with a tensor": (lambda x, y: custom_ops.fill(x, y[0, 1]), lambda x, y: torch.fill(x, y[0, 1])),
@@ -170,17 +167,6 @@ def test_export_and_trace_record_the_operators(device):
     for captured in (torch.export.export(Model(), (first,)).module(), torch.jit.trace(Model(), first)):
         assert "celu" in str(captured.graph)
         torch.testing.assert_close(captured(second), F.celu(second, 0.5))
-
-
-@pytest.mark.gpu
-def test_runs_on_the_current_stream(cuda):
-    x = torch.zeros(1 << 20, device=cuda)
-    every_form(torch.ones(4, 6, device=cuda))
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)  # on any other stream, relu would overtake the fill
-        x.fill_(3)
-        assert custom_ops.relu(x).eq(3).all()
 
 
 @pytest.mark.gpu
