@@ -1,5 +1,6 @@
 """Mending in one capture mode, with one choice of shapes: locate, rewrite, check, and again."""
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -14,11 +15,12 @@ from layer_tests.core.outputs import Layout, layout_of
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix import precision
-from layer_tests.fix.converted import Converted, Uncaptured, ports_of
+from layer_tests.fix.converted import Converted, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.pieces import Experience, Piece, runner_for
 from layer_tests.judge.criteria import PRECISION_DTYPES
+from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Kind
 from layer_tests.locate.graph import Graph, Step, Tap
@@ -30,6 +32,8 @@ from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
 _OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
+_DEAD = "Left out, since no output depends on it."
+_WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
 
@@ -39,18 +43,23 @@ class Goal:
 
     workload: Workload
     """With the fresh calls."""
-    given: int
-    """How many of its calls are the user's."""
+    fresh: tuple[str, ...]
+    """What is new in each of its last calls: "values" or "sizes"."""
     options: Options
     job: pipeline.Job
     """Its eager reference serves every attempt."""
-    shapes: tuple[tuple[int, ...], ...] | None = None
-    """If only some sizes are fixed. The others are -1."""
+    shapes: Shapes | None = None
+    """If only some sizes are fixed."""
+
+    @property
+    def given(self) -> int:
+        """How many of the calls are the user's."""
+        return len(self.workload.calls) - len(self.fresh)
 
     @property
     def layout(self) -> Layout:
         assert isinstance(self.job.reference, pipeline.EagerReference)
-        return layout_of(self.job.reference.outputs[0])
+        return layout_of(next(iter(self.job.reference.outputs), ()))
 
     @property
     def is_complex(self) -> bool:
@@ -71,9 +80,11 @@ class Attempt:
         self.notes: list[str] = []
         self.hopeless = False
         """It lacks an operation that no rule replaces, which other shapes cannot change."""
-        self._tell("checking the whole model")
+        self.exceeds_int32 = False
+        """So does a culprit, which no mode changes either."""
+        self._edited: Graph | None = None
         self.path = self.first_path = next(self._paths)
-        self.result = self.first_result = self._on_device(goal.job.payload, Converted(mode, inner=self._capture))
+        self.result = self.first_result = self._as_it_is()
 
     @property
     def ok(self) -> bool:
@@ -89,10 +100,18 @@ class Attempt:
         """Of the model as it is."""
         return [culprit for culprit, _ in self._first_found]
 
+    @cached_property
+    def baked(self) -> list[Culprit]:
+        """The Python code whose outcome the capture has fixed, if other inputs show that."""
+        return list(filter(None, [baked_culprit(self.goal.workload, self.goal.options, self.result)]))
+
     def mend(self) -> None:
-        graph, found = self.graph, self._first_found
-        if self.ok or graph is None:
+        if self.ok or (graph := self.graph) is None:
             return
+        found = self._first_found
+        if not found and self.result.plain_call:
+            self._check(graph)
+            self.rewrites += [Rewrite("", "", Source(), Action.MODE, _WRAPPED)] * self.ok
         if self.goal.is_complex:
             self.rewrites.append(Rewrite("", "", Source(), Action.FORMULA, _AS_REAL, "torch.view_as_real(output)"))
             self._check(graph)
@@ -114,6 +133,23 @@ class Attempt:
         if self.ok:
             self.unmended = []
             self._check_in_eager(graph)
+
+    def narrowed(self, shapes: Shapes) -> "Attempt":
+        """The model as it now is, with some of its sizes fixed."""
+        other = copy.copy(self)
+        other.goal, other.path = replace(self.goal, shapes=shapes), self.first_path
+        if self._edited is None:
+            other.path = next(self._paths)
+            other.result = other._as_it_is()
+        else:
+            other._check(self._edited)
+            if other.ok:
+                other._check_in_eager(self._edited)
+        return other
+
+    def _as_it_is(self) -> Result:
+        self._tell("checking the whole model")
+        return self._on_device(self.goal.job.payload, Converted(self.mode, plain=True, inner=self._capture))
 
     @cached_property
     def _read(self) -> tuple[Graph, dict[Tap, int]] | None:
@@ -154,6 +190,10 @@ class Attempt:
         values, levels, mended = runner.values(tap for plan in plans for tap in plan.feeds), dependences(graph), graph
         self.unmended = []
         for (culprit, steps), plan in zip(found, plans, strict=True):
+            if graph.dead.issuperset(steps):
+                mended = replace(mended)
+                self.rewrites.append(Rewrite(culprit.module_path, culprit.op, culprit.source, Action.REMOVED, _DEAD))
+                continue
             self._tell(f"rewriting {culprit.op} in {culprit.module_path or 'the model itself'}")
             calls = tuple(Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self._calls)))
             part, heads = cut_out(graph, plan), [graph.nodes[step.nodes[0]] for step in steps]
@@ -165,6 +205,7 @@ class Attempt:
             else:
                 self.unmended.append(culprit)
                 self.hopeless |= bool(piece and piece.hopeless)
+                self.exceeds_int32 |= bool(piece and piece.exceeds_int32)
         return mended
 
     @property
@@ -192,9 +233,9 @@ class Attempt:
         self._tell("checking the rewritten model")
         for suffix in (".xml", ".bin") if self.path != self.first_path else ():
             self.path.with_suffix(suffix).unlink(missing_ok=True)
-        self.path = next(self._paths)
+        self.path, self._edited = next(self._paths), graph
         inner = capture_for(self._options.modes[0], self._options.shapes)
-        capture = Converted(self.mode, inner=inner, layout=self.goal.layout, in_fp32=(len(entering), len(leaving)))
+        capture = Converted(self.mode, inner=inner, in_fp32=(len(entering), len(leaving)))
         payload = pipeline.pack(Workload(Rewritten(graph, [*entering, *leaving]), self._calls))
         self.result = self._on_device(payload, capture)
 
@@ -202,8 +243,13 @@ class Attempt:
         workload = self.goal.workload
         ports = ports_of(workload.module, workload.calls[0])
         capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
-        job = replace(self.goal.job, payload=payload, capture=replace(capture, path=str(self.path)))
-        return pipeline.execute(job).result
+        capture = replace(capture, layout=self.goal.layout, path=str(self.path))
+        job = replace(self.goal.job, payload=payload, capture=capture)
+        result = pipeline.execute(job).result
+        # The user knows nothing of these calls.
+        for number, kind in enumerate(self.goal.fresh, self.goal.given - 1):
+            result = replace(result, message=result.message.replace(f"more_inputs[{number}]", f"fresh {kind}"))
+        return result
 
     def _check_in_eager(self, graph: Graph) -> None:
         """Two faults could cancel on the device, and a rewrite can change which tensors share memory."""
