@@ -18,17 +18,17 @@ struct Flat {
 
   Functor functor;
   Pointers<T, kInputs + 1> data;
-  int64_t first_index;
   int length;
-  int skew;  // elements from the start of the output's cache line, so that warps write whole lines
   int first_start, spacing;  // of the blocks, in elements
+  int skew;  // elements from the start of the output's cache line, so that warps write whole lines
+  int64_t first_index;  // last, so that what most kernels read lies in one line of the constant cache
 
   Flat(const Plan& plan, const Functor& functor)
       : functor(functor),
         data(plan),
-        first_index(plan.first_index),
         length(plan.dims[0].size),
-        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)) {
+        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)),
+        first_index(plan.first_index) {
     // torch's kernels go from the start, and leave the end of a large tensor in the L2 cache. Going from the end finds
     // that there, and leaves the start for the next of them.
     const bool from_the_end = kInputs > 0 && plan.dims[0].size * plan.element_bytes >= tuning::kMinBytesToGoBackwards;
