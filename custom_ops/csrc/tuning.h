@@ -12,6 +12,7 @@ struct Block {
 
 // A GPU starts about 1.6 blocks a nanosecond, so a block has to move 4 KiB or more. Past that, smaller is faster.
 inline constexpr Block kFlat{256, 1};
+inline constexpr Block kFlatWithLongArithmetic{128, 2};  // keeps more loads in flight while it computes
 inline constexpr Block kFlatWriteOnly{256, 2};
 inline constexpr Block kRows{128, 2};
 inline constexpr int kThreadsForRowsMostlyWritten = 256;
@@ -32,6 +33,9 @@ inline constexpr int kResidentThreadsOfRaggedTiles = 1536;  // 40 registers each
 
 // Only the first blocks can start before the previous kernel has ended. Half of those that fit at once was best.
 inline constexpr int kBlocksThatPrefetch = 528;
+
+// Of one tensor. Smaller ones stay in the L2 cache whole, and are a little faster from the start.
+inline constexpr int64_t kMinBytesToGoBackwards = 16 << 20;
 
 // Below these, most of a tile is empty, or most vectors of a row are cut by its ends.
 inline constexpr int kMinTileSide = 12;

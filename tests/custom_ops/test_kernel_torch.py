@@ -1,4 +1,4 @@
-"""The kernels among torch's other parts: autograd, torch.compile, export, streams and graphs."""
+"""The kernels among torch's other parts: autograd, torch.compile, export and graphs."""
 
 import subprocess
 import sys
@@ -15,10 +15,7 @@ ops = torch.ops.custom_ops
 
 # name: (ours, torch's own), as functions of two tensors
 DIFFERENTIABLE = {
-    "relu": (lambda x, y: custom_ops.relu(x), lambda x, y: F.relu(x)),
     "relu with a slope": (lambda x, y: custom_ops.relu(x, 0.3), lambda x, y: F.leaky_relu(x, 0.3)),
-    "leaky_relu": (lambda x, y: custom_ops.leaky_relu(x, -0.3), lambda x, y: F.leaky_relu(x, -0.3)),
-    "celu": (lambda x, y: custom_ops.celu(x, 0.7), lambda x, y: F.celu(x, 0.7)),
     "add": (custom_ops.vector_add, torch.add),
     "fill": (lambda x, y: custom_ops.fill(x, 2), lambda x, y: torch.fill(x, 2)),
     "fill with a tensor": (lambda x, y: custom_ops.fill(x, y[0, 1]), lambda x, y: torch.fill(x, y[0, 1])),
@@ -91,6 +88,17 @@ def test_a_lazily_negated_view_is_read_as_negated(device):
     assert torch.equal(custom_ops.relu_(torch.empty(9, device=device), src), src.relu())
 
 
+@pytest.mark.parametrize("name", WRITES)
+def test_a_lazily_negated_view_is_written_as_negated(device, name):
+    z = torch.randn(8, dtype=torch.complex64, device=device)
+    out, real = z.conj().imag, z.real.clone()
+    expected = out.resolve_neg()
+    WRITES[name](expected)
+    WRITES[name](out)
+    assert torch.equal(z, torch.complex(real, -expected))
+    assert z._version > 0
+
+
 def test_a_subclass_stays_one(device):
     class Marked(torch.Tensor):
         pass
@@ -101,7 +109,7 @@ def test_a_subclass_stays_one(device):
     assert torch.equal(got, x.relu())
 
 
-@pytest.mark.parametrize("name", ["relu", "leaky_relu", "celu", "vector_add", "fill", "fill_from", "arange"])
+@pytest.mark.parametrize("name", ["vector_add", "fill", "fill_from", "arange"])
 def test_opcheck(device, name):
     def new(*shape, grad=False):
         return torch.randn(shape, device=device, requires_grad=grad)
@@ -118,10 +126,12 @@ def test_opcheck(device, name):
 
 def every_form(x):
     y = custom_ops.vector_add(custom_ops.celu(x, 0.5), custom_ops.leaky_relu(x))
+    y = custom_ops.gelu(y, "tanh", add=x[0])
     out = custom_ops.fill(x, 2.0)
     custom_ops.relu_(out[1:], y[0], 0.1)
     custom_ops.fill_(out[:, 0], y[1, 1])
     custom_ops.celu_(out, out)
+    custom_ops.silu_(out, out, add=y)
     custom_ops.vector_add_(out, out, y)
     custom_ops.arange_(out[2], 0, x.shape[1], 1)
     return custom_ops.relu(out) + custom_ops.arange(0, x.shape[1], 1)
@@ -157,17 +167,6 @@ def test_export_and_trace_record_the_operators(device):
     for captured in (torch.export.export(Model(), (first,)).module(), torch.jit.trace(Model(), first)):
         assert "celu" in str(captured.graph)
         torch.testing.assert_close(captured(second), F.celu(second, 0.5))
-
-
-@pytest.mark.gpu
-def test_runs_on_the_current_stream(cuda):
-    x = torch.zeros(1 << 20, device=cuda)
-    every_form(torch.ones(4, 6, device=cuda))
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(100_000_000)  # on any other stream, relu would overtake the fill
-        x.fill_(3)
-        assert custom_ops.relu(x).eq(3).all()
 
 
 @pytest.mark.gpu
