@@ -27,6 +27,8 @@ class Captured:
     """For each input of the converted model, its position among those, where order and names do not tell."""
     hints: dict[str, Any] = field(default_factory=dict)
     """Further arguments for OpenVINO's conversion."""
+    converts_bare: bool = False
+    """It must also convert without them."""
     static_shapes: Sequence[torch.Size] | None = None
     plain: bool = False
     notes: tuple[str, ...] = ()
@@ -48,9 +50,9 @@ class Snippet:
     imports: tuple[str, ...] = ()
     hints: str = ""
     names: str = ""
-    after: str = ""
+    bare: bool = False
     static: bool = False
-    """These four are a capture's. They stand for `hints`, `names`, `bind` and `static_shapes` of `Captured`."""
+    """These four are a capture's. They stand for `hints`, `names`, `converts_bare` and `static_shapes` of `Captured`."""
 
 
 @dataclass(frozen=True)

@@ -16,11 +16,6 @@ from layer_tests.core.outputs import Layout, flatten, layout_of, snapshot
 from layer_tests.core.workload import Call, Workload
 
 _NEED_FREEZING = {"prim::Uninitialized", "prim::unchecked_cast"}
-_DESCRIBING = """\
-for port, (shape, kind) in zip(converted.get_parameters(), [{}]):
-    port.set_partial_shape(shape)
-    port.set_element_type(kind)
-converted.validate_nodes_and_infer_types()"""
 
 
 class Script(Trace):
@@ -33,6 +28,9 @@ class Script(Trace):
     source = "torch.jit.script(model)"
 
     def _plain(self, workload: Workload) -> Captured:
+        """With no example the inputs have no rank or type, and no device compiles that. So users add `input`."""
+        import openvino
+
         module = workload.module
         decoder, _ = decoder_of(module, None)
 
@@ -42,35 +40,41 @@ class Script(Trace):
             entries = {key: item for each in given.values() if isinstance(each, Mapping) for key, item in each.items()}
             return {name: tensor for name, each in (entries | given).items() if (tensor := _fed(each)) is not None}
 
-        def bind(model: Any) -> list[int]:
-            """With no example, the inputs have no rank and mostly no type, and no device compiles that."""
-            import openvino
+        def port_of(tensor: torch.Tensor) -> tuple[Any, Any]:
+            shape = [-1] * tensor.dim() if self.dynamic else list(tensor.shape)
+            kind = getattr(openvino.Type, TYPE_NAMES[tensor.real.dtype])
+            return openvino.PartialShape(shape + [2] * tensor.is_complex()), kind
 
+        def bind(model: Any) -> list[int]:
+            """The entries of a dict and complex tensors cannot be described before the conversion."""
             tensors, positions = named(workload.calls[0]), []
             for port in model.inputs:
                 if (name := next((name for name in tensors if name in port.names), None)) is None:
                     raise Refused(f"it makes one tensor input of {port.any_name!r}, which is not a tensor or a number")
-                tensor, parameter = tensors[name], port.get_node()
-                shape = [-1] * tensor.dim() if self.dynamic else list(tensor.shape)
-                parameter.set_partial_shape(openvino.PartialShape(shape + [2] * tensor.is_complex()))
-                parameter.set_element_type(getattr(openvino.Type, TYPE_NAMES[tensor.real.dtype]))
+                shape, kind = port_of(tensors[name])
+                port.get_node().set_partial_shape(shape)
+                port.get_node().set_element_type(kind)
                 positions.append(list(tensors).index(name))
             model.validate_nodes_and_infer_types()
             return positions
 
+        fed = [_fed(each) for each in arguments(module, workload.calls[0], defaults=True).values()]
+        ports = [port_of(each) for each in fed if each is not None and not each.is_complex()]
         return Captured(
             decoder,
             ops=script_ops(decoder.graph_element),
             replay=lambda call: snapshot(call(decoder.pt_module)),
             feed=lambda call: list(named(call).values()),
             bind=bind,
+            hints={"input": ports} if ports and len(ports) == len(fed) else {},
+            converts_bare=True,
         )
 
     def script(self, workload: Workload) -> Snippet:
         if not self.plain:
             return super().script(workload)
         ports = ", ".join(f"(ov.PartialShape({shape}), ov.Type.{name})" for shape, name in self._ports(workload))
-        return Snippet("program = model", after=_DESCRIBING.format(ports) if ports else "")
+        return Snippet("program = model", hints=f"input=[{ports}]" if ports else "", bare=True)
 
     def _program(self, module: Any, call: Call) -> tuple[Any, Layout, tuple[str, ...]]:
         names = [f"tensor_{index}" for index in range(len(call.tensors))]

@@ -15,13 +15,11 @@ SLOW = {("arange_above_2p31", "export")}
 # OpenVINO's conversion of this one overwrites the header of a heap block. The address space's random layout then
 # decides whether `free` segfaults or waits for ever. With glibc's heap checks it always aborts.
 CORRUPTS_THE_HEAP = CASES["crash_static_fractional_pool_empty_batch"]
-# `convert_model(module)` freezes the module, so PyTorch computes a constant range. It also converts with no types.
+# `convert_model(module)` freezes the module, so PyTorch computes a constant range. It cannot convert the third.
 WHEN_SCRIPTED = {
     CASES["arange_count_extra"]: "pass",
     CASES["arange_float64_count"]: "pass",
-    CASES["arange_step_2p32_crash"]: "error",
     CASES["fill_contiguous_copy_leaks"]: "error",
-    CASES["add_bool_alpha_zero"]: "error",
 }
 
 
@@ -62,20 +60,12 @@ def test_status(case, mode, request):
 @pytest.mark.parametrize("name", ["arange_count_extra", "arange_float64_count"])
 def test_a_frozen_range_is_right_in_plain_openvino(name):
     module, inputs = CASES[name].module(), CASES[name].inputs()
-    model = ov.convert_model(module)
-    model.reshape([1])
-    model.inputs[0].get_node().set_element_type(ov.Type.f32)
-    model.validate_nodes_and_infer_types()
+    model = ov.convert_model(module, input=[([1], ov.Type.f32)])
     wanted = module(*inputs)
     assert ov.compile_model(model, "CPU")(inputs)[0].shape == (wanted[0] if isinstance(wanted, tuple) else wanted).shape
 
 
-@pytest.mark.parametrize("name", ["fill_contiguous_copy_leaks", "add_bool_alpha_zero"])
-def test_plain_openvino_gives_no_model_that_runs(name):
-    if importlib.metadata.version("openvino") != SEEN_WITH:
-        pytest.skip(f"this is a defect of OpenVINO {SEEN_WITH}")
-    with pytest.raises(Exception, match=r"t_reverseprop|element type: boolean"):
-        model = ov.convert_model(CASES[name].module())
-        for port in model.inputs:
-            port.get_node().set_element_type(ov.Type.boolean)
-        model.validate_nodes_and_infer_types()
+@pytest.mark.skipif(importlib.metadata.version("openvino") != SEEN_WITH, reason=f"a defect of OpenVINO {SEEN_WITH}")
+def test_the_plain_scripted_call_fails_where_check_says_so():
+    with pytest.raises(Exception, match="t_reverseprop"):
+        ov.convert_model(CASES["fill_contiguous_copy_leaks"].module())
