@@ -17,6 +17,8 @@ class Expected:
     output: Output
     error: torch.Tensor | None = None
     """The float64 run minus eager, for each element."""
+    exact: torch.Tensor | None = None
+    """The float64 run's result, kept only where eager has a NaN that it has not. Either is then right."""
     spread: torch.Tensor | None = None
     """How far from the float64 run each element strays when every rounding goes a random way."""
     by_parts: bool = False

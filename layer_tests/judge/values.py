@@ -62,6 +62,9 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
 def _excused(expected: Expected, part: slice, got: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
     """The elements that have other right values than eager's."""
     excused = torch.tensor(False) if expected.unspecified is None else expected.unspecified[part]
+    if expected.exact is not None:
+        lost = flat(expected.output.tensor)[part].isnan()
+        excused = excused | (lost & got.isclose(expected.exact[part], rtol=16 * torch.finfo(got.dtype).eps, atol=0))
     if expected.bounds is None:
         return excused
     low, high = (each[part] for each in expected.bounds)
@@ -137,6 +140,8 @@ def distance_from_float64(expected: Sequence[Expected], got: Outputs) -> float:
             exact, right = eager[part].double(), tensor[part].double()
             if wanted.error is not None:
                 exact = exact + flat(wanted.error)[part]
+            if wanted.exact is not None:
+                exact = torch.where(exact.isnan(), wanted.exact[part].double(), exact)
             same = (exact == right) | (exact.isnan() & right.isnan())
             apart = torch.where(same, 0.0, (exact - right).abs().nan_to_num(math.inf, math.inf))
             distance = max(distance, float(apart.max()))

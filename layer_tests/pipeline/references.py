@@ -204,7 +204,7 @@ class EagerReference(Reference):
                     else Expected(output, values_known=known.values_known, shape_known=known.shape_known)
                 )
             # The bounds lie around eager's values, and would excuse the second whatever the first gave.
-            return replace(known, output=replace(output, tensor=tensor), bounds=None)
+            return replace(known, output=replace(output, tensor=tensor), bounds=None, exact=None)
 
         calls = tuple(
             tuple(standing_in(known[i] if i < len(known) else None, output) for i, output in enumerate(outputs))

@@ -90,10 +90,7 @@ def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"]) -> Eage
     try:
         exact = in_float64(fresh, mode := InFloat64())
         measured = tuple(
-            tuple(
-                replace(each, error=minus(wide.tensor, each.output.tensor), has_steps=mode.saw_steps)
-                for each, wide in zip(*both, strict=True)
-            )
+            tuple(_measured(each, wide.tensor, mode.saw_steps) for each, wide in zip(*both, strict=True))
             for both in zip(calls, exact, strict=True)
         )
     except Exception as error:
@@ -149,6 +146,14 @@ def minus(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor | None:
     for part in chunks(len(left)):
         difference[part] = left[part].double() - right[part].double()
     return difference.nan_to_num_(0.0, 0.0, 0.0)
+
+
+def _measured(expected: Expected, wide: torch.Tensor, has_steps: bool) -> Expected:
+    eager = expected.output.tensor
+    error = minus(wide, eager)
+    lost = error is not None and eager.isnan().any() and (eager.isnan() & ~wide.isnan()).any()
+    exact = flat(wide.resolve_conj().to(eager.dtype)) if lost else None
+    return replace(expected, error=error, exact=exact, has_steps=has_steps)
 
 
 def _training_matters(fresh: Fresh, evaluated: tuple[Expected, ...]) -> bool:

@@ -89,3 +89,9 @@ def test_an_exact_gradient_of_gelu_passes_where_torchs_own_has_lost_its_tail():
     reference = EagerReference(Workload.of(gradient, x), 120)
     verdicts = [reference.judge(DeviceRun((snapshot(exact * gain),)), Criteria(), "") for gain in (1, 1.001)]
     assert [verdict.status for verdict in verdicts] == ["pass", "wrong_value"]
+
+
+@pytest.mark.parametrize(("got", "status"), [(torch.nan, "pass"), (1.0, "pass"), (0.0, "wrong_value")])
+def test_a_nan_that_only_eagers_rounding_makes_need_not_be_there(got, status):
+    reference = EagerReference(Workload.of(lambda x: x.exp() / x.exp(), torch.tensor([100.0, 1.0])), 120)
+    assert reference.judge(DeviceRun((snapshot(torch.tensor([got, 1.0])),)), Criteria(), "").status == status
