@@ -52,7 +52,7 @@ class Snippet:
     names: str = ""
     bare: bool = False
     static: bool = False
-    """These four are a capture's. They stand for `hints`, `names`, `converts_bare` and `static_shapes` of `Captured`."""
+    """A capture's. These four stand for `hints`, `names`, `converts_bare` and `static_shapes` of `Captured`."""
 
 
 @dataclass(frozen=True)

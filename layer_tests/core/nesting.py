@@ -31,7 +31,7 @@ def children(value: Any) -> list[tuple[Any, Any]]:
         return []
     if dataclasses.is_dataclass(value):
         return [(field.name, getattr(value, field.name)) for field in dataclasses.fields(value)]
-    state = object.__getstate__(value)
+    state: Any = object.__getstate__(value)
     return [item for part in (state if isinstance(state, tuple) else [state]) for item in (part or {}).items()]
 
 

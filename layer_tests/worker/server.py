@@ -112,8 +112,9 @@ def _adopt(context: Context) -> None:
     torch.set_flush_denormal(False)
     torch.set_autocast_enabled("cpu", False)
     torch.backends.mha.set_fastpath_enabled(True)
-    torch.backends.mkldnn.enabled = True
-    torch.backends.fp32_precision = torch.backends.mkldnn.fp32_precision = "none"
+    backends: Any = torch.backends
+    backends.mkldnn.enabled = True
+    backends.fp32_precision = backends.mkldnn.fp32_precision = "none"
     torch.set_float32_matmul_precision("highest")
     if torch.are_deterministic_algorithms_enabled():
         torch.use_deterministic_algorithms(False)
