@@ -59,7 +59,7 @@ def _fix(given: argparse.Namespace) -> int:
 
     if len(files) > 1:
         module, samples = load_data_set(name, files, options.shapes == "static")
-        first, *more = (sample.read() for sample in samples)
+        first, *more = (sample.load(module) for sample in samples)
         workload = Workload.of(module, first, more)
     else:
         workload = load(name, next(iter(files), None))

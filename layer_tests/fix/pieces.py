@@ -19,6 +19,7 @@ from layer_tests.fix.expansion import Expansion, Recipe, Target, expand
 from layer_tests.fix.outcome import Rewrite
 from layer_tests.fix.rules import BARRIER, Setting
 from layer_tests.locate.culprits import CulpritSearch
+from layer_tests.locate.findings import Culprit, Kind
 from layer_tests.locate.graph import Constant, Graph, Node, Ref, Tap
 from layer_tests.locate.origin import Origin
 from layer_tests.locate.reading import measured
@@ -131,13 +132,19 @@ class Piece:
     def _rewritten(self, node: Node) -> Repair | None:
         """First each rule by itself. Only then is a search made for what is wrong inside one."""
         failed: deque[tuple[Expansion, Result]] = deque()
-        close: list[Expansion] = []
+        close: list[Expansion] = []  # Not right yet, but a later round can make them so.
 
         def candidates() -> Iterator[Recipe]:
             yield from filter(None, [self.experience.recipes.get(node.op)])
             yield from map(Recipe, self._setting.rules_for(family(node)))
             while failed and not close and self._searches < _MOST_SEARCHES:
-                yield from self._deeper(*failed.popleft())
+                expansion, result = failed.popleft()
+                culprits = self._inside(expansion, result)
+                if len(self.heads) == 1 and {each.kind for each in culprits} == {Kind.COMBINATION}:
+                    # Only a fusion spoils it, and the next round will put a barrier there.
+                    close.append(expansion)
+                else:
+                    yield from _deeper(expansion, culprits)
 
         seen = {code for op, origin, code in self.experience.wrong if (op, origin) == (node.op, node.origin)}
         for recipe in candidates():
@@ -148,8 +155,8 @@ class Piece:
                 return self._accepted(node, expansion)
             failed.append((expansion, execution.result))
             if self._is_close(execution) and not self._is_close(self._on_device(self.graph)):
+                # Its tiny results are off by the rounding of its large ones. The whole model tells if that matters.
                 close.append(expansion)
-        # Its tiny results are off by the rounding of its large ones. The whole model will tell if that matters.
         if close:
             return self._accepted(node, close[0])
         wrong = (each for each, result in failed if result.status is Status.WRONG_VALUE)
@@ -192,17 +199,14 @@ class Piece:
             recipe = replace(recipe, deeper={**recipe.deeper, **passed_over})
         return None
 
-    def _deeper(self, expansion: Expansion, result: Result) -> Iterator[Recipe]:
+    def _inside(self, expansion: Expansion, result: Result) -> list[Culprit]:
         self._searches += 1
         try:
             search = CulpritSearch(runner_for(edited(self.graph, [expansion.edit]), self.calls, self.options), result)
             search.run()
         except Inconclusive:
-            return
-        blamed = (each.op for culprit in search.culprits or search.harmless for each in culprit.span)
-        names, recipe = {_family_named(op) for op in blamed} & expansion.calls, expansion.recipe
-        for more in range(1, 1 + _MOST_RULES_DEEPER) if names else ():
-            yield replace(recipe, deeper={**recipe.deeper, **{n: recipe.deeper.get(n, -1) + more for n in names}})
+            return []
+        return search.culprits or search.harmless
 
     def _expansion(self, graph: Graph, node: Node, recipe: Recipe) -> Expansion | None:
         position = next(n for n, each in enumerate(graph.nodes) if each.outputs == node.outputs)
@@ -259,6 +263,13 @@ class Piece:
     @property
     def _layout(self) -> Layout:
         return layout_of(self._reference.outputs[0])
+
+
+def _deeper(expansion: Expansion, culprits: Sequence[Culprit]) -> Iterator[Recipe]:
+    blamed = {_family_named(each.op) for culprit in culprits for each in culprit.span}
+    names, recipe = blamed & expansion.calls, expansion.recipe
+    for more in range(1, 1 + _MOST_RULES_DEEPER) if names else ():
+        yield replace(recipe, deeper={**recipe.deeper, **{n: recipe.deeper.get(n, -1) + more for n in names}})
 
 
 def _missing(result: Result) -> set[str]:
