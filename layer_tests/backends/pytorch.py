@@ -17,5 +17,8 @@ class PyTorch(Backend):
     def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
         if captured.replay is None:
             raise NotImplementedError("PyTorch cannot run this program")
+        before = torch.get_rng_state()
         with torch.no_grad(), torch.jit.optimized_execution(False):
             yield captured.replay
+        if any("dropout" in op for op in captured.ops) and not torch.equal(before, torch.get_rng_state()):
+            info.skipped = "PyTorch applies the graph's dropout, which eager and the devices leave out."

@@ -9,12 +9,16 @@ _RUN = 16
 # A part with fewer nonzero elements may be small by luck.
 _FEWEST = 4
 _BY_RANK = 4.0
+_FILLED = 0.25
 
 
 class Scales:
     def __init__(self, tensor: torch.Tensor, sample: torch.Tensor) -> None:
         """`sample` holds the sizes of its finite nonzero elements, or of some of them."""
-        self._tensor, self._sample = tensor, sample.sort().values
+        others = sample[sample != sample.mode().values] if len(sample) else sample
+        # One value that fills much of an output is a mask or a limit, and says nothing of the computed ones.
+        is_filled = _FEWEST <= len(others) <= len(sample) * (1 - _FILLED)
+        self._tensor, self._sample = tensor, (others if is_filled else sample).sort().values
 
     def around(self, indices: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
         """For elements by their flat index: the least that any part to which they belong suggests."""

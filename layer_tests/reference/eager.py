@@ -170,12 +170,12 @@ def _training_matters(fresh: Fresh, evaluated: tuple[Expected, ...]) -> bool:
 
 
 def _nothing_to_judge(calls: Calls) -> list[str]:
-    """A note for each output that is empty or all NaN in every call."""
+    """A note for each output that is empty, or has no finite element, in every call."""
     notes = []
     for column in zip(*calls, strict=False):
         tensors = [each.output.tensor for each in column if each.output.tensor.numel()]
-        if not column[0].derived and all(flat(each)[0].isnan() and each.isnan().all() for each in tensors):
-            kind = "all NaN" if tensors else "empty"
+        if not column[0].derived and not any(flat(x)[0].isfinite() or x.isfinite().any() for x in tensors):
+            kind = "empty" if not tensors else "all NaN" if tensors[0].isnan().all() else "nowhere finite"
             notes.append(f"In eager, {column[0].output.name} is {kind}, so it proves little. Try other inputs.")
     return notes
 

@@ -34,6 +34,16 @@ def scores_interleaved_with_boxes():
 
 
 @case(FAIL)
+def a_few_values_among_masks():
+    return lambda x: five_percent_off(x).masked_fill(x < 2.3, -500.0), (randn(8, 64),), {}
+
+
+@case(NOTE)
+def nothing_but_infinity():
+    return lambda x: (x.abs() + 200).exp(), (randn(4, 8),), {}
+
+
+@case(FAIL)
 def beside_a_float16_output():
     return lambda x: {"features": (x * 300).half(), "score": five_percent_off(x)}, (randn(4, 32),), {}
 

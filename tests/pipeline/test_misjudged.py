@@ -37,3 +37,8 @@ def test_it_passes(name):
 def test_an_ordinary_module_passes_without_a_note(name):
     report = checked(QUIET[name])
     assert report.ok and not any(result.notes for result in report.results), str(report)
+
+
+def test_dropout_in_the_graph_does_not_make_the_capture_the_culprit():
+    (result,) = checked(FAIL["functional_dropout_that_ignores_eval"]).results
+    assert result.status == "wrong_value" and not result.capture_differs
