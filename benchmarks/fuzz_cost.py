@@ -28,7 +28,9 @@ def main() -> None:
     parts = [memory[n * len(memory) // _PARTS : (n + 1) * len(memory) // _PARTS] for n in range(_PARTS)]
     print(f"{time.monotonic() - start:.0f} s, of CPU {seconds:.0f} s")
     for name, summary in (("Median", statistics.median), ("Peak", max)):
-        print(f"{name} GiB of all processes, in each sixth:", *(f"{summary(part or [0]) / 2**30:.2f}" for part in parts))
+        print(
+            f"{name} GiB of all processes, in each sixth:", *(f"{summary(part or [0]) / 2**30:.2f}" for part in parts)
+        )
 
 
 if __name__ == "__main__":

@@ -34,7 +34,9 @@ _RELATIVES |= {"to": "float", "concat": "cat", "tan": "sin", "asin": "sin", "aco
 
 def generate(opset: list, seed: int) -> Program:
     """As NNSmith's own loop makes a test case, and then written down call by call."""
-    generator = model_gen(opset, "symbolic-cinit", _NODES, seed, max_elem_per_tensor=MAX_ELEMENTS, dtype_choices=_DTYPES)
+    generator = model_gen(
+        opset, "symbolic-cinit", _NODES, seed, max_elem_per_tensor=MAX_ELEMENTS, dtype_choices=_DTYPES
+    )
     model = TorchModelCPU.from_gir(generator.make_concrete())
     model.refine_weights()
     net = model.torch_model.eval()

@@ -115,7 +115,9 @@ def _with_short_values(program: Program) -> Program:
         if not tensor.is_floating_point():
             return tensor
         # A script has one short expression for a stand-in.
-        return literals.stand_in(tensor) if literals.wants_stand_in(tensor) else (tensor.nan_to_num(1.0) * 10).round() / 10
+        return (
+            literals.stand_in(tensor) if literals.wants_stand_in(tensor) else (tensor.nan_to_num(1.0) * 10).round() / 10
+        )
 
     return replace(program, leaves={name: short(tensor) for name, tensor in program.leaves.items()})
 

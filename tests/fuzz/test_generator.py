@@ -22,7 +22,7 @@ def digest(programs):
 
 def test_a_seed_gives_the_same_programs_on_every_machine(programs):
     """A change of the tables changes this too, and runs from before it can then no longer be compared."""
-    assert digest(programs[:100]) == "DIGEST"
+    assert digest(programs[:100]) == "2a62e9f0e86146a4"
 
 
 def test_a_program_depends_on_nothing_but_its_seed_and_number(programs):

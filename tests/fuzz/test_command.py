@@ -1,0 +1,130 @@
+"""Program 52 of seed 0 sums after an unsqueeze, which OpenVINO gets wrong. Those before it here pass."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import psutil
+import pytest
+
+from layer_tests.cli import main
+from layer_tests.core import known_failures
+from layer_tests.core.result import Status
+from layer_tests.fuzz.cases import run_case
+from layer_tests.fuzz.generator import generate
+from layer_tests.fuzz.plan import Plan, Setting
+from layer_tests.fuzz.tally import Tally
+from layer_tests.reports.results_file import Record, record_of
+
+FUZZ = [sys.executable, "-m", "layer_tests", "fuzz"]
+KIND = "wrong_shape-reduce-reshape"
+
+
+def records(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+@pytest.fixture(scope="module")
+def first_run(tmp_path_factory, request):
+    folder = tmp_path_factory.mktemp("fuzz")
+    command = [*FUZZ, "--programs=53", "--shard=1/13", "-n2", "--results=r.jsonl", "--reproducer=new/scripts"]
+    environment = os.environ | {"PYTHONPATH": str(request.config.rootpath)}
+    return folder, subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+
+
+def test_a_finding_is_printed_recorded_and_written_as_a_script(first_run):
+    folder, done = first_run
+    assert done.returncode == 1, done.stderr
+    assert f"Only in combination: 1 kind\n  {KIND} (1×)" in done.stdout
+    assert "x0.unsqueeze(-2).sum([-1])" in done.stdout
+    assert "a second; kinds in combination: 1" in done.stderr
+    written = {record["sample"]: record for record in records(folder / "r.jsonl")}
+    assert {n: each["program"] for n, each in written.items()} == {n: str(generate(0, n)) for n in range(0, 53, 13)}
+    assert [path.read_text() for path in (folder / "new/scripts").glob(f"{KIND}.py")] == [written[52]["reproducer"]]
+
+
+def test_report_and_diff_read_the_results(first_run, tmp_path, capsys):
+    results, mended = first_run[0] / "r.jsonl", tmp_path / "mended.jsonl"
+    assert main(["report", str(results), "--html", str(tmp_path / "page.html")]) == 0
+    assert KIND in (tmp_path / "page.html").read_text()
+    mended.write_text("".join(f"{json.dumps(r | {'status': 'pass', 'variant': ''})}\n" for r in records(results)))
+    assert main(["diff", str(mended), str(results)]) == 1
+    assert "1 regressed, 0 fixed, 0 changed, 4 unchanged" in capsys.readouterr().out
+
+
+def test_ctrl_c_keeps_the_results_and_leaves_no_process_and_the_run_resumes(first_run, tmp_path):
+    results, earlier = tmp_path / "r.jsonl", (first_run[0] / "r.jsonl").read_bytes()
+    results.write_bytes(earlier)
+    with psutil.Popen(
+        [*FUZZ, "--resume", "--results", results, "--reproducer", tmp_path],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        process_group=0,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as run:
+        while run.poll() is None and results.read_bytes().count(b"\n") < 7:
+            time.sleep(0.05)
+        children = run.children(recursive=True)
+        os.killpg(run.pid, signal.SIGINT)
+        printed, said = run.communicate()
+    assert (run.returncode, "Traceback" in said) == (130, False), said
+    assert KIND in printed
+    assert (tmp_path / f"{KIND}.py").is_file()
+    assert results.read_bytes().startswith(earlier)
+    assert [record["sample"] for record in records(results)[5:7]] == [1, 2]
+    alive = psutil.wait_procs(children, timeout=30)[1]
+    assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
+
+
+def test_a_kind_can_be_a_known_failure(tmp_path):
+    entry = f'[[failure]]\ncases = ["{KIND}", "fuzz[0-0-*"]\nstatus = "wrong_shape"\nopenvino = ["2025.1", "2099.1"]\n'
+    (tmp_path / "known.toml").write_text(entry + 'reason = "The axis is lost."')
+    plan, tally = Plan(known=known_failures.load(tmp_path / "known.toml")), Tally()
+    tally.add(record_of(run_case(plan, 52, plan.settings[0])))
+    assert (list(tally.kinds), tally.new, tally.kinds[KIND].example.known) == ([KIND], [], "The axis is lost.")
+    assert "entry 1" in run_case(plan, 0, plan.settings[0])["stale"]
+
+
+@pytest.mark.parametrize("mode", ["script", "export"])
+def test_other_modes(mode):
+    record = run_case(Plan(), 0, Setting(mode, "CPU", "FP32"))
+    assert (record["status"], record["mode"]) == ("pass", mode)
+
+
+def test_shards_share_out_the_cases_and_each_gets_both_shapes():
+    shards = [Plan(programs=40, shard=(part, 4)) for part in range(1, 5)]
+    assert sorted(case[0] for shard in shards for case in shard.due()) == list(range(40))
+    assert all({shard.shapes_of(number) for number, _ in shard.due()} == {"static", "dynamic"} for shard in shards)
+
+
+def test_scripts_of_single_operators_lie_apart_and_no_name_leads_out_of_the_folder(tmp_path):
+    (folder := tmp_path / "scripts").mkdir()
+    tally = Tally(folder)
+    for kind, call in [
+        ("../crash", "longer"),
+        ("../crash", "short"),
+        ("../crash", "longest"),
+        ("crash-sin-alone", "x"),
+    ]:
+        tally.add(Record(Status.CRASH, variant=kind, call=call, reproducer=call))
+    found = {str(path.relative_to(folder)): path.read_text() for path in tmp_path.rglob("*.py")}
+    assert found == {"___crash.py": "short", "alone/crash-sin-alone.py": "x"}
+
+
+@pytest.mark.parametrize("wrong", ["--time=0", "--time=nan", "--programs=0", "--shard=3/2", "-n-1", "--seed=one"])
+def test_a_wrong_number_is_refused(wrong, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        main(["fuzz", "--results", str(tmp_path / "r.jsonl"), wrong])
+    assert repr(wrong.removeprefix("-n").rpartition("=")[2]) in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(("wrong", "said"), [("--mode=trase", "trace"), ("--device=CPV", "'CPV' is not available")])
+def test_a_wrong_name_is_refused_and_earlier_results_stay(wrong, said, tmp_path, capsys):
+    (results := tmp_path / "r.jsonl").write_text("earlier")
+    assert main(["fuzz", "--results", str(results), wrong]) == 2
+    assert said in capsys.readouterr().err
+    assert results.read_text() == "earlier"
