@@ -1,5 +1,7 @@
 """gelu, silu, mish, softplus and elu. `-k gelu` picks one's suite."""
 
+import math
+
 import pytest
 from torch import nn
 
@@ -92,6 +94,8 @@ def test_layout(module, view, assert_matches_eager):
 @over("value", SPECIAL_VALUES)
 @every
 def test_special_values(module, value, assert_matches_eager):
+    if module is MODULES["gelu"] and value == math.inf:
+        pytest.skip("torch's own gelu of +inf is +inf on some CPUs and NaN on others, so eager is no reference")
     assert_matches_eager(module, among_ordinary(value), **reaches(module))
 
 
