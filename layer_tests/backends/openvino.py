@@ -33,10 +33,10 @@ _ROUNDING = (_HINT, _ON_THE_FLY, *_CACHES, "EXECUTION_MODE_HINT")
 _FED_BYTES = 16 << 20
 _SCRIPT = jinja2.Template(
     """\
-converted = ov.convert_model(program{{ ", " if captured.hints else "" }}{{ captured.hints }})
-{% if captured.after %}
-{{ captured.after }}
+{% if captured.bare and captured.hints %}
+ov.convert_model(program)  # It must also convert with no description of its inputs.
 {% endif %}
+converted = ov.convert_model(program{{ ", " if captured.hints else "" }}{{ captured.hints }})
 {% if captured.names %}
 names = {{ captured.names }}
 used = [names.index(min(port.names & set(names))) for port in converted.inputs]
@@ -235,6 +235,8 @@ def to_model(program: Any, **hints: Any) -> Any:
 def convert(captured: Captured, call: Call) -> _Converted:
     import openvino
 
+    if captured.converts_bare and captured.hints:
+        to_model(captured.program)
     model, names = to_model(captured.program, **captured.hints), list(captured.names)
     positions = [names.index(min(port.names & set(names))) if names else n for n, port in enumerate(model.inputs)]
     positions = captured.bind(model) if captured.bind else positions

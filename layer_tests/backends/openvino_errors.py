@@ -35,5 +35,7 @@ def diagnose(message: str) -> Diagnosis:
     named = tuple(dict.fromkeys(re.findall(r"\w+\.\w+", message.replace("::", ".")))) if unsupported else ()
     if missing := _NO_RULE.search(message):
         return Diagnosis(f"No conversion rule for {missing[1].strip()}"[:LIMIT], unsupported, named)
-    line, failed = cause_of(_WRAPPING.sub("", message)) or cause_of(message), _FAILED.search(message)
+    # A failed check may have no message, and then only its own line tells it from others.
+    line = cause_of(_WRAPPING.sub("", message)) or cause_of(message.strip().rpartition("\n")[2])
+    failed = _FAILED.search(message)
     return Diagnosis((f"{failed[1] or failed[2]}: {line}" if failed else line)[:LIMIT], unsupported, named)
