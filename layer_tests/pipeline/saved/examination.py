@@ -19,10 +19,11 @@ from layer_tests.core.measures import COMPRESSION
 from layer_tests.core.options import Options
 from layer_tests.core.outputs import Outputs
 from layer_tests.core.result import Result, Stage, Status
-from layer_tests.judge import Expected, judge
+from layer_tests.judge import Criteria, Expected, Verdict
 from layer_tests.judge.similarity import of_call
+from layer_tests.pipeline.device_run import DeviceRun
 from layer_tests.pipeline.job import Execution, Job, execute, judged
-from layer_tests.pipeline.references import EagerReference
+from layer_tests.pipeline.references import EagerReference, Reference
 from layer_tests.pipeline.saved import decoding, words
 from layer_tests.pipeline.saved.audit import Audit, Weight, audit
 from layer_tests.pipeline.saved.facts import Facts
@@ -34,6 +35,7 @@ FP16_LIMIT = 0.01
 # The judge allows 16 times what it is told of rounding. Moving each constant to its bound is most of the way already.
 _OF_MOVED = 3 / 16
 _ANY_SIZE = 1e300
+_DERAILED = 0.01
 
 
 @dataclass
@@ -130,6 +132,16 @@ def ran(job: Job) -> Execution:
     return replace(execution, job=job, result=result)
 
 
+class _AsKnown(Reference):
+    """Eager, with no further runs."""
+
+    def __init__(self, eager: EagerReference) -> None:
+        self._eager = eager
+
+    def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
+        return self._eager.between(self._eager.outputs, run.outputs, criteria, ("eager", title))
+
+
 class _Examiner:
     def __init__(self, job: Job, options: Options, facts: Facts) -> None:
         assert isinstance(job.reference, EagerReference) and isinstance(job.backend, OpenVino)
@@ -200,7 +212,7 @@ class _Examiner:
         unknown = any(each.source is None and each.size > 1 and not each.round for each in first.value.weights)
         if not (unknown or first.value.suspects):
             restored = self._variant(first.value.weights)
-            if not first.value.weights or self._plainly_agrees(restored):
+            if not first.value.weights or self._plainly_agrees(restored) or self._derailed(restored):
                 return first.value, restored
         shapes = "static" if self._facts.static else "dynamic"
         twins = [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
@@ -227,7 +239,7 @@ class _Examiner:
         verdict, capture = self._judged(restored), restored.job.capture
         assert isinstance(capture, Restored)
         unknown = [each for each in capture.weights if each.source is None and not each.round]
-        if verdict.status is not Status.WRONG_VALUE or not unknown:
+        if verdict.status is not Status.WRONG_VALUE or not unknown or self._derailed(restored):
             return verdict
         moved = [self._variant(capture.weights, seed).run.outputs for seed in (1, 2)]
 
@@ -280,13 +292,26 @@ class _Examiner:
         return ran(replace(self._pinned, capture=capture))
 
     def _judged(self, execution: Execution) -> Result:
-        return judged(execution, self._reference, execution.criteria) if execution.run.outputs else execution.result
+        if not execution.run.outputs:
+            return execution.result
+        return self._derailed(execution) or judged(execution, self._reference, execution.criteria)
+
+    def _derailed(self, execution: Execution) -> Result | None:
+        """The verdict on a language model that is right at first and then far off, which no rounding explains.
+
+        It saves the eager runs that measure rounding, and those take minutes for a real one.
+        """
+        if not (self._decode and execution.run.outputs and execution.info.precision == "FP32"):
+            return None
+        verdict = judged(execution, _AsKnown(self._reference), execution.criteria)
+        step, call, _ = decoding.first_wrong(verdict, self._decode) or (0, 0, "")
+        pair = (calls[call][step : step + 1] for calls in (self._reference.outputs, execution.run.outputs))
+        return verdict if step and of_call(*pair)[0].error > _DERAILED else None
 
     def _plainly_agrees(self, execution: Execution) -> bool:
         """Without the further eager runs that the judge would make before it refuses."""
-        pairs = zip(self._reference.expected(execution.criteria), execution.run.outputs, strict=False)
-        verdicts = (judge(*pair, execution.criteria, ("", "")) for pair in pairs)
-        return bool(execution.run.outputs) and not any(each.status.failed for each in verdicts)
+        known = _AsKnown(self._reference)
+        return bool(execution.run.outputs) and not known.judge(execution.run, execution.criteria, "").status.failed
 
     def _error(self, execution: Execution, against: Sequence[Outputs] = ()) -> float:
         return max(self._errors(execution, against)) if execution.run.outputs else math.inf
