@@ -63,7 +63,7 @@ class Host(nn.Module):
         return self.rest(features, self.defect(x))
 
     def rest(self, features, y):
-        return y, self.head(self.stem(features) + (y > 0).float().sum().clamp(max=2.0))
+        return y, self.head(self.stem(features) + (y.reshape(-1) > 0).float().sum().clamp(max=2.0))
 
 
 class HostOfTwoInputs(Host):
