@@ -10,34 +10,43 @@ namespace custom_ops {
 template <class T, class Functor>
 struct Flat {
   static constexpr int kInputs = Functor::kInputs;
-  static constexpr int kThreads = (kInputs ? tuning::kFlat : tuning::kFlatWriteOnly).threads;
-  static constexpr int kItems = (kInputs ? tuning::kFlat : tuning::kFlatWriteOnly).items;
+  static constexpr bool kLong = requires { requires Functor::kLongArithmetic; };
+  static constexpr tuning::Block kBlock =
+      kInputs == 0 ? tuning::kFlatWriteOnly : kLong ? tuning::kFlatWithLongArithmetic : tuning::kFlat;
+  static constexpr int kThreads = kBlock.threads, kItems = kBlock.items;
   static constexpr int kElementsPerBlock = kThreads * kItems * kLanes<T>;
 
   Functor functor;
   Pointers<T, kInputs + 1> data;
-  int64_t first_index;
   int length;
+  int first_start, spacing;  // of the blocks, in elements
   int skew;  // elements from the start of the output's cache line, so that warps write whole lines
+  int64_t first_index;  // last, so that what most kernels read lies in one line of the constant cache
 
   Flat(const Plan& plan, const Functor& functor)
       : functor(functor),
         data(plan),
-        first_index(plan.first_index),
         length(plan.dims[0].size),
-        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)) {}
+        skew(reinterpret_cast<uintptr_t>(plan.data[0]) % kCacheLineBytes / sizeof(T)),
+        first_index(plan.first_index) {
+    // torch's kernels go from the start, and leave the end of a large tensor in the L2 cache. Going from the end finds
+    // that there, and leaves the start for the next of them.
+    const bool from_the_end = kInputs > 0 && plan.dims[0].size * plan.element_bytes >= tuning::kMinBytesToGoBackwards;
+    first_start = (from_the_end ? static_cast<int>(blocks()) - 1 : 0) * kElementsPerBlock - skew;
+    spacing = from_the_end ? -kElementsPerBlock : kElementsPerBlock;
+  }
 
   uint32_t blocks() const { return ceil_div(skew + length, kElementsPerBlock); }
 
   DEVICE void prefetch(uint32_t block) const {
-    const int start = block * kElementsPerBlock - skew;
+    const int start = first_start + static_cast<int>(block) * spacing;
     if (start < 0 || start + kElementsPerBlock > length) return;
 #pragma unroll
     for (int k = 0; k < kInputs; ++k) prefetch_to_l2(data.at[k + 1] + start, kElementsPerBlock * sizeof(T));
   }
 
   DEVICE void run(uint32_t block, uint32_t thread) const {
-    const int start = block * kElementsPerBlock - skew;
+    const int start = first_start + static_cast<int>(block) * spacing;
     const auto first = [&](int item) -> int { return start + (item * kThreads + thread) * kLanes<T>; };
     if (start < 0 || start + kElementsPerBlock > length) {
 #pragma unroll

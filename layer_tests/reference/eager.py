@@ -90,10 +90,7 @@ def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"]) -> Eage
     try:
         exact = in_float64(fresh, mode := InFloat64())
         measured = tuple(
-            tuple(
-                replace(each, error=minus(wide.tensor, each.output.tensor), has_steps=mode.saw_steps)
-                for each, wide in zip(*both, strict=True)
-            )
+            tuple(_measured(each, wide.tensor, mode.saw_steps) for each, wide in zip(*both, strict=True))
             for both in zip(calls, exact, strict=True)
         )
     except Exception as error:
@@ -151,6 +148,14 @@ def minus(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor | None:
     return difference.nan_to_num_(0.0, 0.0, 0.0)
 
 
+def _measured(expected: Expected, wide: torch.Tensor, has_steps: bool) -> Expected:
+    eager = expected.output.tensor
+    error = minus(wide, eager)
+    lost = error is not None and eager.isnan().any() and (eager.isnan() & ~wide.isnan()).any()
+    exact = flat(wide.resolve_conj().to(eager.dtype)) if lost else None
+    return replace(expected, error=error, exact=exact, has_steps=has_steps)
+
+
 def _training_matters(fresh: Fresh, evaluated: tuple[Expected, ...]) -> bool:
     progress.enter(Stage.REFERENCE)
     try:
@@ -165,12 +170,12 @@ def _training_matters(fresh: Fresh, evaluated: tuple[Expected, ...]) -> bool:
 
 
 def _nothing_to_judge(calls: Calls) -> list[str]:
-    """A note for each output that is empty or all NaN in every call."""
+    """A note for each output that is empty, or has no finite element, in every call."""
     notes = []
     for column in zip(*calls, strict=False):
         tensors = [each.output.tensor for each in column if each.output.tensor.numel()]
-        if not column[0].derived and all(flat(each)[0].isnan() and each.isnan().all() for each in tensors):
-            kind = "all NaN" if tensors else "empty"
+        if not column[0].derived and not any(flat(x)[0].isfinite() or x.isfinite().any() for x in tensors):
+            kind = "empty" if not tensors else "all NaN" if tensors[0].isnan().all() else "nowhere finite"
             notes.append(f"In eager, {column[0].output.name} is {kind}, so it proves little. Try other inputs.")
     return notes
 
