@@ -3,20 +3,19 @@
 import copy
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from layer_tests import pipeline, worker
 from layer_tests.backends.pytorch import PyTorch
 from layer_tests.capture import capture_for
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import Layout, layout_of
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix import precision
 from layer_tests.fix.converted import Converted, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
+from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.pieces import Experience, Piece, runner_for
 from layer_tests.judge.criteria import PRECISION_DTYPES
@@ -36,39 +35,6 @@ _OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
 _DEAD = "Left out, since no output depends on it."
 _WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What a mended model has to pass."""
-
-    workload: Workload
-    """With the fresh calls."""
-    fresh: tuple[str, ...]
-    """What is new in each of its last calls: "values" or "sizes"."""
-    options: Options
-    job: pipeline.Job
-    """Its eager reference serves every attempt."""
-    shapes: Shapes | None = None
-    """If only some sizes are fixed."""
-
-    @property
-    def given(self) -> int:
-        """How many of the calls are the user's."""
-        return len(self.workload.calls) - len(self.fresh)
-
-    @property
-    def reference(self) -> pipeline.EagerReference:
-        assert isinstance(self.job.reference, pipeline.EagerReference)
-        return self.job.reference
-
-    @property
-    def layout(self) -> Layout:
-        return layout_of(next(iter(self.reference.outputs), ()))
-
-    @property
-    def is_complex(self) -> bool:
-        return any(output.tensor.is_complex() for output in self.reference.outputs[0])
 
 
 class Attempt:

@@ -15,10 +15,11 @@ from layer_tests.core.options import Options
 from layer_tests.core.result import Report, Stage
 from layer_tests.core.workload import Workload
 from layer_tests.fix import files
-from layer_tests.fix.attempt import Attempt, Goal
+from layer_tests.fix.attempt import Attempt
 from layer_tests.fix.converted import Shapes, ports_of
 from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import fresh_calls
+from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
 from layer_tests.fix.pieces import Experience
 from layer_tests.locate.findings import Culprit
@@ -90,7 +91,10 @@ class _Mending:
         for attempt in self._attempts(first):
             if attempt.ok:
                 return self._success(first, attempt)
-        notes = [*first.notes, _INT32 if first.exceeds_int32 else "Neither another capture mode nor fixed sizes helped."]
+        notes = [
+            *first.notes,
+            _INT32 if first.exceeds_int32 else "Neither another capture mode nor fixed sizes helped.",
+        ]
         rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
         return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
 
@@ -137,9 +141,7 @@ class _Mending:
         sizes = self._fresh.sizes if shapes == "dynamic" else None
         made = [("values", self._fresh.values), ("values", self._fresh.revealing), ("sizes", sizes)]
         fresh = [(kind, call) for kind, call in made if call]
-        workload = replace(self._workload, calls=(*own, *(call for _, call in fresh)))
-        options = replace(self._options, shapes=shapes)
-        return Goal(workload, tuple(kind for kind, _ in fresh), options, *pipeline.jobs(workload, options))
+        return Goal.of(replace(self._workload, calls=own), fresh, replace(self._options, shapes=shapes))
 
     def _success(self, first: Attempt, attempt: Attempt) -> Fixed:
         whole: list[tuple[Action, str]] = []

@@ -154,7 +154,7 @@ class Piece:
             if execution.result.status is Status.PASS:
                 return self._accepted(node, expansion)
             failed.append((expansion, execution.result))
-            if self._is_close(execution) and not self._is_close(self._on_device(self.graph)):
+            if self._is_close(execution) and not self._was_close:
                 # Its tiny results are off by the rounding of its large ones. The whole model tells if that matters.
                 close.append(expansion)
         if close:
@@ -179,6 +179,10 @@ class Piece:
     def _accepted(self, node: Node, expansion: Expansion) -> Repair:
         self.experience.recipes[node.op] = expansion.recipe
         return Repair((expansion.edit,), (_described(node, expansion),))
+
+    @cached_property
+    def _was_close(self) -> bool:
+        return self._is_close(self._on_device(self.graph))
 
     def _is_close(self, execution: pipeline.Execution) -> bool:
         if execution.result.status is not Status.WRONG_VALUE:

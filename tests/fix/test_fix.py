@@ -64,7 +64,9 @@ def test_only_the_culprit_is_rewritten_and_the_module_is_left_alone(tmp_path):
     assert torch.allclose(eval(fixed.rewrites[0].code), F.softplus(x, 3))
     assert fixed.timing.before > 0 and fixed.timing.after > 0
     assert json.loads(fixed.to_json())["rewrites"][0]["module_path"] == "2"
-    assert {name: operations(fixed.model)[name] for name in ("Gelu", "MVN", "MatMul")} == Counter(Gelu=1, MVN=1, MatMul=2)
+    assert {name: operations(fixed.model)[name] for name in ("Gelu", "MVN", "MatMul")} == Counter(
+        Gelu=1, MVN=1, MatMul=2
+    )
     assert str(model) == str(before) and torch.equal(model(x), before(x))
     fixed.save(tmp_path / "model.xml")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["model.bin", "model.xml"]

@@ -1,0 +1,73 @@
+"""What a mended model has to pass: the user's inputs and fresh ones."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from layer_tests import pipeline
+from layer_tests.core.options import Options
+from layer_tests.core.outputs import Layout, layout_of
+from layer_tests.core.workload import Call, Workload
+from layer_tests.fix.converted import Shapes
+from layer_tests.judge import Criteria, Verdict, judge
+from layer_tests.pipeline.device_run import DeviceRun
+
+
+@dataclass(frozen=True)
+class Goal:
+    workload: Workload
+    """With the fresh calls."""
+    fresh: tuple[str, ...]
+    """What is new in each of its last calls: "values" or "sizes"."""
+    options: Options
+    job: pipeline.Job
+    """Its eager reference serves every attempt."""
+    shapes: Shapes | None = None
+    """If only some sizes are fixed."""
+
+    @classmethod
+    def of(cls, given: Workload, fresh: Sequence[tuple[str, Call]], options: Options) -> "Goal":
+        workload = replace(given, calls=(*given.calls, *(call for _, call in fresh)))
+        reference = _GivenFirst(workload, given, options.timeout)
+        (job,) = pipeline.jobs(replace(workload, module=None), options, judged=False)
+        job = replace(job, payload=reference.payload, reference=reference)
+        return cls(workload, tuple(kind for kind, _ in fresh), options, job)
+
+    @property
+    def given(self) -> int:
+        """How many of the calls are the user's."""
+        return len(self.workload.calls) - len(self.fresh)
+
+    @property
+    def reference(self) -> pipeline.EagerReference:
+        assert isinstance(self.job.reference, pipeline.EagerReference)
+        return self.job.reference
+
+    @property
+    def layout(self) -> Layout:
+        return layout_of(next(iter(self.reference.outputs), ()))
+
+    @property
+    def is_complex(self) -> bool:
+        return any(output.tensor.is_complex() for output in self.reference.outputs[0])
+
+
+class _GivenFirst(pipeline.EagerReference):
+    """To condemn a model takes many eager runs. If the user's own inputs do it, the fresh ones are spared those."""
+
+    def __init__(self, workload: Workload, given: Workload, timeout: float) -> None:
+        super().__init__(workload, timeout)
+        self._given = given
+
+    @cached_property
+    def _of_given(self) -> pipeline.EagerReference:
+        return pipeline.EagerReference(self._given, self._timeout)
+
+    def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
+        own = run.outputs[: len(self._given.calls)]
+        quick = (judge(*pair, criteria, ("", "")) for pair in zip(self.expected(criteria), own, strict=False))
+        if len(own) < len(run.outputs) and any(each.status.failed for each in quick):
+            verdict = self._of_given.judge(replace(run, outputs=own), criteria, title)
+            if verdict.status.failed:
+                return verdict
+        return super().judge(run, criteria, title)
