@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -26,6 +26,7 @@ from layer_tests.locate.graph import Graph, Step, Tap
 from layer_tests.locate.origin import Source
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
+from layer_tests.locate.search import Progress
 from layer_tests.locate.subgraph import together
 from layer_tests.pipeline.constants import revealing_call
 from layer_tests.worker.payload import Payload
@@ -38,7 +39,7 @@ _AS_REAL = "A complex output is given as real and imaginary parts in a last dime
 
 
 class Attempt:
-    def __init__(self, goal: Goal, mode: str, folder: Path, experience: Experience, tell: Callable[[str], object]):
+    def __init__(self, goal: Goal, mode: str, folder: Path, experience: Experience, tell: Progress) -> None:
         self.goal, self.mode = goal, mode
         self._experience, self._tell = experience, lambda text: tell(f"{mode}, {goal.options.shapes} shapes: {text}")
         self._paths = (folder / f"{mode}-{id(self)}-{number}.xml" for number in itertools.count())

@@ -1,0 +1,39 @@
+"""Known defects inside a larger model: one for each kind of rewrite and of failure. benchmarks/ runs them all."""
+
+import importlib.metadata
+
+import pytest
+
+from layer_tests import fix
+from layer_tests.fix import mending
+from tests.fix import planted
+from tests.pipeline.defects.case import SEEN_WITH
+
+pytestmark = pytest.mark.skipif(
+    importlib.metadata.version("openvino") != SEEN_WITH, reason=f"these are defects of OpenVINO {SEEN_WITH}"
+)
+
+ACTIONS = dict.fromkeys(planted.COMBINATIONS, "barrier") | {
+    "arange_count_extra": "constant",
+    "add_int8_wrap": "formula",
+    "linalg_norm_matrix_inf": "decomposition",
+    "crash_expand_scalar": "formula",
+}
+
+
+@pytest.mark.parametrize(("name", "action"), ACTIONS.items())
+def test_it_is_mended_and_right_on_new_inputs(name, action, monkeypatch):
+    monkeypatch.setattr(mending, "_SMALL", 0)
+    case = planted.CASES[name]
+    model, calls = planted.in_a_model(case)
+    fixed = fix(model, calls[0], calls[1:], shapes=case.shapes)
+    assert [(each.module_path.partition(".")[0], each.action) for each in fixed.rewrites] == [("defect", action)], fixed
+    planted.assert_right(fixed.model, model, map(planted.other_values, calls))
+
+
+def test_integers_past_int32_are_beyond_any_rewrite():
+    model, (call,) = planted.in_a_model(planted.CASES["add_int64_above_2p31"])
+    fixed = fix(model, call)
+    assert not fixed.ok
+    assert [each.module_path for each in fixed.unmended] == ["defect"]
+    assert "computes int64 as int32" in str(fixed)
