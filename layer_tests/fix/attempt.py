@@ -13,7 +13,7 @@ from layer_tests.capture import capture_for
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix import precision
-from layer_tests.fix.converted import Converted, Shapes, Uncaptured, ports_of
+from layer_tests.fix.converted import Converted, ReadBack, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
@@ -46,6 +46,7 @@ class Attempt:
         self._capture = capture_for(mode, goal.options.shapes)
         self._options = replace(goal.options, modes=(self._capture.parts_mode or mode,))
         self._calls = tuple(Call(tuple(call.tensors), {}) for call in goal.workload.calls)
+        self._ports = ports_of(goal.workload.module, goal.workload.calls[0])
         self.rewrites: list[Rewrite] = []
         self.unmended: list[Culprit] = []
         self.notes: list[str] = []
@@ -131,7 +132,13 @@ class Attempt:
 
     def _as_it_is(self) -> Result:
         self._tell("checking the whole model")
-        return self._on_device(self.goal.job.payload, Converted(self.mode, plain=True, inner=self._capture))
+        capture = Converted(self.mode, plain=True, inner=self._capture, in_memory=True)
+        if (result := self._on_device(self.goal.job.payload, capture)).status is not Status.PASS:
+            return result
+        payload = pipeline.pack(Workload(None, self._calls))
+        read_back = ReadBack(self.mode, path=str(self.path), layout=self.goal.layout, ports=self._ports)
+        saved = pipeline.execute(replace(self.goal.job, payload=payload, capture=read_back)).result
+        return result if saved.status is Status.PASS else saved.noting("It fails only once it is saved and read.")
 
     @cached_property
     def _read(self) -> tuple[Graph, dict[Tap, int]] | None:
@@ -222,9 +229,7 @@ class Attempt:
         self.result = self._on_device(payload, capture)
 
     def _on_device(self, payload: Payload[Workload], capture: Converted) -> Result:
-        workload = self.goal.workload
-        ports = ports_of(workload.module, workload.calls[0])
-        capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
+        capture = replace(capture, dynamic=self._capture.dynamic, ports=self._ports, shapes=self.goal.shapes)
         capture = replace(capture, layout=self.goal.layout, path=str(self.path))
         job = replace(self.goal.job, payload=payload, capture=capture)
         execution = pipeline.execute(job)

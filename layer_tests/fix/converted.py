@@ -42,6 +42,8 @@ class Converted(Capture):
     ports: tuple[Port, ...] = ()
     path: str = ""
     """Where the model is saved. Without one it is only converted."""
+    in_memory: bool = False
+    """The conversion itself is run, as `check` does. Saving drops marks that decide what is fused."""
     shapes: Shapes | None = None
     in_fp32: tuple[int, int] = (0, 0)
     """How many further outputs lead into the layers that stay in FP32, and how many come from those layers."""
@@ -74,15 +76,11 @@ class Converted(Capture):
             real = (port for port in self.ports if not call.tensors[port.position].is_complex())
             model.reshape({port.name: openvino.PartialShape(list(self.shapes[port.position])) for port in real})
         openvino.save_model(model, self.path, compress_to_fp16=False)
-        order = [port.position for port in self.ports]
-        return Captured(
-            core().read_model(self.path),
-            self.layout,
-            captured.ops,
-            feed=lambda call: [call.tensors[position] for position in order],
+        return replace(
+            _runnable(model if self.in_memory else core().read_model(self.path), self.layout, self.ports),
+            ops=captured.ops,
             plain=captured.plain,
             baked=captured.baked,
-            cacheable=False,
         )
 
     def _finished(self, model: Any, positions: Sequence[int], call: Call) -> Any:
@@ -119,6 +117,18 @@ class Converted(Capture):
 
 
 @dataclass(frozen=True)
+class ReadBack(Capture):
+    """What `Converted` has saved."""
+
+    path: str = ""
+    layout: Layout = ()
+    ports: tuple[Port, ...] = ()
+
+    def __call__(self, workload: Workload) -> Captured:
+        return _runnable(core().read_model(self.path), self.layout, self.ports)
+
+
+@dataclass(frozen=True)
 class Uncaptured(Capture):
     """The rewritten module itself, for PyTorch to run."""
 
@@ -143,6 +153,10 @@ def ports_of(module: Any, call: Call) -> tuple[Port, ...]:
         inside = [each for each in tree_leaves(value) if isinstance(each, Port)]
         ports += [Port(name if each is value else f"{name}.{n}", each.position) for n, each in enumerate(inside)]
     return tuple(ports)
+
+
+def _runnable(model: Any, layout: Layout, ports: Sequence[Port]) -> Captured:
+    return Captured(model, layout, feed=lambda call: [call.tensors[port.position] for port in ports], cacheable=False)
 
 
 def _signature(module: Any) -> inspect.Signature:

@@ -29,6 +29,7 @@ from layer_tests.pipeline.devices import resolve
 
 # Another mode changes every layer. Up to this many operations that is a small change, and beyond it a last resort.
 _SMALL = 50
+_NOTHING_HELPED = "Neither another capture mode nor fixed sizes helped."
 _INT32 = "A culprit needs integers past 2**31, and OpenVINO's CPU computes int64 as int32."
 _Entry = TypeVar("_Entry", Rewrite, Culprit)
 
@@ -91,10 +92,7 @@ class _Mending:
         for attempt in self._attempts(first):
             if attempt.ok:
                 return self._success(first, attempt)
-        notes = [
-            *first.notes,
-            _INT32 if first.exceeds_int32 else "Neither another capture mode nor fixed sizes helped.",
-        ]
+        notes = [*first.notes, _INT32 if first.exceeds_int32 else _NOTHING_HELPED]
         rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
         return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
 

@@ -1,4 +1,4 @@
-"""`fix` on real defects of OpenVINO. Each mended model is also run in plain OpenVINO, on inputs that `fix` never saw."""
+"""`fix` on real defects of OpenVINO. Each mended model also runs in plain OpenVINO, on inputs that `fix` never saw."""
 
 import copy
 import json
@@ -64,9 +64,7 @@ def test_only_the_culprit_is_rewritten_and_the_module_is_left_alone(tmp_path):
     assert torch.allclose(eval(fixed.rewrites[0].code), F.softplus(x, 3))
     assert fixed.timing.before > 0 and fixed.timing.after > 0
     assert json.loads(fixed.to_json())["rewrites"][0]["module_path"] == "2"
-    assert {name: operations(fixed.model)[name] for name in ("Gelu", "MVN", "MatMul")} == Counter(
-        Gelu=1, MVN=1, MatMul=2
-    )
+    assert operations(fixed.model) >= Counter(Gelu=1, MVN=1, MatMul=2)
     assert str(model) == str(before) and torch.equal(model(x), before(x))
     fixed.save(tmp_path / "model.xml")
     assert sorted(each.name for each in tmp_path.iterdir()) == ["model.bin", "model.xml"]
@@ -81,6 +79,24 @@ def test_defects_of_several_kinds_at_once(large):
     assert fixed.timing.before is None
     assert next(each.source.file for each in fixed.rewrites if each.module_path == "5") == __file__
     assert_right(fixed.model, model, [(torch.randn(5, 6),)])
+
+
+def test_a_rewrite_that_a_fusion_spoils_gets_a_barrier(large):
+    layer = nn.Bilinear(2, 3, 4)
+    fixed = fix(layer, (torch.randn(8, 2), torch.randn(8, 3)))
+    assert done(fixed) == [("", "bilinear", "formula"), ("", "add", "barrier")]
+    assert fixed.model.is_dynamic()
+    assert_right(fixed.model, layer, [(torch.randn(3, 2), torch.randn(3, 3))])
+
+
+def test_dead_code_that_stops_the_converter_is_left_out(large):
+    def logged(x):
+        torch.special.bessel_j0(x).add_(1)
+        return x.tanh()
+
+    fixed = fix(logged, (torch.randn(4),))
+    assert done(fixed) == [("", "special_bessel_j0", "removed")]
+    assert_right(fixed.model, logged, [(torch.randn(5),)])
 
 
 def test_the_rounds_of_a_loop_are_one_entry(large):
