@@ -2,21 +2,20 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from layer_tests import pipeline, worker
 from layer_tests.backends.pytorch import PyTorch
 from layer_tests.capture import capture_for
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import Layout, layout_of
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix import precision
-from layer_tests.fix.converted import Converted, Shapes, Uncaptured, ports_of
+from layer_tests.fix.converted import Converted, ReadBack, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
+from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.pieces import Experience, Piece, runner_for
 from layer_tests.judge.criteria import PRECISION_DTYPES
@@ -27,6 +26,7 @@ from layer_tests.locate.graph import Graph, Step, Tap
 from layer_tests.locate.origin import Source
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
+from layer_tests.locate.search import Progress
 from layer_tests.locate.subgraph import together
 from layer_tests.pipeline.constants import revealing_call
 from layer_tests.worker.payload import Payload
@@ -38,47 +38,15 @@ _WRAPPED = "The model is captured without gradients, through a wrapper that take
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
 
-@dataclass(frozen=True)
-class Goal:
-    """What a mended model has to pass."""
-
-    workload: Workload
-    """With the fresh calls."""
-    fresh: tuple[str, ...]
-    """What is new in each of its last calls: "values" or "sizes"."""
-    options: Options
-    job: pipeline.Job
-    """Its eager reference serves every attempt."""
-    shapes: Shapes | None = None
-    """If only some sizes are fixed."""
-
-    @property
-    def given(self) -> int:
-        """How many of the calls are the user's."""
-        return len(self.workload.calls) - len(self.fresh)
-
-    @property
-    def reference(self) -> pipeline.EagerReference:
-        assert isinstance(self.job.reference, pipeline.EagerReference)
-        return self.job.reference
-
-    @property
-    def layout(self) -> Layout:
-        return layout_of(next(iter(self.reference.outputs), ()))
-
-    @property
-    def is_complex(self) -> bool:
-        return any(output.tensor.is_complex() for output in self.reference.outputs[0])
-
-
 class Attempt:
-    def __init__(self, goal: Goal, mode: str, folder: Path, experience: Experience, tell: Callable[[str], object]):
+    def __init__(self, goal: Goal, mode: str, folder: Path, experience: Experience, tell: Progress) -> None:
         self.goal, self.mode = goal, mode
         self._experience, self._tell = experience, lambda text: tell(f"{mode}, {goal.options.shapes} shapes: {text}")
         self._paths = (folder / f"{mode}-{id(self)}-{number}.xml" for number in itertools.count())
         self._capture = capture_for(mode, goal.options.shapes)
         self._options = replace(goal.options, modes=(self._capture.parts_mode or mode,))
         self._calls = tuple(Call(tuple(call.tensors), {}) for call in goal.workload.calls)
+        self._ports = ports_of(goal.workload.module, goal.workload.calls[0])
         self.rewrites: list[Rewrite] = []
         self.unmended: list[Culprit] = []
         self.notes: list[str] = []
@@ -164,7 +132,13 @@ class Attempt:
 
     def _as_it_is(self) -> Result:
         self._tell("checking the whole model")
-        return self._on_device(self.goal.job.payload, Converted(self.mode, plain=True, inner=self._capture))
+        capture = Converted(self.mode, plain=True, inner=self._capture, in_memory=True)
+        if (result := self._on_device(self.goal.job.payload, capture)).status is not Status.PASS:
+            return result
+        payload = pipeline.pack(Workload(None, self._calls))
+        read_back = ReadBack(self.mode, path=str(self.path), layout=self.goal.layout, ports=self._ports)
+        saved = pipeline.execute(replace(self.goal.job, payload=payload, capture=read_back)).result
+        return result if saved.status is Status.PASS else saved.noting("It fails only once it is saved and read.")
 
     @cached_property
     def _read(self) -> tuple[Graph, dict[Tap, int]] | None:
@@ -255,9 +229,7 @@ class Attempt:
         self.result = self._on_device(payload, capture)
 
     def _on_device(self, payload: Payload[Workload], capture: Converted) -> Result:
-        workload = self.goal.workload
-        ports = ports_of(workload.module, workload.calls[0])
-        capture = replace(capture, dynamic=self._capture.dynamic, ports=ports, shapes=self.goal.shapes)
+        capture = replace(capture, dynamic=self._capture.dynamic, ports=self._ports, shapes=self.goal.shapes)
         capture = replace(capture, layout=self.goal.layout, path=str(self.path))
         job = replace(self.goal.job, payload=payload, capture=capture)
         execution = pipeline.execute(job)
