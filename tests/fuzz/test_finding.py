@@ -63,8 +63,9 @@ def test_what_one_operator_explains_is_set_apart():
 
 
 def test_a_crash_is_shrunk():
-    found = examine(program("x0.expand([])", "v0 + 1", "v1.sin()", x0=()), Options())
-    assert found.kind == "crash-expand-alone"
+    steps = ("x0.sin()", "F.conv2d(v0, w0, w1, stride=2, padding=1, dilation=2)", "v1 + 1")
+    found = examine(program(*steps, x0=(1, 1, 2, 1), w0=(2, 1, 1, 1), w1=(2,)), Options())
+    assert found.kind == "crash-conv2d-alone"
     assert "did not fail in that way" not in found.reproducer
 
 
