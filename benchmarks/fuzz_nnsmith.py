@@ -20,7 +20,7 @@ from layer_tests.core.options import Options
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.operators import OPERATORS, operator_of, parsed
 from layer_tests.fuzz.plan import Plan
-from layer_tests.fuzz.program import MAX_ELEMENTS, NAME, Program, Step, evaluate
+from layer_tests.fuzz.program import MAX_ELEMENTS, NAME, Program, Statement, evaluate
 from layer_tests.fuzz.tally import Tally
 from layer_tests.reports.results_file import Record
 from layer_tests.reproducer.recording import Recording
@@ -57,7 +57,7 @@ def generate(opset: list, seed: int) -> Program:
             text, value = f"{text}[0]", value[0]
         operator = operator_of(parsed(text)[0])
         values[name] = value
-        steps.append(Step(name, operator if operator in OPERATORS else _RELATIVES[operator], text))
+        steps.append(Statement(name, operator if operator in OPERATORS else _RELATIVES[operator], text))
     return Program(leaves, tuple(steps), tuple(dict.fromkeys(NAME.findall(returned)))).pruned().renumbered()
 
 

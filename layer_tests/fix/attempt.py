@@ -17,7 +17,7 @@ from layer_tests.fix.converted import Converted, ReadBack, Shapes, Uncaptured, p
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
-from layer_tests.fix.pieces import Experience, Piece, runner_for
+from layer_tests.fix.search import Experience, RewriteSearch, runner_for
 from layer_tests.judge.criteria import PRECISION_DTYPES
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
@@ -187,14 +187,14 @@ class Attempt:
             calls = tuple(Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self._calls)))
             part, heads = cut_out(graph, plan), [graph.nodes[step.nodes[0]] for step in steps]
             options = replace(self._options, timeout=self._patience)
-            piece = part and Piece(part, heads, calls, options, levels, unused_value(mended), self._experience)
-            if piece and (repair := piece.repair(culprit.status)):
+            search = part and RewriteSearch(part, heads, calls, options, levels, unused_value(mended), self._experience)
+            if search and (repair := search.repair(culprit.status)):
                 mended = edited(mended, repair.edits)
                 self.rewrites += repair.rewrites
             else:
                 self.unmended.append(culprit)
-                self.hopeless |= bool(piece and piece.hopeless)
-                self.exceeds_int32 |= bool(piece and piece.exceeds_int32)
+                self.hopeless |= bool(search and search.hopeless)
+                self.exceeds_int32 |= bool(search and search.exceeds_int32)
         return mended
 
     @property

@@ -165,4 +165,4 @@ def arguments_of(graph: Graph, node: Node) -> tuple[tuple[Any, ...], dict[str, A
         appended = any(each.value in other.writes for other in graph.nodes)
         return list(maker.args) if maker.op == "prim.ListConstruct" and not appended else each
 
-    return tree_map(spelt, (node.args, node.kwargs))  # type: ignore[no-any-return]
+    return tree_map(spelt, (node.args, node.kwargs))

@@ -18,7 +18,7 @@ from layer_tests.core.torch_private.decompositions import overloads, record
 from layer_tests.core.torch_private.graphs import TypeSpec, schema_of
 from layer_tests.core.workload import Call, Workload
 from layer_tests.fix.editing import Dependence, Edit, arguments_of, family, plan_of, renamed
-from layer_tests.fix.rules import NotApplicable, Rule, Setting
+from layer_tests.fix.rules import NotApplicable, RewriteRule, Setting
 from layer_tests.fix.source import source_of
 from layer_tests.locate.graph import Constant, Graph, Node, Ref, refs
 from layer_tests.locate.reading import read_graph
@@ -33,7 +33,7 @@ _ANY_TENSOR = ("TensorType", None, None)
 
 @dataclass(frozen=True)
 class Recipe:
-    rule: Rule
+    rule: RewriteRule
     deeper: Mapping[str, int] = field(default_factory=dict)
     """Operators that are rewritten too wherever the rule calls them. That many of their rules are passed over."""
 
@@ -92,7 +92,7 @@ class Expander:
         self._inputs: dict[int, Any] = {}
         """The values that the expansion takes, each with an example."""
         self._names: dict[int, str] = {}
-        self._operator = functools.reduce(getattr, node.op.split("."), torch.ops)
+        self._operator: Any = functools.reduce(getattr, node.op.split("."), torch.ops)
         arguments = arguments_of(self._graph, node)
         numbers = [
             each for value in refs(arguments) for each in (value, self._tensor_behind(value)) if each is not None

@@ -21,7 +21,7 @@ from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import fresh_calls
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
-from layer_tests.fix.pieces import Experience
+from layer_tests.fix.search import Experience
 from layer_tests.locate.findings import Culprit
 from layer_tests.locate.origin import Source
 from layer_tests.locate.search import Progress

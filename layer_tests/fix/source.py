@@ -128,8 +128,8 @@ def _transform(name: str, args: Any, text: Callable[[Any], str]) -> str:
 
 
 def _sliced(node: fx.Node, text: Callable[[Any], str]) -> str:
-    defaults = (None, 0, None, None, 1)
-    x, dim, start, end, step = (*node.args, *defaults[len(node.args) :])
+    defaults: tuple[Any, ...] = (None, 0, None, None, 1)
+    x, dim, start, end, step = node.args + defaults[len(node.args) :]
     assert isinstance(dim, int)
     end = None if isinstance(end, int) and end >= _TO_THE_END else end
     bounds = ":".join("" if each is None else text(each) for each in (start, end, *([step] if step != 1 else [])))

@@ -264,5 +264,5 @@ class Arguments:
         along_one = [size if dim == kept else 1 for dim, size in enumerate(whole)]
         some = [rng.choice((1, size)) for size in whole]
         wider = [rng.choice((2, 3)) if size == 1 else rng.choice((1, size)) for size in whole]
-        usual = ([], [1], [1] * len(whole), whole, whole[-1:], along_one, along_one, along_one[1:], some)
+        usual: list[list[int]] = [[], [1], [1] * len(whole), whole, whole[-1:], *[along_one] * 2, along_one[1:], some]
         return rng.choice((*usual, wider, [rng.choice((1, 1, 2)), *rng.choice(usual)]))

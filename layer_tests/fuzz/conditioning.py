@@ -5,7 +5,7 @@ import math
 import torch
 
 from layer_tests.fuzz.operators import OPERATORS
-from layer_tests.fuzz.program import Invalid, Program, Step, Values, share_memory
+from layer_tests.fuzz.program import Invalid, Program, Statement, Values, share_memory
 
 # What a sound device's approximations may be off by in float32, where they are fused and reordered.
 _LEAST_NOISE = 1e-5
@@ -31,7 +31,7 @@ def sensitivity(program: Program, precision: torch.dtype) -> dict[str, float]:
     }
 
 
-def _bounded(step: Step, values: Values) -> torch.Tensor:
+def _bounded(step: Statement, values: Values) -> torch.Tensor:
     value = step.compute(values)
     if not all(
         bool((each.double().abs() < _LARGEST).all()) for each in (value, *map(values.__getitem__, step.operands))
@@ -45,7 +45,7 @@ class _Noisy:
         self._least = max(_LEAST_NOISE, torch.finfo(precision).eps)
         self._sign, self._generator = sign, torch.Generator().manual_seed(seed)
 
-    def __call__(self, step: Step, values: Values) -> torch.Tensor:
+    def __call__(self, step: Statement, values: Values) -> torch.Tensor:
         # A device that computes in a narrow type rounds even what it only moves.
         if OPERATORS[step.operator].exact and (self._least == _LEAST_NOISE or _is_view(step, values)):
             return _bounded(step, values)
@@ -65,6 +65,6 @@ class _Noisy:
         return torch.empty_like(tensor).copy_(tensor + share * noise * size)
 
 
-def _is_view(step: Step, values: Values) -> bool:
+def _is_view(step: Statement, values: Values) -> bool:
     value = step.compute(values)
     return any(share_memory(value, values[name]) for name in step.operands)

@@ -6,7 +6,6 @@ import time
 import zlib
 from collections.abc import Hashable
 from dataclasses import asdict, dataclass, replace
-from unittest import mock
 
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
@@ -76,9 +75,13 @@ class _TracedOnce(Trace):
 
     def _plain(self, workload: Workload) -> Captured:
         # OpenVINO's conversion has no argument for it.
-        with mock.patch.object(torch.jit, "trace", functools.partial(torch.jit.trace, check_trace=False)):
+        trace = torch.jit.trace
+        torch.jit.trace = functools.partial(trace, check_trace=False)
+        try:
             # No two programs share a model.
             return replace(super()._plain(workload), cacheable=False)
+        finally:
+            torch.jit.trace = trace
 
 
 def _screened(program: Program, options: Options, confirm_crash: bool = False) -> Result:

@@ -11,7 +11,7 @@ import torch
 from layer_tests.fuzz import operators, patterns
 from layer_tests.fuzz.arguments import Arguments, Tensors
 from layer_tests.fuzz.operators import FAMILIES, operator_of, parsed
-from layer_tests.fuzz.program import NAME, Invalid, Program, Step, evaluate, share_memory
+from layer_tests.fuzz.program import NAME, Invalid, Program, Statement, evaluate, share_memory
 
 # A program grows until it has this many. Half of its time goes to having a model at all, so very short ones find less.
 _STEPS = (2, 3, 4, 6)
@@ -43,7 +43,7 @@ def _sort(tensor: torch.Tensor) -> str:
 class _Builder(Tensors):
     def __init__(self, rng: random.Random) -> None:
         super().__init__(rng)
-        self.steps: list[Step] = []
+        self.steps: list[Statement] = []
         self._ends: list[str] = []
 
     def grow(self) -> None:
@@ -71,7 +71,7 @@ class _Builder(Tensors):
                 return
 
     def emit(self, operator: str, expression: str) -> str:
-        step = Step(self.name("v"), operator, expression)
+        step = Statement(self.name("v"), operator, expression)
         if step.writes and any(share_memory(self.values[step.operands[0]], self.values[x]) for x in self.leaves):
             raise Invalid("models leave their inputs alone")
         self.values[step.name] = step.compute(self.values)

@@ -310,7 +310,7 @@ PARTS = {
 }
 """These are used as families are, but only within other lines. `positive` keeps NaN out by construction."""
 
-_SYMBOLS = {
+_SYMBOLS: dict[type, str] = {
     **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow", ast.MatMult: "matmul"},
     **{ast.Mod: "remainder", ast.FloorDiv: "floor_divide", ast.USub: "neg", ast.Invert: "bitwise_not"},
     **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},

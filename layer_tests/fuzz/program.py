@@ -28,7 +28,7 @@ class Invalid(Exception):
 
 
 @dataclass(frozen=True)
-class Step:
+class Statement:
     name: str
     operator: str
     expression: str
@@ -42,9 +42,9 @@ class Step:
         """Into its first operand."""
         return self.operator.endswith("_")
 
-    def renamed(self, names: Mapping[str, str]) -> "Step":
+    def renamed(self, names: Mapping[str, str]) -> "Statement":
         expression = NAME.sub(lambda found: names.get(found[0], found[0]), self.expression)
-        return Step(names.get(self.name, self.name), self.operator, expression)
+        return Statement(names.get(self.name, self.name), self.operator, expression)
 
     def compute(self, values: Values) -> torch.Tensor:
         if self.writes:
@@ -59,7 +59,7 @@ class Step:
 class Program:
     leaves: Mapping[str, torch.Tensor]
     """Inputs, whose names begin with x, and weights, whose names begin with w."""
-    steps: tuple[Step, ...]
+    steps: tuple[Statement, ...]
     outputs: tuple[str, ...]
 
     @property
@@ -77,7 +77,7 @@ class Program:
         named = flatten(stand_ins if len(stand_ins) > 1 else stand_ins[0])
         return {output.name: name for output, name in zip(named, self.outputs, strict=True)}
 
-    def run(self, compute: Callable[[Step, Values], torch.Tensor] = Step.compute) -> Values:
+    def run(self, compute: Callable[[Statement, Values], torch.Tensor] = Statement.compute) -> Values:
         """In the worker: every value, as it is at the end."""
         values = {name: tensor.clone() for name, tensor in self.leaves.items()}
         for step in self.steps:

@@ -10,7 +10,7 @@ import torch
 from layer_tests import worker
 from layer_tests.core.result import Result
 from layer_tests.fuzz.operators import OPERATORS
-from layer_tests.fuzz.program import Program, Step, Values
+from layer_tests.fuzz.program import Program, Statement, Values
 from layer_tests.reproducer import literals
 
 Smaller = Iterator[tuple[Hashable, Callable[[], Program]]]
@@ -52,7 +52,7 @@ def shorter(program: Program, result: Result) -> Smaller:
     for step in program.steps if len(program.steps) > 1 else ():
         if step.operator != "abs" and not step.writes:
             for operand in [name for name in step.operands if not name.startswith("w")][:1]:
-                plain = Step(step.name, "abs", f"{operand}.abs()")
+                plain = Statement(step.name, "abs", f"{operand}.abs()")
                 yield ("plain", step.name), functools.partial(_with_step, program, plain)
 
 
@@ -81,7 +81,7 @@ def _below(size: int) -> list[int]:
     return sorted({new for new in (1, 2, 3, size // 2) if 0 < new < size})
 
 
-def _given(program: Program, step: Step) -> Program:
+def _given(program: Program, step: Statement) -> Program:
     """The step's value becomes an input, or a weight if it was computed from weights alone."""
     value = worker.run(_value_of, program, step.name, timeout=_SECONDS).value
     if value is None:
@@ -96,13 +96,13 @@ def _value_of(program: Program, name: str) -> torch.Tensor:
     return values[name].clone(memory_format=torch.contiguous_format)
 
 
-def _skipped(program: Program, step: Step, instead: str) -> Program:
+def _skipped(program: Program, step: Statement, instead: str) -> Program:
     steps = tuple(each.renamed({step.name: instead}) for each in program.steps if each is not step)
     outputs = dict.fromkeys(instead if name == step.name else name for name in program.outputs)
     return replace(program, steps=steps, outputs=tuple(outputs)).pruned()
 
 
-def _with_step(program: Program, step: Step) -> Program:
+def _with_step(program: Program, step: Statement) -> Program:
     return replace(program, steps=tuple(step if each.name == step.name else each for each in program.steps)).pruned()
 
 

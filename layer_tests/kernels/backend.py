@@ -18,7 +18,7 @@ from layer_tests.core.workload import Call, Workload
 from layer_tests.kernels import gpu
 from layer_tests.kernels.layouts import assign
 from layer_tests.kernels.memory import Arena, Block, Fence, Poison, elements
-from layer_tests.kernels.observer import NoBackward, Reference
+from layer_tests.kernels.observer import NoBackward, ObservedReference
 from layer_tests.kernels.report import Property
 
 # About 50 ms, which is far longer than a launch takes.
@@ -84,7 +84,7 @@ class Kernel(Backend):
 
 
 class _Trials:
-    def __init__(self, backend: Kernel, reference: Reference) -> None:
+    def __init__(self, backend: Kernel, reference: ObservedReference) -> None:
         self._backend, self._observer = backend, reference.observer
         self._kernel = reference.shipped.open().kernel
         self._waiting, self._underway = iter(backend.trials), progress.track(Underway())

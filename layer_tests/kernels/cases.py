@@ -14,7 +14,7 @@ from layer_tests.kernels.values import Values
 
 
 @dataclass(frozen=True)
-class Case:
+class KernelCase:
     sizes: tuple[int, ...]
     """One for each group of dimensions."""
     layout: Layout = Layout.DENSE
@@ -44,10 +44,10 @@ class Cases:
     example: Example
     dimensions: Dimensions
 
-    def first_call(self, case: Case) -> Call:
+    def first_call(self, case: KernelCase) -> Call:
         return self.example.call if case.given and not case.swapped else self._call(case, int(case.swapped))
 
-    def touched(self, case: Case) -> list[int]:
+    def touched(self, case: KernelCase) -> list[int]:
         """The tensors that have the case's layout and values."""
 
         def suits(number: int, tensor: torch.Tensor) -> bool:
@@ -60,7 +60,7 @@ class Cases:
 
         return [number for number, tensor in enumerate(self.example.call.tensors) if suits(number, tensor)]
 
-    def describe(self, case: Case) -> str:
+    def describe(self, case: KernelCase) -> str:
         """Such as "(float32[3, 33] transposed, float32[33])"."""
         touched, tensors = self.touched(case), self.example.call.tensors
         shapes = self.dimensions.shapes(case.sizes)
@@ -74,7 +74,7 @@ class Cases:
             text += f", with the output's gradient {case.layout}"
         return f"the example {text}" if case.given and not case.swapped else text
 
-    def _call(self, case: Case, seed: int) -> Call:
+    def _call(self, case: KernelCase, seed: int) -> Call:
         call, touched, tensors = self.example.call, self.touched(case), []
         for number, (known, shape) in enumerate(zip(call.tensors, self.dimensions.shapes(case.sizes), strict=True)):
             generator = torch.Generator().manual_seed(2 * number + seed)

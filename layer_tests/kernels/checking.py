@@ -15,11 +15,11 @@ from layer_tests.core.result import Result, Stage, Status
 from layer_tests.judge import Criteria
 from layer_tests.kernels import devices as three_ways
 from layer_tests.kernels import sanitizer, script, shipping, timing
-from layer_tests.kernels.cases import Case, Cases
+from layer_tests.kernels.cases import Cases, KernelCase
 from layer_tests.kernels.examiner import FIRST_CALL_FACTOR, Examiner, Finding
 from layer_tests.kernels.example import Example, Names
 from layer_tests.kernels.layouts import Layout
-from layer_tests.kernels.observer import Observer, Reference
+from layer_tests.kernels.observer import ObservedReference, Observer
 from layer_tests.kernels.report import Failure, KernelReport, Property
 from layer_tests.kernels.search import FAMILIES, Search
 from layer_tests.kernels.survey import Survey, survey
@@ -143,7 +143,7 @@ class _Check:
             replace(role, writable=role.writable or at in learnt.changed) for at, role in enumerate(example.roles)
         )
         self._cases = Cases(replace(example, roles=roles), learnt.dimensions)
-        self._reference = Reference(origin.shipped, Observer(roles, learnt.changed))
+        self._reference = ObservedReference(origin.shipped, Observer(roles, learnt.changed))
         criteria = Criteria(options.precision, float64=True)
         self._examiner = Examiner(self._reference, self._cases, criteria, options.timeout)
         self._search = Search(self._examiner, settings.skip if settings.vary else FAMILIES, learnt.differentiable)
@@ -267,7 +267,7 @@ class _Check:
         return replace(report, timing=outcome.value)
 
 
-def _all_but(case: Case) -> list[str]:
+def _all_but(case: KernelCase) -> list[str]:
     """What a script skips. It is given the case's inputs, but the layout of an output's gradient must be made."""
     needed = case.family if case.backward and case.layout is not Layout.DENSE else None
     return [family for family in FAMILIES if family != needed] if needed else []

@@ -9,7 +9,7 @@ from layer_tests.core.options import Options
 from layer_tests.core.result import Pair, Result, Status
 from layer_tests.core.workload import Workload
 from layer_tests.kernels.backend import Trial
-from layer_tests.kernels.cases import Case
+from layer_tests.kernels.cases import KernelCase
 from layer_tests.kernels.examiner import Examiner
 from layer_tests.kernels.memory import Poison
 from layer_tests.pipeline import EagerReference, Execution
@@ -24,7 +24,7 @@ class ThreeWays:
     verdict: str
 
 
-def compare(examiner: Examiner, function: Callable[..., Any], case: Case, options: Options) -> ThreeWays:
+def compare(examiner: Examiner, function: Callable[..., Any], case: KernelCase, options: Options) -> ThreeWays:
     """`function` is the user's reference, which is converted as `check` would convert it."""
     own = examiner.job(case, (Trial(Poison.NAN, Poison.NAN, watched=False),))
     kernel = pipeline.execute(own)

@@ -12,10 +12,10 @@ from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
 from layer_tests.kernels.backend import Kernel, Trial, Underway
-from layer_tests.kernels.cases import Case, Cases
+from layer_tests.kernels.cases import Cases, KernelCase
 from layer_tests.kernels.layouts import Layout
 from layer_tests.kernels.memory import Fence, Poison
-from layer_tests.kernels.observer import Reference, plainly_named
+from layer_tests.kernels.observer import ObservedReference, plainly_named
 from layer_tests.kernels.report import Property
 from layer_tests.pipeline import EagerReference, Execution, Job
 from layer_tests.reference import eager
@@ -45,7 +45,7 @@ _EXPLANATIONS = {
 
 @dataclass(frozen=True)
 class Finding:
-    case: Case
+    case: KernelCase
     result: Result
     """Its cause is a `Property`, if the kernel failed."""
     seconds: float = 0
@@ -69,14 +69,14 @@ class Finding:
 
 
 class Examiner:
-    def __init__(self, reference: Reference, cases: Cases, criteria: Criteria, timeout: float) -> None:
+    def __init__(self, reference: ObservedReference, cases: Cases, criteria: Criteria, timeout: float) -> None:
         self.reference, self.cases, self.criteria, self.timeout = reference, cases, criteria, timeout
         self._limit, self._slowest = timeout, 0.0
         device = cases.example.device
         self._on_gpu = device.type == "cuda"
         self._device = str(device).upper().removesuffix(":0")
 
-    def examine(self, case: Case, streams: bool = False) -> Finding:
+    def examine(self, case: KernelCase, streams: bool = False) -> Finding:
         """`streams` adds the trial on another stream, which is slow."""
         trials = self._trials(case, streams or case.given)
         execution = self._execute(case, trials)
@@ -89,7 +89,7 @@ class Examiner:
         finding = Finding(case, result, spent / len(trials))
         return self._explained(finding, execution) if finding.failed else finding
 
-    def job(self, case: Case, trials: tuple[Trial, ...]) -> Job:
+    def job(self, case: KernelCase, trials: tuple[Trial, ...]) -> Job:
         first = self.cases.first_call(case)
         second = self.cases.first_call(replace(case, swapped=not case.swapped)) if _REFILL in trials else first
         workload = Workload(self.module(case), tuple(second if trial.refill else first for trial in trials))
@@ -101,15 +101,15 @@ class Examiner:
         job = Job(reference.payload, Capture("kernel"), backend, reference, self.criteria, confirm_crash=False)
         return replace(job, timeout=self.timeout * FIRST_CALL_FACTOR, infer_timeout=limit)
 
-    def module(self, case: Case) -> Reference:
+    def module(self, case: KernelCase) -> ObservedReference:
         incoming = case.layout if case.only in (None, len(self.cases.example.roles)) else Layout.DENSE
         observer = replace(self.reference.observer, backward=case.backward, incoming=incoming, packed=case.packed)
         return replace(self.reference, observer=observer)
 
-    def _execute(self, case: Case, trials: tuple[Trial, ...]) -> Execution:
+    def _execute(self, case: KernelCase, trials: tuple[Trial, ...]) -> Execution:
         return pipeline.execute(self.job(case, trials))
 
-    def _trials(self, case: Case, streams: bool) -> tuple[Trial, ...]:
+    def _trials(self, case: KernelCase, streams: bool) -> tuple[Trial, ...]:
         elements = self.cases.dimensions.elements(case.sizes)
         stream = (Trial(watched=False, stream=True),) if streams and self._on_gpu else ()
         if elements > _VERY_LARGE and case.given:
@@ -124,7 +124,7 @@ class Examiner:
         plain = (Trial(watched=False),) if case.given else ()
         return (Trial(Poison.NAN, Poison.NAN), Trial(Poison.HIGH, Poison.HIGH), *plain, _REFILL, *stream, *last)
 
-    def _without_other_values(self, case: Case, trials: tuple[Trial, ...], execution: Execution) -> Execution:
+    def _without_other_values(self, case: KernelCase, trials: tuple[Trial, ...], execution: Execution) -> Execution:
         """Only the example's own values must be taken. Others may lack a property, such as being sorted."""
         if execution.result.stage is not Stage.REFERENCE and execution.result.status is not Status.UNSUPPORTED:
             return execution
@@ -181,7 +181,7 @@ class Examiner:
                 return _as(finding, Property.STALE, _explanation(Property.STALE, message))
         return _as(replace(finding, case=suspect), plain, message + self._precision_hint(execution))
 
-    def _what_moves_it(self, case: Case) -> Property | None:
+    def _what_moves_it(self, case: KernelCase) -> Property | None:
         trials = [(broken, trial) for broken, own in _SUSPECTS.items() for trial in own]
         job = self.job(case, tuple(trial for _, trial in trials))
         reference, outputs = job.reference, pipeline.execute(replace(job, reference=None)).run.outputs
@@ -193,13 +193,13 @@ class Examiner:
                 return broken
         return None
 
-    def _same_when_packed(self, case: Case, trials: tuple[Trial, ...], execution: Execution) -> bool:
+    def _same_when_packed(self, case: KernelCase, trials: tuple[Trial, ...], execution: Execution) -> bool:
         reference, outputs = execution.job.reference, execution.run.outputs
         assert isinstance(reference, EagerReference)
         packed = pipeline.execute(replace(self.job(replace(case, packed=True), trials), reference=None)).run.outputs
         return bool(packed) and not reference.between(outputs, packed, self.criteria, ("", "")).status.failed
 
-    def _unsure(self, case: Case) -> bool:
+    def _unsure(self, case: KernelCase) -> bool:
         payload = Payload.of(Workload(self.module(case), (self.cases.first_call(case),)))
         return bool(worker.run(_overflows, payload.open, timeout=self.timeout).value)
 

@@ -41,7 +41,7 @@ def order_of(tensor: torch.Tensor) -> list[int]:
     """Its dimensions from the outermost to the innermost."""
     if tensor.is_contiguous() or 0 in tensor.stride():
         return list(range(tensor.dim()))
-    return sorted(range(tensor.dim()), key=lambda dim: -tensor.stride(dim))
+    return sorted(range(tensor.dim()), key=lambda dim: -tensor.stride()[dim])
 
 
 def laid_out(values: torch.Tensor, layout: Layout, order: list[int]) -> torch.Tensor:

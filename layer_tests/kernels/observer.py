@@ -79,7 +79,7 @@ class Observer:
 
 
 @dataclass(frozen=True)
-class Reference:
+class ObservedReference:
     """The module of a workload. It takes and gives tensors on the CPU, and computes where the kernel does."""
 
     shipped: Shipped

@@ -17,7 +17,7 @@ from layer_tests import worker
 from layer_tests.core.workload import Call
 from layer_tests.kernels import gpu
 from layer_tests.kernels.example import span
-from layer_tests.kernels.observer import Reference
+from layer_tests.kernels.observer import ObservedReference
 from layer_tests.worker.payload import Payload
 
 TOOLS = ("memcheck", "racecheck", "initcheck", "synccheck")
@@ -25,7 +25,7 @@ _FOUND = 97
 _SECONDS, _LINES = 900, 8
 _BOOT = "import sys; sys.path[:] = sys.argv[2:]; from layer_tests.kernels.sanitizer import main; main(sys.argv[1])"
 
-Run = tuple[Reference, Call]
+Run = tuple[ObservedReference, Call]
 
 
 def program() -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from layer_tests.kernels.cases import Case, Cases
+from layer_tests.kernels.cases import Cases, KernelCase
 from layer_tests.kernels.example import Role, span
 from layer_tests.kernels.shipping import Shipped
 from layer_tests.reproducer.literals import Unwritable, packed, tensor_source, value_source
@@ -44,7 +44,7 @@ class Origin:
 
 
 def write(
-    origin: Origin, heading: str, cases: Cases, case: Case, roles: tuple[Role, ...], options: dict[str, Any]
+    origin: Origin, heading: str, cases: Cases, case: KernelCase, roles: tuple[Role, ...], options: dict[str, Any]
 ) -> str:
     """A `ValueError` says why there can be no script."""
     call = cases.first_call(case)

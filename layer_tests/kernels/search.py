@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from layer_tests.core.result import Result
-from layer_tests.kernels.cases import Case
+from layer_tests.kernels.cases import KernelCase
 from layer_tests.kernels.examiner import Examiner, Finding
 from layer_tests.kernels.layouts import Layout
 from layer_tests.kernels.report import Property
@@ -38,31 +38,31 @@ class Search:
         self._examiner, self._skip, self._gradients = examiner, set(skip), gradients
         self._cases, self._dimensions = examiner.cases, examiner.cases.dimensions
         self._device = self._cases.example.device.type
-        self.findings: dict[Case, Finding] = {}
+        self.findings: dict[KernelCase, Finding] = {}
         self.notes: list[str] = []
 
     def example(self) -> Finding:
-        return self._try(Case(self._dimensions.sizes, given=True))
+        return self._try(KernelCase(self._dimensions.sizes, given=True))
 
     def vary(self) -> None:
         base, groups = self._base(), range(len(self._dimensions.groups))
         if "sizes" not in self._skip:
             for group in groups:
-                self._series(Case(_with(base, group, size)) for size in _SHORT)
-            self._series(Case((size,) * len(base)) for size in (1, 2, 3))
+                self._series(KernelCase(_with(base, group, size)) for size in _SHORT)
+            self._series(KernelCase((size,) * len(base)) for size in (1, 2, 3))
             for group in groups:
                 if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE)):
                     self._series(self._growing(base, group, _MIDDLE[-1], _LONG))
-        self._series(Case(_with(base, group, 0)) for group in groups)
+        self._series(KernelCase(_with(base, group, 0)) for group in groups)
         anchors = self._anchors(base)
         if not anchors:
             self.notes.append("Other layouts and values are tried once the kernel passes on ordinary inputs.")
             return
         self._series(self._large(anchors[0]))
         for layout in filter(None, Layout):
-            self._series(self._variants(Case(anchors[0], layout), anchors))
+            self._series(self._variants(KernelCase(anchors[0], layout), anchors))
         for values in filter(None, Values):
-            self._series(self._variants(Case(anchors[0], values=values), anchors))
+            self._series(self._variants(KernelCase(anchors[0], values=values), anchors))
 
     def failures(self) -> Iterator[tuple[Finding, list[Finding]]]:
         """For each kind: the smallest case that can be found, and the others."""
@@ -77,7 +77,7 @@ class Search:
             smallest = self._shrunk(first, _SHRINK_SECONDS / (len(kinds) if number else 1))
             yield smallest, [each for each in found if each.case != smallest.case]
 
-    def _try(self, case: Case, streams: bool = False) -> Finding:
+    def _try(self, case: KernelCase, streams: bool = False) -> Finding:
         """Its forward pass, and then its backward pass, if the first was right."""
         if case not in self.findings:
             self.findings[case] = self._examiner.examine(case, streams)
@@ -87,12 +87,12 @@ class Search:
             return backward if backward.failed else finding
         return finding
 
-    def _has_backward(self, case: Case) -> bool:
+    def _has_backward(self, case: KernelCase) -> bool:
         """What is already wrong on ordinary inputs must not be blamed on a layout or on values."""
-        ordinary = self.findings.get(Case(case.sizes, backward=True))
+        ordinary = self.findings.get(KernelCase(case.sizes, backward=True))
         return self._gradients and (ordinary is None or ordinary.passed)
 
-    def _series(self, cases: Iterable[Case]) -> bool:
+    def _series(self, cases: Iterable[KernelCase]) -> bool:
         """Whether none failed."""
         failures = 0
         for case in cases:
@@ -106,8 +106,8 @@ class Search:
     def _takes(self, sizes: Sizes) -> bool:
         if not self._affordable(sizes) or ("sizes" in self._skip and sizes != self._dimensions.sizes):
             return False
-        self._try(Case(sizes))
-        return self.findings[Case(sizes)].passed
+        self._try(KernelCase(sizes))
+        return self.findings[KernelCase(sizes)].passed
 
     def _affordable(self, sizes: Sizes) -> bool:
         elements = self._dimensions.elements
@@ -116,7 +116,7 @@ class Search:
     def _base(self) -> Sizes:
         """The example's sizes, made small as far as the kernel allows."""
         sizes = self._dimensions.sizes
-        hopeless = not self.findings[Case(sizes, given=True)].passed
+        hopeless = not self.findings[KernelCase(sizes, given=True)].passed
         for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
             if self._dimensions.elements(sizes) > _SMALL or math.prod(sizes) > _MODERATE:
                 smaller = (_with(sizes, group, size) for size in (16, 64, 256) if size < sizes[group])
@@ -133,12 +133,12 @@ class Search:
         return sizes
 
     def _passed(self, sizes: Sizes) -> bool:
-        return Case(sizes) in self.findings and self.findings[Case(sizes)].passed
+        return KernelCase(sizes) in self.findings and self.findings[KernelCase(sizes)].passed
 
-    def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[Case]:
+    def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[KernelCase]:
         shapes, last = self._dimensions.example, self._fitted(base, group, known)
         is_row = any(0 < dim == len(shapes[tensor]) - 1 for tensor, dim in self._dimensions.groups[group].axes)
-        if Case(last) not in self.findings and series is _LONG:
+        if KernelCase(last) not in self.findings and series is _LONG:
             return
         for size in series:
             sizes = self._fitted(base, group, size)
@@ -147,9 +147,9 @@ class Search:
             # A million rows, or columns, show nothing that 70,001 and one large case do not.
             if (size > 1 << 20 and len(base) > 1) or self._too_slow(last, sizes):
                 return
-            yield Case(last := sizes)
+            yield KernelCase(last := sizes)
 
-    def _large(self, anchor: Sizes) -> Iterator[Case]:
+    def _large(self, anchor: Sizes) -> Iterator[KernelCase]:
         """With all its dimensions large at once."""
         last = anchor
         for budget in (1 << 16, 1 << 20, _MOST_ELEMENTS[self._device] * 5 // 8) if len(anchor) > 1 else ():
@@ -163,7 +163,7 @@ class Search:
                         sizes, grown = more, True
             if self._too_slow(last, sizes):
                 return
-            yield Case(last := sizes)
+            yield KernelCase(last := sizes)
 
     def _grows(self, group: int, size: int) -> bool:
         """Whether the kernel has passed with this group at least so large."""
@@ -171,12 +171,12 @@ class Search:
 
     def _too_slow(self, known: Sizes, sizes: Sizes) -> bool:
         """A slow kernel must not be taken for one that hangs."""
-        seconds = self.findings[Case(known)].seconds if Case(known) in self.findings else 0
+        seconds = self.findings[KernelCase(known)].seconds if KernelCase(known) in self.findings else 0
         growth = max(math.prod(sizes) / max(math.prod(known), 1), 1)
         # The shortest times are those of the harness, which do not grow.
         slow = seconds > 0.1 and seconds * growth > self._examiner.timeout / 4
         if slow:
-            case = self._cases.describe(Case(sizes))
+            case = self._cases.describe(KernelCase(sizes))
             self.notes.append(f"{case} and larger cases were left out as too slow. A longer `timeout` includes them.")
         return slow
 
@@ -188,13 +188,13 @@ class Search:
         rounded = tuple(size if size % 16 == 0 or size < 4 else size + -size % 16 for size in base)
         firsts = (next(filter(self._takes, choices), None) for choices in ((odd, partly), (rounded, base)))
         anchors = list(dict.fromkeys(sizes for sizes in firsts if sizes is not None))
-        if not self.findings[Case(self._dimensions.sizes, given=True)].passed:
+        if not self.findings[KernelCase(self._dimensions.sizes, given=True)].passed:
             # A few elements can be right by luck.
             return anchors
         passed = [each.case.sizes for each in self.findings.values() if each.passed and 0 not in each.case.sizes]
         return anchors or sorted(passed, key=lambda sizes: abs(math.log(math.prod(sizes) / 1024)))[:1]
 
-    def _variants(self, case: Case, anchors: list[Sizes]) -> Iterator[Case]:
+    def _variants(self, case: KernelCase, anchors: list[Sizes]) -> Iterator[KernelCase]:
         """With each tensor alone, since a kernel may check only one, and then with all."""
         touched = self._cases.touched(case)
         if len(touched) > 1:
@@ -208,7 +208,7 @@ class Search:
     def _shrunk(self, finding: Finding, seconds: float) -> Finding:
         streams, found = finding.result.cause == Property.STREAM, {}
 
-        def run(case: Case) -> Result:
+        def run(case: KernelCase) -> Result:
             known = None if streams else self.findings.get(case)
             found[case] = known or self._examiner.examine(case, streams)
             # The shrinker would expect each attempt to take as long as the first hang did.
@@ -218,8 +218,8 @@ class Search:
         case, _ = shrink(finding.case, replace(finding.result, times={}), self._smaller, run, seconds)
         return found[case]
 
-    def _smaller(self, case: Case, result: Result) -> Candidates[Case]:
-        def changed(sizes: Sizes) -> Case:
+    def _smaller(self, case: KernelCase, result: Result) -> Candidates[KernelCase]:
+        def changed(sizes: Sizes) -> KernelCase:
             return replace(case, sizes=sizes, given=False, swapped=case.swapped and not case.given)
 
         if "sizes" in self._skip:

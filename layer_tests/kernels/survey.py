@@ -12,10 +12,10 @@ from layer_tests.core.torch_private import DispatchMode, tree_leaves
 from layer_tests.core.torch_private.kernels import times_written
 from layer_tests.core.workload import Call
 from layer_tests.kernels import dimensions, gpu
-from layer_tests.kernels.cases import Case, Cases
+from layer_tests.kernels.cases import Cases, KernelCase
 from layer_tests.kernels.dimensions import Dimensions
 from layer_tests.kernels.example import Example
-from layer_tests.kernels.observer import NoBackward, Observer, Reference, moved
+from layer_tests.kernels.observer import NoBackward, ObservedReference, Observer, moved
 from layer_tests.kernels.shipping import Shipped
 
 
@@ -74,7 +74,7 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         raise ValueError("the reference returns no tensor and writes to no input")
     if any(role.gradient for role in roles):
         try:
-            example.call.copy()(Reference(shipped, Observer(roles, backward=True)))
+            example.call.copy()(ObservedReference(shipped, Observer(roles, backward=True)))
             found.differentiable = True
         except NoBackward:
             pass
@@ -85,7 +85,7 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
     ]
 
     def ask(some: Dimensions, sizes: tuple[int, ...]) -> tuple[int, ...] | None:
-        resized = Cases(example, some).first_call(Case(sizes))
+        resized = Cases(example, some).first_call(KernelCase(sizes))
         try:
             shapes, made = run(moved(resized.copy(), roles))
             return made if all(resized.tensors[at].shape == shapes[output] for at, output in buffers) else None

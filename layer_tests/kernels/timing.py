@@ -13,7 +13,7 @@ from layer_tests.core.outputs import flatten
 from layer_tests.core.result import Stage
 from layer_tests.core.workload import Call
 from layer_tests.kernels import gpu
-from layer_tests.kernels.observer import Reference, moved
+from layer_tests.kernels.observer import ObservedReference, moved
 from layer_tests.kernels.report import Timing
 
 _ROUNDS, _BATCH_SECONDS, _MOST_CALLS = 9, 0.02, 1000
@@ -21,7 +21,7 @@ _ROUNDS, _BATCH_SECONDS, _MOST_CALLS = 9, 0.02, 1000
 _ROTATED_BYTES, _MOST_COPIES = 1 << 27, 16
 
 
-def measure(reference: Reference, call: Call, device: torch.device) -> Timing:
+def measure(reference: ObservedReference, call: Call, device: torch.device) -> Timing:
     functions, roles = reference.shipped.open(), reference.observer.roles
     gpu.exact_floats(roles)
     torch.set_grad_enabled(False)

@@ -192,8 +192,8 @@ def _match(eager: list[_Value], saved: list[_Value]) -> None:
     for sides in (each for each in groups.values() if all(each)):
         left, right = (torch.stack([each.sketch for each in side if each.sketch is not None]) for side in sides)
         apart = torch.cdist(left, right) / left.norm(dim=1, keepdim=True).clamp(min=1e-300)
-        for side, distances in zip(sides, (apart.amin(1), apart.amin(0)), strict=True):
-            for value, distance in zip(side, distances.tolist(), strict=True):
+        for values, distances in zip(sides, (apart.amin(1), apart.amin(0)), strict=True):
+            for value, distance in zip(values, distances.tolist(), strict=True):
                 value.distance = distance
 
 

@@ -13,7 +13,7 @@ from layer_tests.core.workload import Workload
 from layer_tests.fix import precision
 from layer_tests.fix.converted import Converted, Port
 from layer_tests.fix.editing import Rewritten
-from layer_tests.fix.pieces import runner_for
+from layer_tests.fix.search import runner_for
 from layer_tests.locate.reading import read_graph
 
 

@@ -15,7 +15,7 @@ from layer_tests.core.result import Result, Stage
 from layer_tests.fuzz import finding
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.operators import operator_of, parsed
-from layer_tests.fuzz.program import Program, Step
+from layer_tests.fuzz.program import Program, Statement
 
 STATIC = Options(shapes="static")
 
@@ -24,7 +24,7 @@ def program(*expressions, outputs=None, **leaves):
     """The expressions are v0, v1 and so on. A leaf is a tensor, or the shape of a random one."""
     generator = torch.Generator().manual_seed(0)
     tensors = {k: v if torch.is_tensor(v) else torch.randn(v, generator=generator) for k, v in leaves.items()}
-    steps = tuple(Step(f"v{n}", operator_of(parsed(text)[0]), text) for n, text in enumerate(expressions))
+    steps = tuple(Statement(f"v{n}", operator_of(parsed(text)[0]), text) for n, text in enumerate(expressions))
     return Program(tensors, steps, outputs or (steps[-1].name,))
 
 

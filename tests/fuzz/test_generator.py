@@ -6,7 +6,7 @@ import torch
 
 from layer_tests.fuzz import generator, operators, patterns
 from layer_tests.fuzz.generator import generate
-from layer_tests.fuzz.program import Invalid, Step, share_memory
+from layer_tests.fuzz.program import Invalid, Statement, share_memory
 from layer_tests.reproducer import models
 
 
@@ -96,4 +96,4 @@ def test_a_write_without_a_defined_result_is_refused(expression):
     square = torch.ones(2, 2)
     values = {"v0": square, "v1": square.t(), "v2": torch.ones(1).expand(2), "w0": torch.ones(2)}
     with pytest.raises(Invalid, match="writes into"):
-        Step("v3", "add_", expression).compute(values)
+        Statement("v3", "add_", expression).compute(values)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 
 from layer_tests import worker
-from layer_tests.kernels.cases import Case, Cases
+from layer_tests.kernels.cases import Cases, KernelCase
 from layer_tests.kernels.example import Example
 from layer_tests.kernels.shipping import ship
 from layer_tests.kernels.survey import Survey, survey
@@ -15,7 +15,7 @@ def resized(reference, inputs, **options):
     """The inputs, with the sizes 3, 5, 7 and so on for whatever may change."""
     example = Example.of(reference, inputs, **options)
     learnt = worker.run(survey, ship(reference, reference), example, True, timeout=60).latest(Survey).dimensions
-    return Cases(example, learnt).first_call(Case((3, 5, 7, 9, 11)[: len(learnt.groups)])).args
+    return Cases(example, learnt).first_call(KernelCase((3, 5, 7, 9, 11)[: len(learnt.groups)])).args
 
 
 @pytest.mark.parametrize(

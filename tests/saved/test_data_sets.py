@@ -84,7 +84,7 @@ def test_a_defect_that_one_input_shows_is_located_on_that(run, fp16):
     first = next(each for each in model.get_ordered_ops() if each.get_type_name() == "Tanh")
     insert_after(first, lambda x: ops.clamp(x, -0.9995, 0.9995))
     ov.save_model(model, "m.xml", compress_to_fp16=fp16)
-    code, data, out, _ = run("locate net.py --inputs data --ir m.xml")
+    code, data, _, _ = run("locate net.py --inputs data --ir m.xml")
     result = data["results"][0]
     assert [row["name"] for row in result["inputs"] if row["status"] != "pass"] == ["data/10.npz"]
     assert (code, data["culprits"][0]["module_path"]) == (1, "1")

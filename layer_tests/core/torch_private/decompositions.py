@@ -35,7 +35,7 @@ def record(function: Function, arguments: Sequence[Any], table: Mapping[Any, Fun
     from torch.fx.experimental import _config
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    mode = "symbolic" if symbolic else "fake"
+    mode: Any = "symbolic" if symbolic else "fake"
     # Two sizes that are equal in the example need not always be.
     with _config.patch(use_duck_shape=False):  # type: ignore[attr-defined]
         return make_fx(function, {**_primitives(), **table}, mode, _allow_non_fake_inputs=True)(*arguments)

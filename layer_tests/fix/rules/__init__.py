@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 
 from layer_tests.fix.rules import arithmetic, functions, general, indexing, layers
-from layer_tests.fix.rules.base import OWN, NotApplicable, Rule
+from layer_tests.fix.rules.base import OWN, NotApplicable, RewriteRule
 from layer_tests.fix.rules.general import BARRIER
 
-__all__ = ["BARRIER", "NotApplicable", "Rule", "Setting", "arithmetic", "functions", "indexing", "layers"]
+__all__ = ["BARRIER", "NotApplicable", "RewriteRule", "Setting", "arithmetic", "functions", "indexing", "layers"]
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Setting:
     missing: frozenset[str] = frozenset()
     """The operators that the device is known to lack."""
 
-    def rules_for(self, family: str) -> list[Rule]:
+    def rules_for(self, family: str) -> list[RewriteRule]:
         """In the order of their trials. Our own formulas are for where PyTorch's are absent or of no use."""
         return [
             rule

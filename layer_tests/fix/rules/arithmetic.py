@@ -145,7 +145,7 @@ def _all(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
 @rewrites("var_mean", "written as a mean of squares")
 def _var_mean(x: Tensor, *args: Any, correction: float | None = None, keepdim: bool = False) -> tuple[Tensor, Tensor]:
     # The overloads are (unbiased), (dim, unbiased, keepdim), and (dim) with the keywords.
-    dim, unbiased, keepdim = (None, *args, keepdim) if args and type(args[0]) is bool else _padded(args, keepdim)
+    dim, unbiased, keepdim = _padded((None, *args) if args and type(args[0]) is bool else args, keepdim)
     values = x if x.dim() else x.reshape(1)
     dims = _dims(values, dim)
     count = torch.scalar_tensor(math.prod(values.shape[each] for each in dims), dtype=x.dtype)

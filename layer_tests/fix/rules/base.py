@@ -14,7 +14,7 @@ class NotApplicable(Exception):
 
 
 @dataclass(frozen=True)
-class Rule:
+class RewriteRule:
     action: Action
     description: str
     function: Callable[..., Any]
@@ -37,7 +37,7 @@ class Rule:
         return self.function(operator, *args, **kwargs)
 
 
-OWN: dict[str, list[Rule]] = {}
+OWN: dict[str, list[RewriteRule]] = {}
 """By operator, such as aten.cumprod."""
 
 
@@ -45,7 +45,7 @@ def rewrites(names: str, description: str) -> Callable[[F], F]:
     """Enters a function that takes the arguments of these aten operators, and computes what they do."""
 
     def enter(function: F) -> F:
-        rule = Rule(Action.FORMULA, description, lambda _, *args, **kwargs: function(*args, **kwargs))
+        rule = RewriteRule(Action.FORMULA, description, lambda _, *args, **kwargs: function(*args, **kwargs))
         for name in names.split():
             OWN.setdefault(f"aten.{name}", []).append(rule)
         return function

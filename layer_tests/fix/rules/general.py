@@ -9,7 +9,7 @@ from layer_tests.core.torch_private import tree_leaves, tree_map
 from layer_tests.core.torch_private.decompositions import decomposition, is_composite, overloads
 from layer_tests.core.torch_private.graphs import schema_of
 from layer_tests.fix.outcome import Action
-from layer_tests.fix.rules.base import Rule, require
+from layer_tests.fix.rules.base import RewriteRule, require
 
 _NARROW = (torch.int8, torch.uint8, torch.int16)
 
@@ -79,38 +79,38 @@ def _is_mutating(operator: Any, args: Any, kwargs: Any) -> bool:
 
 
 FIRST = (
-    Rule(Action.CONSTANT, "computed beforehand, since it depends on no input", lambda operator: None),
-    Rule(Action.FORMULA, "computed out of place, and then copied", _functional, _is_mutating),
+    RewriteRule(Action.CONSTANT, "computed beforehand, since it depends on no input", lambda operator: None),
+    RewriteRule(Action.FORMULA, "computed out of place, and then copied", _functional, _is_mutating),
 )
 LAST = (
-    Rule(
+    RewriteRule(
         Action.DECOMPOSITION,
         "replaced by PyTorch's decomposition",
         lambda operator, /, *args, **kwargs: decomposition(operator)(*args, **kwargs),
         lambda operator, args, kwargs: decomposition(operator) is not None,
     ),
-    Rule(
+    RewriteRule(
         Action.DECOMPOSITION,
         "replaced by the operations that PyTorch makes it of",
         lambda operator, /, *args, **kwargs: operator(*args, **kwargs),
         lambda operator, args, kwargs: is_composite(operator),
     ),
-    Rule(
+    RewriteRule(
         Action.FORMULA,
         "computed on vectors in place of 0-d tensors",
         _without_scalars,
         lambda operator, args, kwargs: any(not x.dim() for x in _tensors(args, kwargs)),
         wraps=True,
     ),
-    Rule(
+    RewriteRule(
         Action.FORMULA,
         "computed in int32, and then wrapped around",
         _wrapping,
         lambda operator, args, kwargs: any(x.dtype in _NARROW for x in _tensors(args, kwargs)),
         wraps=True,
     ),
-    Rule(Action.FORMULA, "NaN is passed on apart", _keeping_nan, _keeps_nan, only_nan=True, wraps=True),
-    Rule(
+    RewriteRule(Action.FORMULA, "NaN is passed on apart", _keeping_nan, _keeps_nan, only_nan=True, wraps=True),
+    RewriteRule(
         Action.FORMULA,
         "its operands are broadcast first",
         _broadcast,
@@ -119,7 +119,7 @@ LAST = (
         ),
         wraps=True,
     ),
-    Rule(
+    RewriteRule(
         Action.FORMULA,
         "replaced by its empty result",
         _empty,
@@ -134,4 +134,4 @@ def _barrier(_: Any, x: torch.Tensor, **unused: Any) -> torch.Tensor:
     return x.roll(0, 0) if x.dim() else x.reshape(1).roll(0, 0).reshape(())
 
 
-BARRIER = Rule(Action.BARRIER, "a barrier before it keeps it from being fused", _barrier)
+BARRIER = RewriteRule(Action.BARRIER, "a barrier before it keeps it from being fused", _barrier)

@@ -116,15 +116,15 @@ def _grid_sampler(x: Tensor, grid: Tensor, interpolation: int, padding: int, ali
         if padding != _ZEROS:
             at = torch.minimum(at.clamp(min=0), torch.scalar_tensor(size - 1, dtype=at.dtype))
         low = at.floor() if interpolation == _BILINEAR else at.round()
-        near = [(low, low + 1 - at), (low + 1, at - low)] if interpolation == _BILINEAR else [(low, 1)]
+        near: list[Any] = [(low, low + 1 - at), (low + 1, at - low)] if interpolation == _BILINEAR else [(low, 1)]
         inside = [(place >= 0) & (place < size) for place, _ in near]
         corners.append([((p * i).long(), weight * i, size) for (p, weight), i in zip(near, inside, strict=True)])
     total: Any = 0
     for corner in itertools.product(*corners):
         place = functools.reduce(lambda outer, each: outer * each[2] + each[0], corner[1:], corner[0][0])
         taken = x.flatten(2).gather(2, place.unsqueeze(1).expand(-1, x.shape[1], -1))
-        total = total + taken * math.prod(weight for _, weight, _ in corner).unsqueeze(1)
-    return total.reshape(*x.shape[:2], *grid.shape[1:-1])  # type: ignore[no-any-return]
+        total = total + taken * functools.reduce(torch.mul, (weight for _, weight, _ in corner)).unsqueeze(1)
+    return total.reshape(*x.shape[:2], *grid.shape[1:-1])
 
 
 @rewrites("embedding_renorm_", "written with a mask")

@@ -305,8 +305,8 @@ class _Examiner:
             return None
         verdict = judged(execution, _AsKnown(self._reference), execution.criteria)
         step, call, _ = decoding.first_wrong(verdict, self._decode) or (0, 0, "")
-        pair = (calls[call][step : step + 1] for calls in (self._reference.outputs, execution.run.outputs))
-        return verdict if step and of_call(*pair)[0].error > _DERAILED else None
+        wanted, got = (calls[call][step : step + 1] for calls in (self._reference.outputs, execution.run.outputs))
+        return verdict if step and of_call(wanted, got)[0].error > _DERAILED else None
 
     def _plainly_agrees(self, execution: Execution) -> bool:
         """Without the further eager runs that the judge would make before it refuses."""

@@ -97,8 +97,8 @@ class Pool:
         """The parameter of which each row of this is a multiple, as after a batch norm is folded in."""
         for each in self.sized(tensor.numel()):
             if each.origin and not each.origin.transposed and each.tensor.dim() > 1 and each.tensor[0].numel() > 1:
-                rows = (one.reshape(len(each.tensor), -1)[:8].float() for one in (each.tensor, tensor))
-                if float(torch.cosine_similarity(*rows, eps=1e-30).abs().median()) > 0.98:
+                ours, theirs = (one.reshape(len(each.tensor), -1)[:8].float() for one in (each.tensor, tensor))
+                if float(torch.cosine_similarity(ours, theirs, eps=1e-30).abs().median()) > 0.98:
                     return each.origin.name
         return None
 

@@ -11,7 +11,7 @@ import torch
 _HALVES = {"f16": "FP16", "bf16": "BF16"}
 _INTEGERS = {f"{sign}{bits}": bits for sign in "iu" for bits in (2, 3, 4, 6, 8)}
 _TABLES = ("nf4", "f4e2m1", "f8e4m3", "f8e5m2")
-_ARITHMETIC = {"Subtract": torch.sub, "Multiply": torch.mul}
+_ARITHMETIC: dict[str, Any] = {"Subtract": torch.sub, "Multiply": torch.mul}
 QUANTISERS = ("FakeQuantize", "FakeConvert")
 MOVING: tuple[str, ...] = (
     "Reshape",
@@ -52,7 +52,7 @@ def source_node(node: Any, port: int = 0) -> Any:
 
 def users(output: Any) -> list[tuple[Any, int]]:
     """The nodes that read it, each with the number of its input, past quantisers."""
-    found = []
+    found: list[tuple[Any, int]] = []
     for target in output.get_target_inputs():
         node = target.get_node()
         passes = kind(node) in QUANTISERS and target.get_index() == 0
@@ -66,7 +66,7 @@ def evaluated(node: Any) -> torch.Tensor | None:
         case "Constant":
             plain = _type(node) in ("f32", "f16", "u8", "i8", "i32", "i64")
             data = node.data if plain else node.get_data(dtype=np.float32, copy=True)
-            return torch.from_numpy(np.require(data, requirements="AW")).float().reshape(list(node.shape))
+            return torch.from_numpy(np.require(data, requirements=["A", "W"])).float().reshape(list(node.shape))
         case "Convert" | "FakeQuantize":
             return evaluated(source_node(node))
         case "Reshape" if node.get_output_partial_shape(0).is_static:
@@ -133,7 +133,7 @@ class Stored:
     def smoothing(self) -> torch.Tensor | None:
         """The factor that NNCF has moved from this weight to the activations which it meets."""
         node, port = next(iter(users(self.output)), (None, 0))
-        if port != 1 or kind(node) not in ("MatMul", "Convolution"):
+        if node is None or port != 1 or kind(node) not in ("MatMul", "Convolution"):
             return None
         data = source_node(node)
         data = source_node(data) if kind(data) in QUANTISERS else data

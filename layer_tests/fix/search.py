@@ -56,18 +56,18 @@ def runner_for(
     workload = Workload(None, tuple(calls))
     if sizes is None:
         outcome = worker.run(_sizes, graph, workload, timeout=options.timeout)
-        if outcome.failure:
+        if outcome.value is None:
             raise Inconclusive(f"its graph does not run in PyTorch: {outcome.message}")
         sizes = outcome.value
     return SubgraphRunner(graph, sizes, workload, options, BUDGET_MIB * 2**20, lambda text: None)
 
 
-def _sizes(graph: Graph, workload: Workload) -> object:
+def _sizes(graph: Graph, workload: Workload) -> dict[Tap, int]:
     return measured(graph, replace(workload, calls=tuple(call.copy() for call in workload.calls)))[1]
 
 
 @dataclass
-class Piece:
+class RewriteSearch:
     """A culprit, with what eager feeds it in each call of the model."""
 
     graph: Graph
