@@ -63,6 +63,8 @@ def _begin(lifeline: Connection, gib: float) -> None:
 
     signal.signal(signal.SIGINT, lambda *_: None)
     os.environ.setdefault(memory.LIMIT_VARIABLE, str(gib))
+    # Threads gain nothing on such small tensors, and their waiting takes the cores from the other processes.
+    os.environ.setdefault("OMP_NUM_THREADS", "1")
     threading.Thread(target=follow, daemon=True).start()
     # It imports torch while this process does.
     worker.shared.start()

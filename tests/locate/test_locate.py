@@ -63,7 +63,7 @@ def test_both_spellings_are_the_function_after_any_import():
     from layer_tests.locate import graph, search
 
     assert layer_tests.locate is locate
-    assert list(inspect.signature(locate).parameters)[:11] == list(inspect.signature(layer_tests.check).parameters)
+    assert list(inspect.signature(locate).parameters)[:-2] == list(inspect.signature(layer_tests.check).parameters)
     assert locate.Findings is search.Findings
     assert locate.graph is graph
 
