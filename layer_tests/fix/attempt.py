@@ -33,7 +33,6 @@ from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
 _OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
-_DEAD = "Left out, since no output depends on it."
 _WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
@@ -179,10 +178,6 @@ class Attempt:
         values, levels, mended = runner.values(tap for plan in plans for tap in plan.feeds), dependences(graph), graph
         self.unmended = []
         for (culprit, steps), plan in zip(found, plans, strict=True):
-            if graph.dead.issuperset(steps):
-                mended = replace(mended)
-                self.rewrites.append(Rewrite(culprit.module_path, culprit.op, culprit.source, Action.REMOVED, _DEAD))
-                continue
             self._tell(f"rewriting {culprit.op} in {culprit.module_path or 'the model itself'}")
             calls = tuple(Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self._calls)))
             part, heads = cut_out(graph, plan), [graph.nodes[step.nodes[0]] for step in steps]

@@ -21,7 +21,6 @@ class Action(StrEnum):
     FORMULA = "formula"
     """One of our own ways to compute the operation."""
     BARRIER = "barrier"
-    REMOVED = "removed"
     STATIC = "static"
     """The model takes only inputs of certain sizes."""
     FP32 = "fp32"

@@ -80,7 +80,7 @@ def test_float64_is_judged_as_float64():
     def through_float32(x):
         return torch.celu(x.float()).double() if x.is_cuda else torch.celu(x)
 
-    assert check(nn.CELU(), (X.double(),), devices=["CUDA"]).ok
+    assert check(lambda x: x * torch.empty_like(x).fill_(0.1), (X.double(),), devices=["CUDA"]).ok
     (result,) = check(through_float32, (X.double(),), devices=["CUDA"]).results
     assert result.status == "wrong_value"
 

@@ -89,13 +89,13 @@ def test_a_rewrite_that_a_fusion_spoils_gets_a_barrier(large):
     assert_right(fixed.model, layer, [(torch.randn(3, 2), torch.randn(3, 3))])
 
 
-def test_dead_code_that_stops_the_converter_is_left_out(large):
+def test_dead_code_that_cannot_be_converted_needs_no_rewrite(large):
     def logged(x):
         torch.special.bessel_j0(x).add_(1)
         return x.tanh()
 
     fixed = fix(logged, (torch.randn(4),))
-    assert done(fixed) == [("", "special_bessel_j0", "removed")]
+    assert done(fixed) == []
     assert_right(fixed.model, logged, [(torch.randn(5),)])
 
 

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 ACTIONS = dict.fromkeys(planted.COMBINATIONS, "barrier") | {
+    "mean_then_divide": "formula",
     "arange_count_extra": "constant",
     "add_int8_wrap": "formula",
     "linalg_norm_matrix_inf": "decomposition",
@@ -35,5 +36,6 @@ def test_integers_past_int32_are_beyond_any_rewrite():
     model, (call,) = planted.in_a_model(planted.CASES["add_int64_above_2p31"])
     fixed = fix(model, call)
     assert not fixed.ok
-    assert [each.module_path for each in fixed.unmended] == ["defect"]
+    # The operations that are given its result cannot hold such numbers either.
+    assert fixed.unmended[0].module_path == "defect"
     assert "computes int64 as int32" in str(fixed)

@@ -52,7 +52,8 @@ def test_only_the_layers_that_overflow_are_marked_in_the_saved_file(workload, tm
     assert pipeline.execute(pipeline.Job(payload, capture, job.backend, None)).run.outputs
     model = openvino.Core().read_model(path)
     products = [node for node in model.get_ordered_ops() if node.get_type_name() == "MatMul"]
-    assert ["precise_0" in node.get_rt_info() for node in products] == [False, True, True, False]
+    # The mark is written as `precise`, and read back under the name that OpenVINO's passes look for.
+    assert ["DisablePrecisionConversion_0" in node.get_rt_info() for node in products] == [False, True, True, False]
     assert len(model.outputs) == 1
     assert check(workload.module, workload.calls[0], ir=path).ok
 
