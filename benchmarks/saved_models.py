@@ -77,7 +77,7 @@ def quantised(folder: Path) -> None:
         if findings.ok:
             scope = eval(findings.rankings[0].advice.partition("ignored_scope=")[2])
             spared = nncf.compress_weights(model.clone(), **settings, ignored_scope=scope)
-            outcome = f"{layer_tests.check(module, inputs, ir=spared).results[0].loss:.1%} with {len(scope.names)} layers left out"
+            outcome = f"{layer_tests.check(module, inputs, ir=spared).results[0].loss:.1%}, {len(scope.names)} layers"
         return [title, result.status, f"{result.loss:.1%}", f"{checking:.1f} s", f"{locating / checking:.1f}", outcome]
 
     def shift_scales(ir: ov.Model) -> None:

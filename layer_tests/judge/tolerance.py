@@ -43,7 +43,7 @@ def noise_factor(dtype: torch.dtype) -> float:
 
 def largest(tensor: torch.Tensor, below: float | None = None) -> float:
     """The largest size among its elements, or among those `below` a limit. NaN counts as infinite."""
-    sizes = flat(tensor).double().abs().nan_to_num(math.inf, math.inf)
+    sizes = flat(tensor.detach()).double().abs().nan_to_num(math.inf, math.inf)
     return float((sizes if below is None else sizes.where(sizes < below, 0.0)).max()) if len(sizes) else 0.0
 
 
