@@ -73,6 +73,8 @@ def first_divergence(
     with progress.loading(Stage.REFERENCE):
         workload = fresh().ready()
     workload = replace(workload, calls=tuple(workload.calls[number] for number in calls))
+    if step and not workload.module.cache_name:
+        raise ValueError("the module has no key-value cache, so its tensors after the prompt are unlike the IR's")
     if step is not None:
         later, workload.module.steps = workload.module.steps - step, step
         call = workload.calls[-1]

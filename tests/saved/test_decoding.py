@@ -61,7 +61,8 @@ def stop_counting_at_eight(model):
 )
 def test_a_sound_model_passes_each_prompt_from_a_fresh_state(folder, tmp_path, name, weights):
     ir = saved(read(folder, f"{name}-fp32"), tmp_path) if weights == "fp16" else folder / f"{name}-{weights}"
-    (result,) = check(module_of(folder, name), PROMPT, [PADDED], ir=ir, decode=6).results
+    unpadded = PROMPT | {"attention_mask": torch.ones(1, 5, dtype=torch.int64)}
+    (result,) = check(module_of(folder, name), unpadded, [PADDED], ir=ir, decode=6).results
     assert (result.status, result.notes) == ("pass", ()), str(result)
     assert (result.decoding.first_wrong, result.decoding.tokens) == (None, 3 * 7)
     assert result.settings["KV_CACHE_PRECISION"] == "f32"
@@ -87,6 +88,21 @@ def test_a_spoiled_state_is_found_at_its_step(folder, ir, spoil, step, layer):
     assert findings.first.module_path == layer, str(findings)
 
 
+def test_no_layer_is_blamed_for_a_cache_that_the_module_lacks(folder):
+    class Uncached(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.inner = module_of(folder)
+
+        def forward(self, input_ids):
+            return self.inner(input_ids).logits
+
+    restart_positions(model := read(folder, "llama-fp32"))
+    findings = locate(Uncached(), PROMPT, ir=model, decode=2)
+    assert (findings.ok, findings.first) == (False, None)
+    assert "no key-value cache" in str(findings)
+
+
 def test_layers_are_blamed_or_ranked(folder):
     module, model = module_of(folder), read(folder, "llama-int8")
     findings = locate(module, PROMPT, ir=model, decode=2)
@@ -98,7 +114,9 @@ def test_layers_are_blamed_or_ranked(folder):
 
 def test_what_users_get_by_default_is_a_loss_and_no_defect(folder):
     (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32", decode=6, precision="DEFAULT").results
-    assert (result.status, result.compression) == ("pass", ("a KV cache in u8",))
+    # It is u8 or f16, depending on the CPU.
+    plain = ov.Core().compile_model(read(folder, "llama-fp32"), "CPU").get_property("KV_CACHE_PRECISION")
+    assert (result.status, result.compression) == ("pass", (f"a KV cache in {plain.get_type_name()}",))
     assert result.loss > 1e-4
     fade_the_cache(model := read(folder, "llama-fp32"))
     assert not check(module_of(folder), PROMPT, ir=model, decode=6, precision="DEFAULT").ok

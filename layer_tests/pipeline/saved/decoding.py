@@ -17,6 +17,8 @@ from layer_tests.reference.eager import Fresh
 from layer_tests.reference.evaluation import evaluating
 
 KNOWN_INPUTS = frozenset({"input_ids", "attention_mask", "position_ids", "beam_idx"})
+# transformers has had both names.
+_CACHE_NAMES = ("past_key_values", "cache")
 
 
 class Decoder(torch.nn.Module):
@@ -30,6 +32,7 @@ class Decoder(torch.nn.Module):
         self._names = (KNOWN_INPUTS - {"input_ids"} - (set() if positions else {"position_ids"})) & {
             *parameters_of(model)
         }
+        self.cache_name = next((name for name in _CACHE_NAMES if {"use_cache", name} <= {*parameters_of(model)}), None)
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> dict[str, torch.Tensor]:
         logits = without_padding(self._run(ids, mask, 0, ids.shape[1], use_cache=False)[0], mask)
@@ -56,14 +59,13 @@ class Decoder(torch.nn.Module):
         self, ids: torch.Tensor, mask: torch.Tensor, start: int, end: int, use_cache: bool, cache: Any = None
     ) -> tuple[torch.Tensor, Any]:
         given = token_inputs(ids, mask, start, end)
-        caching = {"use_cache": use_cache, "past_key_values": cache}
-        caching = caching if caching.keys() <= {*parameters_of(self.model)} else {}
+        caching = {"use_cache": use_cache, self.cache_name: cache} if self.cache_name else {}
         result = self.model(given["input_ids"], **{name: given[name] for name in self._names}, **caching)
         named = result if isinstance(result, Mapping) else {}
         logits = named["logits"] if "logits" in named else flatten(result)[0].tensor
         if logits.shape[:-1] != given["input_ids"].shape:
             raise ValueError(f"it must return logits for each token, and returns a tensor of {list(logits.shape)}")
-        return logits, named.get("past_key_values") if caching else None
+        return logits, named.get(self.cache_name)
 
 
 def unwrapped(module: Any) -> Any:
