@@ -4,6 +4,7 @@ One model holds each layer twice, as it is stored and as it was, and an extra in
 compiled once, however many layers there are.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -30,6 +31,7 @@ _LARGEST = 1e30
 # Errors add up in squares. The layers to keep are the fewest with this share, and at most a quarter of all.
 _SHARE = 0.5
 _SHARED_FROM = 16
+_RECURRENT = ("Sequence", "Cell")
 
 
 @dataclass
@@ -40,6 +42,7 @@ class _Layer:
     weights: list[int] = field(default_factory=list)
     quantised: list[str] = field(default_factory=list)
     """The names by which NNCF knows it."""
+    recurrent_int8: bool = False
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Gated(Restored):
         kept = set()
         for each in storage.stored_in(as_stored):
             output = each.output
-            if any(kind(node).endswith(("Sequence", "Cell")) for node, _ in storage.users(output)):
+            if any(kind(node).endswith(_RECURRENT) for node, _ in storage.users(output)):
                 # The CPU takes a recurrent layer's quantised weights only where a quantiser is next to it too.
                 each.output.replace(output := constant_for(each, each.values()[0]))
             kept.add(output.get_node().get_name())
@@ -109,6 +112,7 @@ class Gated(Restored):
             layer = layers.setdefault(path, _Layer(path))
             layer.pairs.append((node, twin))
             layer.weights += numbers
+            layer.recurrent_int8 |= activations and kind(node).endswith(_RECURRENT)
             if activations or any(self.weights[n].format not in ("FP16", "BF16", BIAS) for n in numbers):
                 layer.quantised += [each.get_friendly_name() for each in (computing if activations else [node])]
         return list(layers.values())
@@ -127,8 +131,10 @@ def _computing(node: Any) -> list[Any]:
     return [found for each in following for found in _computing(each)] or [node]
 
 
-def measure(label: str, payload: Payload[Workload], captured: Captured, executable: Executable, info: RunInfo) -> None:
-    """In the worker, as the further work of a job whose capture is `Gated`."""
+def measure(
+    label: str, actual: float, payload: Payload[Workload], captured: Captured, executable: Executable, info: RunInfo
+) -> None:
+    """In the worker, as the further work of a job whose capture is `Gated`. `actual` is the saved model's loss."""
     (layers, on, weights), calls = captured.owner, payload.open().ready().calls
 
     def outputs(compressed: Sequence[int]) -> Any:
@@ -141,11 +147,17 @@ def measure(label: str, payload: Payload[Workload], captured: Captured, executab
 
     restored = outputs([])
     alone = [loss([number]) for number in range(len(layers))]
-    order = sorted((n for n in range(len(layers)) if alone[n]), key=lambda number: -alone[number])
+    whole = loss(range(len(layers)))
+    recurrent = [number for number, layer in enumerate(layers) if layer.recurrent_int8 and actual > 2 * whole]
+    if recurrent:
+        # Their int8 kernels round the hidden state too, and do not run here. They get what is left unexplained.
+        share, whole = math.sqrt((actual**2 - whole**2) / len(recurrent)), actual
+        alone = [math.hypot(each, share * (number in recurrent)) for number, each in enumerate(alone)]
+    order = sorted((n for n in range(len(layers)) if alone[n]), key=lambda n: (n not in recurrent, -alone[n]))
     if not order:
         return
     squares = torch.tensor([alone[number] for number in order], dtype=torch.float64).square().cumsum(0)
-    count, whole = min(int((squares < _SHARE * squares[-1]).sum()) + 1, max(1, len(order) // 4)), loss(order)
+    count = max(min(int((squares < _SHARE * squares[-1]).sum()) + 1, len(order) // 4), len(recurrent), 1)
     # Two errors can cancel, so what is won back is measured too.
     while (rest := loss(order[count:])) > 0.9 * whole and count < len(order):
         count += max(1, count // 2)

@@ -49,7 +49,7 @@ def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     tell(f"{result.label}: measuring what each layer's compression costs")
     # One inference shows what weights cost as well as many steps do.
     gated = Gated("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
-    work = functools.partial(measure, result.label)
+    work = functools.partial(measure, result.label, found.loss or 0.0)
     job = replace(found.execution.job, capture=gated, reference=None, afterwards=work)
     if len(reference.workload.calls) > 1 and not found.stepped:
         worst = reference.workload.calls[found.worst_call]

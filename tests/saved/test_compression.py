@@ -83,7 +83,9 @@ class Scaled(nn.Module):
 @pytest.mark.parametrize(("factor", "damage"), [(1e-8, "flushed 1e-08 to 0"), (262144.0, "clamped 262144 to 65504")])
 def test_a_constant_that_fp16_cannot_hold_is_named(tmp_path, factor, damage):
     torch.manual_seed(0)
-    module, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), Scaled(factor)).eval(), torch.randn(4, 8)
+    # save_model may keep a constant in FP32 if most of its values do not fit.
+    factors = torch.tensor([factor] + [0] * 7)
+    module, x = nn.Sequential(nn.Linear(8, 8), nn.Tanh(), Scaled(factors)).eval(), torch.randn(4, 8)
     ir = saved(ov.convert_model(module, example_input=x), tmp_path)
     findings = locate(module, (x,), ir=ir)
     (result,) = findings.report.results

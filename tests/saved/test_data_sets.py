@@ -107,7 +107,7 @@ def test_a_new_conversion_passes_them_all(run):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("--inputs data --inputs wide.npz", "With wide.npz: RuntimeError"),
+        ("--inputs data --inputs wide.npz", "With wide.npz: Eager PyTorch itself fails. RuntimeError"),
         ("--inputs data --inputs double.npz", "double.npz are of another kind"),
         ("--inputs data --inputs cut.npz", "cannot read the inputs in cut.npz"),
         ("--inputs data --shapes static", "data/1.npz has other shapes than data/0.npz"),

@@ -171,8 +171,8 @@ class _Matcher:
         found = []
         for axis in (0, 1):
             factor = (value * source).sum(axis, keepdim=True) / source.square().sum(axis, keepdim=True).add(1e-30)
-            # The factor is itself only an estimate.
-            if self._fits(stored, source * factor, value, bound + 0.06 * value.abs()):
+            # The factor is itself only an estimate, and scales a source that may lie as far out as the bound.
+            if self._fits(stored, source * factor, value, bound + 0.06 * (value.abs() + bound)):
                 found.append((axis, factor.flatten()))
         return found
 
