@@ -26,6 +26,8 @@ CALLS = {
     "exp exp2 expm1 log1p lgamma digamma trunc signbit conj": [(EDGES,)],
     "_conj conj_physical _conj_physical": [(torch.complex(X, X + 1),)],
     "fmax fmin copysign logaddexp": [(EDGES[:, None], EDGES)],
+    "gt ge": [(EDGES[:, None], EDGES), (EDGES, 0)],
+    "_unique2": [(X.round(),), (torch.ones(3),), (X[:0],)],
     "div": [(X, -3.0)],
     "softplus": [(EDGES, 3), (X * 20, 0.5, 2)],
     "add": [(TRUTHS, TRUTHS.roll(1), {"alpha": 0}), (TRUTHS, TRUTHS.roll(1))],

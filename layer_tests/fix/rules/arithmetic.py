@@ -42,6 +42,19 @@ def _add_scaled(x: Tensor, other: Any, *, alpha: Any = 1) -> Tensor:
     return x + other * alpha
 
 
+@rewrites("gt", "written as the mirrored comparison")
+def _gt(x: Tensor, other: Any) -> Tensor:
+    """On some CPUs, OpenVINO has NaN greater than any number, but never less."""
+    require(x.is_floating_point())
+    return -x < -other
+
+
+@rewrites("ge", "written as the mirrored comparison")
+def _ge(x: Tensor, other: Any) -> Tensor:
+    require(x.is_floating_point())
+    return -x <= -other
+
+
 @rewrites("exp2", "written as a power")
 def _exp2(x: Tensor) -> Tensor:
     return torch.pow(2.0, x)

@@ -80,6 +80,14 @@ def _masked_select(x: Tensor, mask: Tensor) -> Tensor:
     return x.reshape(-1).masked_select(mask.reshape(-1))
 
 
+@rewrites("_unique2", "selected from the sorted values")
+def _unique(x: Tensor, sorted: bool = True, return_inverse: bool = False, return_counts: bool = False) -> Any:
+    require(not (return_inverse or return_counts))
+    values = x.reshape(-1).sort().values
+    first = (values != values.roll(1)) | (torch.arange(values.shape[0]) == 0)
+    return values.masked_select(first), *(torch.empty(0, dtype=torch.int64) for _ in range(2))
+
+
 @rewrites("repeat_interleave", "written with a running sum")
 def _repeat_interleave(repeats: Tensor, *, output_size: int | None = None) -> Tensor:
     """The other overloads are made of this one."""
