@@ -47,7 +47,7 @@ CALLS = {
     "diagonal diagonal_copy": [(X, 1, 0, 2), (X, -2, -1, 1)],
     "diagonal_scatter": [(X, rand(4, 3), 1, 0, 2), (X, rand(5, 2), -1)],
     "unfold unfold_copy": [(X, 1, 2, 1), (X, -1, 2, 3)],
-    "expand expand_copy repeat tile": [(rand(), [])],
+    "expand expand_copy broadcast_to repeat tile": [(rand(), [])],
     "expand_as": [(rand(), rand())],
     "squeeze squeeze_copy": [(X[:1], [0, 1])],
     "put": [(X, torch.tensor([3, -1, 3]), rand(3), True)],

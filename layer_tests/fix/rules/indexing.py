@@ -34,7 +34,7 @@ def _unfold(x: Tensor, dimension: int, size: int, step: int) -> Tensor:
     return x.index_select(dim, places).unflatten(dim, (count, size)).movedim(dim + 1, -1)
 
 
-@rewrites("expand expand_copy repeat tile", "left out, since it changes nothing")
+@rewrites("expand expand_copy broadcast_to repeat tile", "left out, since it changes nothing")
 def _expand(x: Tensor, size: list[int], *, implicit: bool = False) -> Tensor:
     require(not size)
     return x
