@@ -29,7 +29,8 @@ class Scales:
 
     def _by_rank(self, sizes: torch.Tensor) -> torch.Tensor:
         """Among values of one scale, about a share s / scale is smaller than s. More than that are a scale apart."""
-        share = torch.searchsorted(self._sample, sizes.contiguous(), right=True) / max(1, len(self._sample))
+        # An element is as much above its own size as below, so it counts as a half.
+        share = (torch.searchsorted(self._sample, sizes.contiguous(), right=True) - 0.5) / max(1, len(self._sample))
         return torch.where(share > 0, _BY_RANK * sizes / share, math.inf)
 
     @cached_property

@@ -5,6 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from layer_tests import check
 from layer_tests.core.outputs import snapshot
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
@@ -95,3 +96,11 @@ def test_an_exact_gradient_of_gelu_passes_where_torchs_own_has_lost_its_tail():
 def test_a_nan_that_only_eagers_rounding_makes_need_not_be_there(got, status):
     reference = EagerReference(Workload.of(lambda x: x.exp() / x.exp(), torch.tensor([100.0, 1.0])), 120)
     assert reference.judge(DeviceRun((snapshot(torch.tensor([got, 1.0])),)), Criteria(), "").status == status
+
+
+@pytest.mark.parametrize(("beta", "status"), [(1.0, "pass"), (1.003, "wrong_value")])
+def test_one_small_element_is_judged_near_its_own_size(beta, status):
+    # The second result is 1.9e-4. OpenVINO has it 0.4% off, and 3% off where it ignores this beta.
+    x = torch.tensor([8.7358, -8.5889, -4.3226, 4.5556])
+    (result,) = check(torch.nn.Softplus(beta=beta), x).results
+    assert result.status == status, result
