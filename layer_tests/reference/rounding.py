@@ -1,6 +1,7 @@
 """Ways to run a module that show how much of its result is rounding, or chance."""
 
 import math
+import weakref
 from typing import Any
 
 import torch
@@ -57,10 +58,28 @@ def has_steps(op: Any, args: Any, kwargs: Any, result: Any) -> bool:
     return discrete or name in _STEPPING or "quantize" in name or bool(kwargs.get("rounding_mode"))
 
 
-class InFloat64(DispatchMode):
+class _WatchingSteps(DispatchMode):
+    _stepped = False
+    _indices: "weakref.ref[torch.Tensor] | None" = None
+
+    @property
+    def saw_steps(self) -> bool:
+        return self._stepped or self._indices is not None
+
+    def watch(self, op: Any, args: Any, kwargs: Any, result: Any) -> None:
+        """Every max pooling computes indices. They are a step only if the module still has them at the next call."""
+        self._stepped |= self._indices is not None and self._indices() is not None
+        self._indices = None
+        if "max_pool" in str(op_name(op)) and isinstance(result, tuple):
+            self._indices = weakref.ref(result[1])
+        else:
+            self._stepped = self._stepped or has_steps(op, args, kwargs, result)
+
+
+class InFloat64(_WatchingSteps):
     """Every operation computes in float64, whatever dtypes the module names."""
 
-    saw_uninitialised = saw_steps = False
+    saw_uninitialised = False
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -72,7 +91,7 @@ class InFloat64(DispatchMode):
         written = {id(tensor) for tensor in written_arguments(op, args, kwargs)}
         args, kwargs = tree_map(lambda value: value if id(value) in written else widen(value), (args, kwargs))
         result = self.compute(op, args, kwargs, written)
-        self.saw_steps = self.saw_steps or has_steps(op, args, kwargs, result)
+        self.watch(op, args, kwargs, result)
         return result
 
     def compute(self, op: Any, args: Any, kwargs: Any, written: set[int]) -> Any:
@@ -143,19 +162,19 @@ class RoundingAtRandom(InFloat64):
         return result
 
 
-class FillingEmpty(DispatchMode):
+class FillingEmpty(_WatchingSteps):
     """Uninitialised memory holds `junk`. Left alone, it often holds the same in two runs."""
 
     def __init__(self, junk: int) -> None:
         super().__init__()
         self._junk = junk
-        self.saw_steps, self.ops = False, set[str]()
+        self.ops = set[str]()
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name = str(op_name(op)).removeprefix("aten::")
         kept = args[0].numel() if name in ("resize_", "resize_as_") else 0
         result = op(*args, **(kwargs or {}))
-        self.saw_steps = self.saw_steps or has_steps(op, args, kwargs or {}, result)
+        self.watch(op, args, kwargs or {}, result)
         self.ops.add(str(op_name(op)))
         if name in _UNINITIALISED and result.layout == torch.strided and not result.is_quantized:
             result.fill_(self._junk)

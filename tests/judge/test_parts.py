@@ -11,6 +11,7 @@ from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
 from layer_tests.pipeline import EagerReference
 from layer_tests.pipeline.device_run import DeviceRun
+from layer_tests.reference.rounding import FillingEmpty, InFloat64
 
 # Of each element of the part. docs/judge.md gives these.
 SURE = {torch.float32: 5e-4, torch.float16: 1.5e-2, torch.bfloat16: 8e-2}
@@ -104,3 +105,19 @@ def test_one_small_element_is_judged_near_its_own_size(beta, status):
     x = torch.tensor([8.7358, -8.5889, -4.3226, 4.5556])
     (result,) = check(torch.nn.Softplus(beta=beta), x).results
     assert result.status == status, result
+
+
+@pytest.mark.parametrize(
+    ("function", "steps"),
+    [
+        (lambda x: torch.nn.functional.max_pool2d(x, 2).exp(), False),
+        (lambda x: torch.nn.functional.max_pool2d(x, 2, return_indices=True), True),
+        (lambda x: torch.nn.functional.max_pool2d(x, 2, return_indices=True)[1].flatten() + 1, True),
+        (lambda x: [each + 1 for each in torch.nn.functional.max_pool2d(x, 2, return_indices=True)], True),
+    ],
+)
+def test_pooling_is_a_step_only_if_its_indices_are_kept(function, steps):
+    for mode in (InFloat64(), FillingEmpty(0)):
+        with mode:
+            function(torch.ones(1, 1, 4, 4))
+        assert mode.saw_steps == steps
