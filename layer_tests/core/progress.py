@@ -31,6 +31,7 @@ class Progress:
     send: Callable[[Entered], object] = id
     tracked: list[object] = field(default_factory=list)
     retiring: bool = False
+    chores: list[Callable[[], object]] = field(default_factory=list)
 
 
 current: ContextVar[Progress] = ContextVar("progress")
@@ -56,6 +57,11 @@ def track(record: T) -> T:
     """The caller gets a copy of `record` at each new stage and at the end, so that it outlives a crash."""
     current.get(Progress()).tracked.append(record)
     return record
+
+
+def after_reply(chore: Callable[[], object]) -> None:
+    """Work for a later job, which the worker does while the caller is busy with this one's reply."""
+    current.get(Progress()).chores.append(chore)
 
 
 def retire() -> None:

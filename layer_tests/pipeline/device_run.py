@@ -1,5 +1,6 @@
 """The worker's side of a job: capture, build, and run each call."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
@@ -13,6 +14,7 @@ from layer_tests.core import progress
 from layer_tests.core.outputs import Outputs, arrange, layout_of
 from layer_tests.core.result import Stage
 from layer_tests.core.workload import Workload
+from layer_tests.reference.eager import EagerRun, evaluate
 from layer_tests.worker.payload import Payload
 
 _REFUSED = (
@@ -37,6 +39,8 @@ class DeviceRun:
     """The outputs have no places of their own yet."""
     baked: tuple[str, ...] = ()
     """As in `Captured`."""
+    eager: EagerRun | None = None
+    """Of the module itself, if the job asked for that and it did not raise."""
 
     def arranged_as(self, reference: Sequence[Outputs]) -> "DeviceRun":
         pairs = zip(self.outputs, reference, strict=True)
@@ -56,9 +60,18 @@ class DeviceJob:
     replay: bool
     infer_timeout: float | None
     afterwards: Afterwards | None = None
+    with_eager: bool = False
 
 
 def run_on_device(job: DeviceJob) -> DeviceRun:
+    run = _run_diagnosed(job)
+    if job.with_eager:
+        with contextlib.suppress(BaseException):
+            return replace(run, eager=evaluate(job.payload.open, "later"))
+    return run
+
+
+def _run_diagnosed(job: DeviceJob) -> DeviceRun:
     info = progress.track(RunInfo(job.backend.precision))
     try:
         try:

@@ -14,6 +14,7 @@ from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria
 from layer_tests.pipeline.device_run import Afterwards, DeviceJob, DeviceRun, run_on_device
 from layer_tests.pipeline.references import EagerReference, Reference
+from layer_tests.reference.eager import EagerProgress
 from layer_tests.worker import Outcome
 from layer_tests.worker.payload import Payload, Unsent
 
@@ -36,6 +37,8 @@ class Job:
     keep_capture: bool = False
     confirm_crash: bool = True
     afterwards: Afterwards | None = None
+    with_eager: bool = False
+    """Eager also runs, after the device, which saves an `EagerReference` its trip to the worker."""
 
 
 @dataclass(frozen=True)
@@ -86,15 +89,17 @@ def _attempt(job: Job) -> Execution:
         info = RunInfo(backend.precision)
         return Execution(job, _result(job, refusal, info), refusal, info)
     replay = bool(reference and reference.replays)
-    sent = DeviceJob(
-        job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout, job.afterwards
-    )
+    sent = DeviceJob(job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
+    sent = replace(sent, afterwards=job.afterwards, with_eager=job.with_eager)
     if isinstance(job.payload, Unsent):
         outcome = worker.run_here(run_on_device, sent, stage=backend.first_stage)
     else:
         outcome = worker.run(
             run_on_device, sent, timeout=job.timeout, stage=backend.first_stage, confirm_crash=job.confirm_crash
         )
+    if job.with_eager and outcome.failure and outcome.latest(EagerProgress):
+        # Eager crashed or hung, which is not the device's failure.
+        return _attempt(replace(job, with_eager=False))
     if isinstance(reference, EagerReference) and outcome.value and outcome.value.positional:
         outcome.value = outcome.value.arranged_as(reference.outputs)
     info = outcome.latest(RunInfo) or RunInfo(backend.precision)

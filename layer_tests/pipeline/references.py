@@ -77,14 +77,18 @@ class EagerReference(Reference):
         workload: Workload,
         timeout: float,
         float64: Literal["if small", "later"] = "if small",
+        *,
+        packed: Payload[Workload] | None = None,
+        known: eager.EagerRun | None = None,
     ) -> None:
+        """`packed` and `known` are for a caller whose job has already packed this workload, and run it eagerly."""
         self.workload, self._timeout = workload, timeout
-        self.payload = pack(workload)
+        self.payload = packed or pack(workload)
         self._survey: leeway.Survey | None = None
         self._spreads: dict[torch.dtype, leeway.Spread] = {}
         self._bounds: dict[torch.dtype, dict[leeway.Where, tuple[torch.Tensor, torch.Tensor]]] = {}
         self._notes = [_COMPILED] * self.payload.unwrapped
-        outcome = self._run(eager.evaluate, float64)
+        outcome = Outcome(Stage.REFERENCE, value=known) if known else self._run(eager.evaluate, float64)
         if (state := outcome.latest(eager.EagerProgress)) and state.unknown_operator:
             # The module's file registers the operator, so the worker has to import that file.
             self.payload = Payload.of(workload, by_value=False)

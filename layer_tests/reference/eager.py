@@ -62,12 +62,13 @@ class EagerProgress:
 
 
 def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"]) -> EagerRun:
+    tracked = progress.track(EagerProgress())
     with progress.loading(Stage.REFERENCE):
         workload = fresh()
         was_training, notes = any(each.training for each in workload.modules), [_LAZY] * workload.is_lazy
         workload = workload.ready()
     seed_all(0)
-    state, tracked, hidden = torch.get_rng_state(), progress.track(EagerProgress()), list[str]()
+    state, hidden = torch.get_rng_state(), list[str]()
     try:
         with contextlib.redirect_stdout(io.StringIO()) as printed, evaluating() as seen:
             calls = run_calls(workload, lambda result: hidden.extend(unjudged(result)))

@@ -35,10 +35,14 @@ def suspects(execution: Execution, workload: Workload, criteria: Criteria) -> It
             return
     if job.capture.mode in ("script", "trace"):
         yield from _wrong_keys(execution)
-    if job.capture.mode == "export":
+    if isinstance(job.payload, Unsent):
+        eager = None
+    elif job.capture.mode == "export":
         # Upstream exports a module in the mode that it is in, and the reference would switch a module to evaluation.
         workload = replace(workload, module=lambda *inputs, module=workload.module: module(*inputs))
-    eager = None if isinstance(job.payload, Unsent) else EagerReference(workload, job.timeout, "later")
+        eager = EagerReference(workload, job.timeout, "later")
+    else:
+        eager = EagerReference(workload, job.timeout, "later", packed=job.payload, known=execution.run.eager)
     if eager is None or eager.refusal:
         # TorchScript takes some programs that Python does not.
         assert job.reference is not None
@@ -76,7 +80,7 @@ def _baked_shapes(execution: Execution, workload: Workload) -> Result | None:
         if eager.refusal:
             continue
         in_pytorch = replace(job, payload=eager.payload, backend=PyTorch("CPU"), reference=eager, criteria=Criteria())
-        if (found := pipeline.execute(in_pytorch).result).status.failed:
+        if (found := pipeline.execute(replace(in_pytorch, with_eager=False)).result).status.failed:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in other.tensors)
             raised = found.message.rpartition("\n")[2]
             why = found.message if found.status.wrong else f"eager runs and the trace raises {raised}"

@@ -25,6 +25,8 @@ from layer_tests.core.workload import Call, Workload
 from layer_tests.upstream.conversion import as_array
 from layer_tests.upstream.nesting import flattenize_inputs
 
+_LOADED_AHEAD_BYTES = 1 << 20
+
 
 @dataclass
 class CaptureEffects:
@@ -134,8 +136,17 @@ def _cast(values: Sequence[Any], model: Any) -> list[torch.Tensor]:
 def _copying(program: Any) -> Callable[[], Any]:
     """A call changes a scripted module's buffers, and how it runs the next, so each later test gets a new one."""
     try:
-        saved, first = bytes(program.save_to_buffer()), [program]
+        saved, unused = bytes(program.save_to_buffer()), [program]
     except RuntimeError:
         # It calls back into Python, or holds what a file cannot.
         return functools.partial(copy.deepcopy, program)
-    return lambda: first.pop() if first else torch.jit.load(io.BytesIO(saved))
+
+    def load() -> Any:
+        return torch.jit.load(io.BytesIO(saved))
+
+    def take() -> Any:
+        if len(saved) < _LOADED_AHEAD_BYTES:
+            progress.after_reply(lambda: unused.append(load()))
+        return unused.pop() if unused else load()
+
+    return take

@@ -64,7 +64,8 @@ def _executed(given: TestCall) -> tuple[Execution, Workload]:
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
     else:
-        execution = pipeline.execute(replace(sent, keep_capture=capture.mode in ("script", "trace")))
+        torchscript = capture.mode in ("script", "trace")
+        execution = pipeline.execute(replace(sent, keep_capture=torchscript, with_eager=torchscript and given.compare))
         if not (cause := _lost_on_the_way(execution, packed)):
             return execution, workload if capture.mode == "export" else packed
     cause = cause.splitlines()[0]

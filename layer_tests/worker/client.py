@@ -6,6 +6,7 @@ import fcntl
 import json
 import os
 import pickle
+import select
 import signal
 import socket
 import subprocess
@@ -35,6 +36,8 @@ T = TypeVar("T")
 _START_SECONDS = 600
 _DYING_SECONDS = 30
 _LOG_TAIL = 1500
+# Waking this process for each stage would be a tenth of a small job's time, so the first stages are read late.
+_UNWATCHED_SECONDS = 0.05
 # Conversion sends telemetry by default, and spinning OpenMP threads would take the cores from OpenVINO's.
 _DEFAULT_ENVIRONMENT = {"OPENVINO_TELEMETRY_OPTOUT": "1", "OMP_WAIT_POLICY": "PASSIVE"}
 # What memory that an earlier job corrupted leads to.
@@ -53,6 +56,7 @@ class Worker:
         self._supervisor: subprocess.Popen[bytes] | None = None
         self._control: socket.socket
         self._log: IO[bytes]
+        self._done: IO[bytes]
         self._connection: socket.socket | None = None
         self._pid = 0
         self._used = self._accepted = False
@@ -81,6 +85,7 @@ class Worker:
             # In memory, so that it works on a full disk; appended to, so that it can be emptied between jobs.
             self._log = open(os.memfd_create("worker-log"), "r+b", buffering=0)  # noqa: SIM115
             fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
+            self._done = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "rb", buffering=0)  # noqa: SIM115
             with theirs:
                 self._supervisor = subprocess.Popen(
                     [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *_import_path()],
@@ -158,6 +163,7 @@ class Worker:
             supervisor.wait()
             self._control.close()
             self._log.close()
+            self._done.close()
 
     def _connect(self, payload: "Payload") -> None:
         """Leaves a live worker that has no outdated copy of what the job imports."""
@@ -177,7 +183,7 @@ class Worker:
         try:
             with theirs:
                 request = json.dumps([self._limit, self._slow_imports]).encode()
-                socket.send_fds(self._control, [request], [theirs.fileno(), self._log.fileno()])
+                socket.send_fds(self._control, [request], [theirs.fileno(), self._log.fileno(), self._done.fileno()])
             self._pid = pickle.loads(channel.receive(self._connection)[0])
         except (EOFError, OSError):
             raise WorkerUnavailable(f"the worker did not start:\n{self._log_tail()}") from None
@@ -198,9 +204,13 @@ class Worker:
             outcome.times[outcome.stage] = outcome.times.get(outcome.stage, 0.0) + max(0.0, at - since)
 
         connection.settimeout(_START_SECONDS)
+        self._done.read(8)
         with contextlib.suppress(OSError):  # A worker that dies here is found by the first read.
             channel.send(connection, [pickle.dumps(_context()), *payload.buffers])
-        since, allowed = time.monotonic(), timeout
+        since, allowed, waiting = time.monotonic(), timeout, select.poll()
+        waiting.register(self._done, select.POLLIN)
+        waiting.register(connection, select.POLLHUP)
+        waiting.poll(1000 * min(_UNWATCHED_SECONDS, timeout))
         while True:
             try:
                 connection.settimeout(min(max(since + allowed - time.monotonic(), 1e-3), threading.TIMEOUT_MAX))

@@ -256,11 +256,24 @@ def _operator(name: str) -> Any:
 
 
 def _reduced_tensor(tensor: torch.Tensor) -> Any:
+    if _is_ordinary(tensor):
+        # Most are, and torch's own way takes several times as long.
+        return _view, (tensor.untyped_storage(), tensor.dtype, tensor.storage_offset(), tensor.shape, tensor.stride())
     rebuild, arguments, *rest = tensor.__reduce_ex__(5)
     if isinstance(arguments[0], torch.UntypedStorage):
         # Newer dtypes, such as float8 and uint16, give an untyped storage and want a typed one back.
         arguments = (typed_storage(arguments[0], torch.uint8), *arguments[1:])
     return (_without_gradient, (rebuild, arguments)) if tensor.requires_grad else (rebuild, arguments, *rest)
+
+
+def _is_ordinary(tensor: torch.Tensor) -> bool:
+    if type(tensor) is not torch.Tensor or vars(tensor) or tensor.layout != torch.strided or not tensor.is_cpu:
+        return False
+    return not (tensor.requires_grad or tensor.is_quantized or tensor.is_nested or tensor.is_conj() or tensor.is_neg())
+
+
+def _view(storage: torch.UntypedStorage, dtype: torch.dtype, *placing: Any) -> torch.Tensor:
+    return torch.empty(0, dtype=dtype, device=storage.device).set_(storage, *placing)
 
 
 def _without_gradient(rebuild: Callable[..., torch.Tensor], arguments: tuple[Any, ...]) -> torch.Tensor:

@@ -24,7 +24,6 @@ _SLOW_IMPORTS = (
     "torch._dynamo",
     "torch.distributed.tensor",  # The check of a trace imports it, and sympy with it.
     "openvino.frontend.pytorch.fx_decoder",
-    "layer_tests.pipeline",
     "layer_tests.reproducer",
 )
 
@@ -49,7 +48,8 @@ class Finished:
     slow_imports: list[str]
 
 
-def serve(connection: socket.socket) -> None:
+def serve(connection: socket.socket, done: int) -> None:
+    """`done` is an event that is set before each reply."""
     faulthandler.enable(all_threads=False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     warnings.simplefilter("ignore")
@@ -62,12 +62,15 @@ def serve(connection: socket.socket) -> None:
             context, *buffers = channel.receive(connection)
             # From here on, a death is this job's.
             channel.send(connection, [pickle.dumps(None)])
-            _run(connection, context, buffers, state, settled_size)
+            _run(connection, done, context, buffers, state, settled_size)
+            while state.chores:
+                with contextlib.suppress(Exception):
+                    state.chores.pop()()
             settled_size = settled_size or memory.resident(os.getpid())
 
 
 def _run(
-    connection: socket.socket, context: bytearray, buffers: list[Any], state: progress.Progress, settled: int
+    connection: socket.socket, done: int, context: bytearray, buffers: list[Any], state: progress.Progress, settled: int
 ) -> None:
     from layer_tests.worker.payload import Payload
 
@@ -90,6 +93,7 @@ def _run(
         reply = Payload.of(Finished(value, raised, *rest))
     except Exception as error:
         reply = Payload.of(Finished(None, Raised.of(error), *rest))
+    os.eventfd_write(done, 1)
     channel.send(connection, reply.buffers)
     del frames
 

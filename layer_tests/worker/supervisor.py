@@ -22,7 +22,7 @@ from layer_tests.worker import memory, server
 
 _POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
-_PRELOADED = ("torch", "openvino", "openvino.frontend.pytorch.ts_decoder", "layer_tests.worker.payload")
+_PRELOADED = ("torch", "openvino", "openvino.frontend.pytorch.ts_decoder", "layer_tests.pipeline")
 
 
 def main(descriptor: int, caller: int) -> None:
@@ -51,7 +51,7 @@ def _next_request(control: socket.socket, caller: int) -> tuple[tuple[int, list[
     while os.getppid() == caller:
         if select.select([control], [], [], 0.5)[0]:
             try:
-                text, descriptors, _, _ = socket.recv_fds(control, 4096, 2)
+                text, descriptors, _, _ = socket.recv_fds(control, 4096, 3)
             except OSError:
                 break
             if not text:
@@ -62,7 +62,7 @@ def _next_request(control: socket.socket, caller: int) -> tuple[tuple[int, list[
     return None
 
 
-def _become_worker(connection: int, log: int) -> None:
+def _become_worker(connection: int, log: int, done: int) -> None:
     try:
         gc.enable()
         os.setpgid(0, 0)
@@ -74,7 +74,8 @@ def _become_worker(connection: int, log: int) -> None:
         os.dup2(log, 1)
         os.dup2(log, 2)
         os.set_inheritable(connection, False)
-        server.serve(socket.socket(fileno=connection))
+        os.set_inheritable(done, False)
+        server.serve(socket.socket(fileno=connection), done)
     finally:
         os._exit(0)
 

@@ -1,5 +1,7 @@
 """Tests of an identical module share its scripting and conversion."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 import torch
@@ -70,3 +72,9 @@ def test_a_module_that_changes_its_buffers_starts_anew(layer_test, seen):
 
     assert [layer_test(Counting(), X, freeze_model=False).max_error for _ in range(3)] == [0, 0, 0]
     assert (seen.suspects, seen.notices) == ([], [])
+
+
+def test_a_passing_test_goes_to_the_worker_once(layer_test):
+    with mock.patch.object(worker, "run", wraps=worker.run) as run:
+        assert layer_test(nn.Tanh(), np.ones(3, np.float32)).status == "pass"
+    assert run.call_count == 1

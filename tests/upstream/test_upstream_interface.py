@@ -1,5 +1,6 @@
 """Each name and option of the interface, used as OpenVINO's test files use it."""
 
+import ctypes
 import threading
 
 import numpy as np
@@ -235,11 +236,16 @@ def test_a_conversion_may_end_the_test(layer_test, name):
         layer_test(Shifted(), X, harness=Ending())
 
 
-def test_the_reference_is_torchscript(layer_test, seen):
+def raising():
+    raise RuntimeError("not in eager")
+
+
+@pytest.mark.parametrize("fault", [raising, lambda: ctypes.string_at(0)], ids=["error", "crash"])
+def test_the_reference_is_torchscript(layer_test, seen, fault):
     class OnlyScripted(nn.Module):
         def forward(self, x):
             if not torch.jit.is_scripting():
-                raise RuntimeError("not in eager")
+                fault()
             return x + 1
 
     assert (layer_test(OnlyScripted(), X).status, seen.suspects) == ("pass", [])

@@ -83,3 +83,17 @@ def test_a_lambda_that_names_torch_ops_or_a_backend():
     report = check(lambda x: torch.ops.aten.sin(aten.cos(x)) + torch.backends.mkldnn.enabled, (torch.ones(2),))
     assert {"aten::sin", "aten::cos"} <= set(report.results[0].ops)
     assert report.ok
+
+
+def test_views_of_one_storage_stay_views_whatever_their_kind():
+    base = torch.arange(12.0)
+    tagged = base[1:]
+    tagged.tag = "kept"
+    views = [base[3:].view(3, 3).T, base.view(torch.int32), base.expand(2, 12), torch.nn.Parameter(base), tagged]
+    views.append(base.view(torch.complex64).conj())
+    opened, *others = Payload.of([base, *views]).open()
+    for one, other in zip(views, others, strict=True):
+        assert (type(one), one.stride(), one.is_conj()) == (type(other), other.stride(), other.is_conj())
+        assert torch.equal(one, other)
+        assert other.untyped_storage().data_ptr() == opened.untyped_storage().data_ptr() != base.data_ptr()
+    assert others[4].tag == "kept"
