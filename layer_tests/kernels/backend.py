@@ -112,11 +112,14 @@ class _Trials:
             given = zip(values, self._observer.roles, self._backend.offsets, strict=True)
             self._inputs = [arena.place(x, role.device, role.name, role.writable, at) for x, role, at in given]
         call = call.with_tensors(block.tensor for block in self._inputs)
+        # Freed, a late gradient's memory could go to the kernel, which would overwrite it before it has arrived.
+        late: list[torch.Tensor] = []
 
         def place(gradient: torch.Tensor, device: torch.device) -> torch.Tensor:
             block = arena.place(gradient, device, "the output's gradient", False, int(gradient.storage_offset()))
             if trial.stream:
-                _arrive_late([block], [block.tensor.clone()], [torch.zeros_like(block.tensor)])
+                late.append(block.tensor.clone())
+                _arrive_late([block], late[-1:], [torch.zeros_like(block.tensor)])
             return block.tensor
 
         def observe() -> Any:

@@ -127,6 +127,25 @@ def test_the_time_includes_other_streams():
 
 
 @pytest.mark.gpu
+def test_a_backward_on_the_wrong_stream_is_named_whichever_free_memory_it_gets():
+    class Stray(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            return x * 2
+
+        @staticmethod
+        def backward(context, gradient):
+            results = [torch.empty_like(gradient) for _ in range(256)]
+            with torch.cuda.stream(torch.cuda.default_stream()):
+                for result in results:
+                    torch.mul(gradient, 2, out=result)
+            return results[0]
+
+    report = check_kernel(Stray.apply, lambda x: x * 2, (X.cuda().requires_grad_(),), vary=False)
+    assert [each.broken for each in report.failures] == [Property.STREAM], report
+
+
+@pytest.mark.gpu
 def test_the_sanitizer_sees_a_read_that_changes_nothing(launcher):
     launch = launcher("cuda")
 

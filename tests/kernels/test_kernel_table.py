@@ -20,7 +20,7 @@ def test_verdict(language, row, launcher):
     print(report)
     assert report.ok == (row.broken is None)
     if row.broken:
-        assert any(each.broken is row.broken and row.case in each.case for each in report.failures)
+        assert any(each.broken is row.broken and row.case in each.case for each in report.failures), report
     else:
         assert len(report.passed) > 40
         assert bool(report.refused) == (row.flaw == "REFUSES_STRIDES")
