@@ -6,6 +6,15 @@ from collections.abc import Sequence
 from typing import Any
 
 _JOINED_BELOW = 1 << 16
+# With Linux's default of 208 KiB, the two processes spend most of a large message waking each other.
+_IN_FLIGHT = 1 << 22
+
+
+def pair() -> tuple[socket.socket, socket.socket]:
+    ends = socket.socketpair()
+    for end in ends:
+        end.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _IN_FLIGHT)
+    return ends
 
 
 def send(connection: socket.socket, buffers: Sequence[Any]) -> None:

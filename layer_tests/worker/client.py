@@ -38,8 +38,14 @@ _DYING_SECONDS = 30
 _LOG_TAIL = 1500
 # Waking this process for each stage would be a tenth of a small job's time, so the first stages are read late.
 _UNWATCHED_SECONDS = 0.05
-# Conversion sends telemetry by default, and spinning OpenMP threads would take the cores from OpenVINO's.
-_DEFAULT_ENVIRONMENT = {"OPENVINO_TELEMETRY_OPTOUT": "1", "OMP_WAIT_POLICY": "PASSIVE"}
+_DEFAULT_ENVIRONMENT = {
+    # Conversion sends telemetry by default.
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
+    # Spinning OpenMP threads would take the cores from OpenVINO's.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # Each run gets its own copy of the weights. Without huge pages, most of a copy's time goes to page faults.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
 # What memory that an earlier job corrupted leads to.
 _MAY_BE_INHERITED = ("SIGSEGV", "SIGABRT", "SIGBUS")
 # No fault of a program raises these: someone sent them.
@@ -178,7 +184,7 @@ class Worker:
 
     def _spawn(self) -> None:
         self.start()
-        self._connection, theirs = socket.socketpair()
+        self._connection, theirs = channel.pair()
         self._connection.settimeout(_START_SECONDS)
         try:
             with theirs:
