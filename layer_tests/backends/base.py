@@ -27,6 +27,7 @@ class RunInfo:
     """The module has arrived in the worker."""
     ops: tuple[str, ...] | None = None
     replayable: bool = False
+    tries_plain_call: bool = False
     plain_call: bool = False
     notes: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)

@@ -61,6 +61,8 @@ class DeviceJob:
     infer_timeout: float | None
     afterwards: Afterwards | None = None
     with_eager: bool = False
+    refusal: str = ""
+    """Why the plain call does not work, if an earlier worker has shown that."""
 
 
 def run_on_device(job: DeviceJob) -> DeviceRun:
@@ -74,10 +76,12 @@ def run_on_device(job: DeviceJob) -> DeviceRun:
 def _run_diagnosed(job: DeviceJob) -> DeviceRun:
     info = progress.track(RunInfo(job.backend.precision))
     try:
-        try:
-            return _run(job, info, _captures.take(job.key) if job.backend.reuse else None)
-        except Refused as refusal:
-            note = _REFUSED.format(call=job.capture.plain_call, reason=refusal, mode=job.capture.mode)
+        if not (reason := job.refusal):
+            try:
+                return _run(job, info, _captures.take(job.key) if job.backend.reuse else None)
+            except Refused as refusal:
+                reason = str(refusal)
+        note = _REFUSED.format(call=job.capture.plain_call, reason=reason, mode=job.capture.mode)
         return _run(replace(job, capture=replace(job.capture, plain=False)), info, None, note)
     except Exception as error:
         info.diagnosis = job.backend.diagnose(error)
@@ -89,12 +93,12 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         job.backend.describe(info)
         detached: list[torch.Tensor] = []
         workload = job.capture.prepare(job.payload.open(job.backend.torch_device, detached))
-        info.loaded = True
+        info.loaded, info.tries_plain_call = True, job.capture.is_plain(workload)
     if captured:
         info.reused.append(Stage.CAPTURE)
     else:
         # Users convert with gradients on, and some modules take another path then.
-        for tensor in detached if job.capture.is_plain(workload) else ():
+        for tensor in detached if info.tries_plain_call else ():
             tensor.requires_grad_()
         captured = job.capture(workload)
         captured.notes += notes

@@ -15,7 +15,7 @@ from layer_tests.judge import Criteria
 from layer_tests.pipeline.device_run import Afterwards, DeviceJob, DeviceRun, run_on_device
 from layer_tests.pipeline.references import EagerReference, Reference
 from layer_tests.reference.eager import EagerProgress
-from layer_tests.worker import Outcome
+from layer_tests.worker import Outcome, memory
 from layer_tests.worker.payload import Payload, Unsent
 
 _MESSAGE_LIMIT = 4000
@@ -83,14 +83,14 @@ def judged(execution: Execution, reference: Reference, criteria: Criteria) -> Re
     ).noting(*reference.notes, *verdict.notes)
 
 
-def _attempt(job: Job) -> Execution:
+def _attempt(job: Job, plain_refusal: str = "") -> Execution:
     backend, reference = job.backend, job.reference
     if reference and (refusal := reference.refusal):
         info = RunInfo(backend.precision)
         return Execution(job, _result(job, refusal, info), refusal, info)
     replay = bool(reference and reference.replays)
     sent = DeviceJob(job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
-    sent = replace(sent, afterwards=job.afterwards, with_eager=job.with_eager)
+    sent = replace(sent, afterwards=job.afterwards, with_eager=job.with_eager, refusal=plain_refusal)
     if isinstance(job.payload, Unsent):
         outcome = worker.run_here(run_on_device, sent, stage=backend.first_stage)
     else:
@@ -99,10 +99,13 @@ def _attempt(job: Job) -> Execution:
         )
     if job.with_eager and outcome.failure and outcome.latest(EagerProgress):
         # Eager crashed or hung, which is not the device's failure.
-        return _attempt(replace(job, with_eager=False))
+        return _attempt(replace(job, with_eager=False), plain_refusal)
     if isinstance(reference, EagerReference) and outcome.value and outcome.value.positional:
         outcome.value = outcome.value.arranged_as(reference.outputs)
     info = outcome.latest(RunInfo) or RunInfo(backend.precision)
+    if outcome.too_big and outcome.stage is Stage.CAPTURE and info.tries_plain_call and not plain_refusal:
+        # torch checks a trace on float64 copies of the outputs, which takes many times the memory of the trace.
+        return _attempt(job, f"it needs more than the worker's {memory.limit() / memory.GIB:.3g} GiB of memory")
     execution = Execution(job, _result(job, outcome, info), outcome, info)
     if reference and execution.run.outputs:
         return replace(execution, result=judged(execution, reference, execution.criteria))

@@ -264,7 +264,7 @@ class Worker:
         if killed := name in _FROM_OUTSIDE and not too_big:
             log = f"That signal comes from outside, as when the machine is short of memory. Try again.\n{log}"
         message = f"The worker {cause}.\n{log}".strip()
-        return replace(outcome, failure=Status.CRASH, signal=name, message=message, killed=killed)
+        return replace(outcome, failure=Status.CRASH, signal=name, message=message, killed=killed, too_big=too_big)
 
     def _bury(self) -> tuple[int, bool]:
         """Waits until the worker is gone: its exit code, and whether it ran out of memory."""

@@ -75,6 +75,8 @@ class Outcome(Generic[T]):
     """It hung waiting for a lock, with no thread at work."""
     killed: bool = False
     """It died of a signal that was sent to it, which need not be the job's doing."""
+    too_big: bool = False
+    """It outgrew its memory."""
 
     def latest(self, kind: type[Record]) -> Record | None:
         """What the function gave to `progress.track`, as it was when last heard of."""

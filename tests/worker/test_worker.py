@@ -96,6 +96,27 @@ def test_a_runaway_allocation(monkeypatch):
     assert healthy()
 
 
+def test_a_module_whose_trace_check_outgrows_the_memory_is_still_judged(monkeypatch):
+    monkeypatch.setenv("LAYER_TESTS_MEMORY_GIB", "1.75")
+    (result,) = check(nn.ReLU().eval(), (torch.linspace(-1, 1, 35_000_000),)).results
+    assert (result.status, result.plain_call) == ("pass", False)
+    assert any("more than the worker's 1.75 GiB" in note and "layer_tests.adapt" in note for note in result.notes)
+
+
+def test_a_module_that_outgrows_the_memory_in_any_capture_crashes(monkeypatch):
+    class Hoards(nn.Module):
+        def forward(self, x):
+            if torch.jit.is_tracing():
+                self.kept = [torch.ones(1 << 24) for _ in range(64)]
+                time.sleep(30)
+            return x + 1
+
+    monkeypatch.setenv("LAYER_TESTS_MEMORY_GIB", "1.5")
+    (result,) = check(Hoards(), (X,)).results
+    assert (result.status, result.stage) == ("crash", "capture")
+    assert "outgrew its 1.5 GiB" in result.message
+
+
 def test_a_wrong_memory_limit(monkeypatch):
     monkeypatch.setenv("LAYER_TESTS_MEMORY_GIB", "lots")
     with pytest.raises(ValueError, match="LAYER_TESTS_MEMORY_GIB"):
