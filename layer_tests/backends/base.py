@@ -29,6 +29,7 @@ class RunInfo:
     replayable: bool = False
     tries_plain_call: bool = False
     plain_call: bool = False
+    """The plain call was tried, and it captured the module."""
     notes: tuple[str, ...] = ()
     settings: dict[str, str] = field(default_factory=dict)
     reused: list[Stage] = field(default_factory=list)
