@@ -9,7 +9,7 @@ from torch.export.graph_signature import ConstantArgument, TensorArgument
 
 from layer_tests.capture.base import Capture, Captured, Snippet
 from layer_tests.capture.flat import Flat, capturing, replaying
-from layer_tests.capture.plain import Refused, refusing
+from layer_tests.capture.plain import Refused, not_tensors, obstacle, refusing, unexportable
 from layer_tests.core import progress
 from layer_tests.core.outputs import Layout, snapshot
 from layer_tests.core.result import Stage
@@ -20,7 +20,7 @@ from layer_tests.core.workload import Call, Workload
 
 class Export(Capture):
     graph_modes = ("export",)
-    plain_call = "convert_model(torch.export.export(module, inputs))"
+    plain_call = "export and convert_model"
 
     def is_plain(self, workload: Workload) -> bool:
         return super().is_plain(workload) or (self.plain and workload.exported is not None)
@@ -31,7 +31,7 @@ class Export(Capture):
         program = workload.exported or self._exported_plainly(workload, torch.export.export)
         if any(isinstance(spec.arg, ConstantArgument) for spec in program.graph_signature.output_specs):
             # This is still torch's work, and it refuses some outputs that are no tensors.
-            with refusing():
+            with refusing(lambda: obstacle(workload.module, workload.calls[0], not_tensors)):
                 TorchFXPythonDecoder.from_exported_program(program)
         names, positional, _ = exported_arguments(program)
         module = functools.cache(program.module)
@@ -74,7 +74,7 @@ class Export(Capture):
         call, sizes = call.copy(), torch.export.ShapesCollection()
         for tensor, dims in zip(call.tensors, free, strict=True):
             sizes[tensor] = dict.fromkeys(dims, torch.export.Dim.AUTO)
-        with refusing(), size_oblivious(oblivious):
+        with refusing(lambda: obstacle(workload.module, call, unexportable)), size_oblivious(oblivious):
             shapes = sizes.dynamic_shapes(workload.module, call.args, call.kwargs) if self.dynamic else None
             return export(workload.module, call.args, kwargs=call.kwargs, dynamic_shapes=shapes)
 

@@ -14,7 +14,7 @@ from layer_tests.core.workload import Workload
 class Onnx(Export):
     parts_mode = "onnx"
     extra = ("onnx", "onnx", "onnxscript")
-    plain_call = "torch.onnx.export(module, inputs)"
+    plain_call = "torch.onnx.export"
 
     def is_plain(self, workload: Workload) -> bool:
         return workload.exported is None and super().is_plain(workload)

@@ -2,26 +2,91 @@
 
 import contextlib
 import inspect
-from collections.abc import Iterator
+import textwrap
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
+import torch
+
+from layer_tests.core import progress
+from layer_tests.core.nesting import children
+from layer_tests.core.result import Stage
+from layer_tests.core.torch_private import tree_leaves
 from layer_tests.core.workload import Call
 
-_REASON_LIMIT = 200
+_REASON_LIMIT = 80
+_CONSTANTS = (type(None), bool, int, float)
+
+Obstacles = Callable[[Any], list[Any]]
+"""The parts of a module's arguments or results that a capture cannot pass on."""
 
 
 class Refused(Exception):
-    """The plain call cannot capture this module, or makes a model that cannot be given these inputs."""
+    """The plain call cannot capture this module, or makes a model that cannot be given these inputs.
+
+    Its text is a short clause, for a note.
+    """
 
 
 @contextlib.contextmanager
-def refusing() -> Iterator[None]:
+def refusing(explain: Callable[[], str] = str) -> Iterator[None]:
+    """It prefers `explain` to torch's own words, which print whole tensors and graphs."""
     try:
         yield
     except Exception as error:
         # OpenVINO wraps torch's refusal in advice that is the same for all.
         cause = error.__cause__ if isinstance(error, RuntimeError) and error.__cause__ else error
-        raise Refused(f"{type(cause).__name__}: {' '.join(str(cause).split())[:_REASON_LIMIT]}") from None
+        if isinstance(cause, torch.jit.TracingCheckError):
+            raise Refused("the module fails torch's check of the trace") from None
+        raise Refused(explain() or _briefly(cause)) from None
+
+
+def _briefly(error: BaseException) -> str:
+    line = str(error).strip().partition("\n")[0].partition("tensor(")[0].partition(". ")[0]
+    return textwrap.shorten(f"{type(error).__name__}: {line}", _REASON_LIMIT, placeholder=" …").rstrip(".:([{ ")
+
+
+def obstacle(module: Any, call: Call, obstacles: Obstacles) -> str:
+    """What the module returns or takes that is in the way, if anything. It runs the module to see."""
+    progress.enter(Stage.CAPTURE)
+    with contextlib.suppress(Exception), torch.no_grad():
+        if parts := obstacles(call.copy()(module)):
+            return f"the outputs include {_named(parts[0])}"
+    for given in (*call.args, *call.kwargs.values()):
+        if parts := [each for each in obstacles(given) if not isinstance(each, (*_CONSTANTS, np.ndarray))]:
+            return f"the inputs include {_named(parts[0])}"
+    return ""
+
+
+def untraceable(value: Any) -> list[Any]:
+    if not isinstance(value, tuple | list | dict):
+        return [] if isinstance(value, torch.Tensor) else [value]
+    items = [item for _, item in children(value)]
+    if inner := [part for item in items for part in untraceable(item)]:
+        return inner
+    # TorchScript gives all items of a list or a dict one type.
+    kinds = {(isinstance(item, torch.Tensor), len(children(item))) for item in items}
+    return [value] if len(kinds) != 1 and not isinstance(value, tuple) else []
+
+
+def unexportable(value: Any) -> list[Any]:
+    return [each for each in tree_leaves(value) if not isinstance(each, (torch.Tensor, str, *_CONSTANTS))]
+
+
+def not_tensors(value: Any) -> list[Any]:
+    return [each for each in tree_leaves(value) if not isinstance(each, torch.Tensor)]
+
+
+def _named(value: Any) -> str:
+    name = type(value).__name__
+    if isinstance(value, list | Mapping):
+        return f"{_a(name)} of mixed types" if value else f"an empty {name}"
+    return "None" if value is None else _a(name)
+
+
+def _a(name: str) -> str:
+    return f"{'an' if name[0] in 'AEIOaeio' else 'a'} {name}"
 
 
 def arguments(module: Any, call: Call, defaults: bool = False) -> dict[str, Any]:

@@ -24,7 +24,6 @@ class Script(Trace):
     parts_mode = "trace"
     needs_source = True
     bakes_values = False
-    plain_call = "convert_model(module)"
     source = "torch.jit.script(model)"
 
     def _plain(self, workload: Workload) -> Captured:

@@ -1,6 +1,7 @@
 """The mode "trace"."""
 
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from layer_tests.capture.base import Capture, Captured, Snippet
 from layer_tests.capture.flat import Flat, capturing, replaying
 from layer_tests.capture.openvino_types import TYPE_NAMES
-from layer_tests.capture.plain import arguments, refusing
+from layer_tests.capture.plain import arguments, obstacle, refusing, untraceable
 from layer_tests.core.frames import users_line
 from layer_tests.core.outputs import Layout, Outputs, snapshot
 from layer_tests.core.torch_private import forget_scripted_classes, uncompiled
@@ -22,12 +23,12 @@ def script_ops(block: Any) -> tuple[str, ...]:
     return tuple(dict.fromkeys(kind for found in kinds for kind in found))
 
 
-def decoder_of(module: Any, example: Any) -> tuple[Any, Any]:
+def decoder_of(module: Any, example: Any, explain: Callable[[], str] = str) -> tuple[Any, Any]:
     """The first half of OpenVINO's conversion, which traces or scripts: the decoder, and the example as it took it."""
     from openvino.tools.ovc.moc_frontend.pytorch_frontend_utils import get_pytorch_decoder
 
     forget_scripted_classes()
-    with refusing():
+    with refusing(explain):
         found = get_pytorch_decoder(module, example, {})
     return found["input_model"], found["example_input"]
 
@@ -35,7 +36,7 @@ def decoder_of(module: Any, example: Any) -> tuple[Any, Any]:
 class Trace(Capture):
     graph_modes = ("trace",)
     bakes_values = True
-    plain_call = "convert_model(module, example_input=inputs)"
+    plain_call = "convert_model"
     source = "torch.jit.trace(model, next(calls()), check_trace=False)"
 
     def __call__(self, workload: Workload) -> Captured:
@@ -62,7 +63,7 @@ class Trace(Capture):
             return snapshot(Call(tuple(taken), {}).with_tensors(feed(call))(decoder.pt_module))
 
         first = workload.calls[0]
-        decoder, taken = decoder_of(module, example(first.copy()))
+        decoder, taken = decoder_of(module, example(first.copy()), lambda: obstacle(module, first, untraceable))
         hints, shapes = {"example_input": taken}, [tensor.shape for tensor in feed(first)]
         if not self.dynamic and shapes and all(isinstance(each, torch.Tensor) for each in taken):
             hints["input"] = list(map(list, shapes))

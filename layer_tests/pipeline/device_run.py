@@ -18,9 +18,8 @@ from layer_tests.reference.eager import EagerRun, evaluate
 from layer_tests.worker.payload import Payload
 
 _REFUSED = (
-    "The plain call, {call}, does not work for this module ({reason}). So it was captured through a wrapper that "
-    "takes and returns flat tensors, without gradients and with check_trace=False. This converts what was checked: "
-    'program, hints = layer_tests.adapt(module, inputs, "{mode}"); openvino.convert_model(program, **hints)'
+    "The plain call of {call} does not work: {reason}. "
+    'Use: program, hints = layer_tests.adapt(module, inputs, "{mode}"); openvino.convert_model(program, **hints)'
 )
 
 _captures = Cache()

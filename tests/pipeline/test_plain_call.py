@@ -8,8 +8,9 @@ import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
+import layer_tests
 from benchmarks.locate_models import MODELS
-from layer_tests import adapt, check
+from layer_tests import check
 from layer_tests.core.torch_private.samples import operators
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -99,6 +100,49 @@ def test_the_call_that_the_note_gives_works(mode):
 
     module, inputs = Detector().eval(), (torch.randn(2, 4), 3.0)
     (note,) = check(module, inputs, modes=[mode]).results[0].notes
-    assert f'layer_tests.adapt(module, inputs, "{mode}")' in note
-    program, hints = adapt(module, inputs, mode)
-    assert_same(ov.convert_model(program, **hints), inputs[:1], [module(*inputs)["score"]])
+    first, _, last = note.partition(". Use: ")[2].partition("; ")
+    names = {"layer_tests": layer_tests, "openvino": ov, "module": module, "inputs": inputs}
+    exec(first, names)
+    assert_same(eval(last, names), inputs[:1], [module(*inputs)["score"]])
+
+
+class DynamicCache:
+    def __init__(self, keys):
+        self.keys = keys
+
+
+class Returning(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+X = torch.linspace(-1, 1, 160).reshape(5, 2, 16)
+
+
+@pytest.mark.parametrize(
+    ("mode", "module", "given", "reason"),
+    [
+        ("trace", Returning(lambda x: {"y": x + 1, "cache": DynamicCache(-x)}), X, "outputs include a DynamicCache"),
+        ("export", Returning(lambda x: {"y": x + 1, "cache": DynamicCache(-x)}), X, "outputs include a DynamicCache"),
+        ("trace", Returning(lambda x: (x + 1, None)), X, "outputs include None"),
+        ("trace", Returning(lambda x: {"y": x + 1, "all": (-x, x * 2)}), X, "outputs include a dict of mixed types"),
+        ("trace", Returning(lambda cache: cache.keys + 1), DynamicCache(X), "inputs include a DynamicCache"),
+        (
+            "trace",
+            torch.nn.TransformerEncoderLayer(16, 2, batch_first=True),
+            X,
+            "module fails torch's check of the trace",
+        ),
+    ],
+)
+def test_the_note_names_the_obstacle_in_one_line(mode, module, given, reason):
+    (result,) = check(module.eval(), (given,), modes=[mode]).results
+    (note,) = result.notes
+    assert result.status == "pass"
+    assert f"does not work: the {reason}. Use: " in note
+    assert len(note.splitlines()) == 1
+    assert len(note) < 220
