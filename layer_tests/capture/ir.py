@@ -5,11 +5,13 @@ import functools
 import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
 
 from layer_tests.capture.base import Capture, Captured
+from layer_tests.capture.ir_damage import damage_of
 from layer_tests.capture.openvino_types import DTYPES
 from layer_tests.core import progress
 from layer_tests.core.result import Stage
@@ -57,7 +59,15 @@ class SavedModel(Capture):
 def read(path: str) -> Any:
     import openvino
 
-    return openvino.Core().read_model(path)
+    try:
+        model = openvino.Core().read_model(path)
+    except RuntimeError as error:
+        if damage := damage_of(Path(path)):
+            raise ValueError(f"{damage}\n{type(error).__name__}: {error}") from None
+        raise
+    if not model.outputs:
+        raise ValueError(damage_of(Path(path)) or f"{Path(path).name} has no outputs.")
+    return model
 
 
 @dataclass(frozen=True)

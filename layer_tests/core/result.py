@@ -55,6 +55,8 @@ class Diagnosis:
     unsupported: bool = False
     named: tuple[str, ...] = ()
     """Names such as aten.sin, among which are the operations that it lacks."""
+    lead: str = ""
+    """The cause in plain words, where the exception's own text does not begin with it. It goes before that text."""
 
 
 @dataclass(frozen=True)

@@ -126,7 +126,7 @@ def _result(job: Job, outcome: Outcome[DeviceRun], info: RunInfo) -> Result:
         job.capture.mode,
         backend.device,
         info.precision,
-        message,
+        f"{diagnosis.lead}\n{message}" if diagnosis and diagnosis.lead else message,
         tuple(notes),
         signal=outcome.signal,
         killed=outcome.killed,
