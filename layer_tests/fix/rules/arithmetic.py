@@ -1,6 +1,8 @@
 """Our own formulas for elementwise operations, reductions and scans."""
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -120,8 +122,26 @@ def _amin(x: Tensor, dim: Dims = None, keepdim: bool = False) -> Tensor:
     return _extreme(x, dim, keepdim, -1)
 
 
-rewrites("max", "NaN and infinity are passed on apart")(lambda x: _extreme(x, None, False, 1))
-rewrites("min", "NaN and infinity are passed on apart")(lambda x: _extreme(x, None, False, -1))
+def _overall(sign: int, x: Tensor, *others: Any) -> Tensor:
+    require(not others)
+    return _extreme(x, None, False, sign)
+
+
+rewrites("max", "NaN and infinity are passed on apart")(functools.partial(_overall, 1))
+rewrites("min", "NaN and infinity are passed on apart")(functools.partial(_overall, -1))
+
+
+def _of_truths(function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """OpenVINO orders only numbers."""
+    require({each.dtype for each in args if isinstance(each, Tensor)} == {torch.bool})
+    found = function(*(each.float() if isinstance(each, Tensor) else each for each in args), **kwargs)
+    if isinstance(found, Tensor):
+        return found > 0
+    return tuple(each > 0 if each.is_floating_point() else each for each in found)
+
+
+for _name in ("max", "min", "amax", "amin", "aminmax", "maximum", "minimum", "cummax", "cummin"):
+    rewrites(_name, "computed on numbers in place of booleans")(functools.partial(_of_truths, getattr(torch, _name)))
 
 
 def _first_extreme(x: Tensor, dim: int | None, keepdim: bool, sign: int) -> Tensor:
@@ -253,6 +273,7 @@ def _cummax(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
 
 @rewrites("cummin", "written as a maximum over each prefix")
 def _cummin(x: Tensor, dim: int) -> tuple[Tensor, Tensor]:
+    require(x.is_floating_point())
     values, indices = _cummax(-x, dim)
     return -values, indices
 
