@@ -148,7 +148,8 @@ def test_minus_zero(assert_matches_eager):
 @over("value", SPECIAL_VALUES)
 def test_times_special_values(value, assert_matches_eager):
     # torch refuses bounds that are not finite. An element that is not exactly 0 would give no NaN here.
-    assert_matches_eager(Constant(-1.0, 1.0, 0.25), torch.tensor([value]), **ARANGE)
+    # The second row shows the elements themselves, of which the first keeps at most the sign.
+    assert_matches_eager(Constant(-1.0, 1.0, 0.25), torch.tensor([[value], [1.0]]), **ARANGE)
 
 
 def test_static_shape(assert_matches_eager):
