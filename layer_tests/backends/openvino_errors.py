@@ -32,10 +32,11 @@ _NODE = re.compile(
     r"(\w+) node with name '([^']+)'|While validating node '(?:\w+::)?(\w+) .*friendly_name '([^']+)'"
     r"|Node (?P<name>\S+) of type (?P<type>\w+)"
 )
-_CONVERTING = re.compile(r"during conversion of operation (?:\S+/)?(\S+)|-- ((?:aten|prim)\S+) with a message:")
+_CONVERTING = re.compile(r"during conversion of operation (?:\S+/)?([\w:.]+) with|-- ((?:aten|prim)\S+) with a message")
+# Taking one result of an operation fails whenever that operation has, and is listed first.
+_FOLLOW_ON = re.compile(r"-- <built-in function getitem> with a message:.*?\n(?=-- \S+ with a message:)", re.DOTALL)
 _SHAPE = r"[(\[]([\d.,?]*)[)\]]"
 _PLAINLY = (
-    (re.compile(r"No conversion rule found for operations?: (.*)"), "it has no conversion rule for {}"),
     (re.compile(r"Consumer: opset1::Result.*ComplexTypeMark"), "a model cannot return a complex tensor"),
     (re.compile(r"unknown object: <[\w.]*Complex"), "a model cannot take a complex tensor"),
     (re.compile("Attribute and shape size are inconsistent"), "the IR is damaged: a constant does not fit its shape"),
@@ -71,7 +72,9 @@ def diagnose(message: str) -> Diagnosis:
 
 
 def _lead(message: str) -> str:
-    where = ""
+    if missing := _NO_RULE.search(message):
+        return f"OpenVINO has no conversion rule for {missing[1].strip()}."
+    message, where = _FOLLOW_ON.sub("", message), ""
     if node := _NODE.search(message):
         kind, name = (node["type"], node["name"]) if node["name"] else filter(None, node.groups())
         where = f" at its {kind} node {name!r}"

@@ -61,5 +61,10 @@ def test_an_inference_error(function, lead):
 
 def test_an_operation_without_a_rule():
     (result,) = check(torch.special.airy_ai, (X,)).results
-    assert result.message.startswith("OpenVINO fails: it has no conversion rule for aten::special_airy_ai.\n")
+    assert result.message.startswith("OpenVINO has no conversion rule for aten::special_airy_ai.\n")
     assert "No conversion rule found for operations: aten::special_airy_ai" in result.message
+
+
+def test_the_operation_that_fails_is_named_and_not_what_takes_its_results():
+    (result,) = check(lambda x: tuple(x.max(1)), (X > 0,), modes=["export"]).results
+    assert result.message.startswith("OpenVINO fails at aten.max.dim: Element type of data input must be numeric")
