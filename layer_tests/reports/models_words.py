@@ -1,5 +1,6 @@
 """The outcome of compare or locate in plain words, the same for the terminal, JSON and the page."""
 
+from collections.abc import Iterable
 from typing import Any
 
 from layer_tests.core.measures import COMPRESSION
@@ -17,6 +18,7 @@ _RESULTS = {
     "hang": "never finishes {stage}",
     "skipped": "was not compared",
 }
+_UNCOMPARED = ("unsupported", "error", "crash", "hang")
 _KINDS = {
     "defect": "Alone, on eager's inputs, it {}.",
     "combination": "Each of these operations is right alone. Together, on eager's inputs, the span {}.",
@@ -124,25 +126,33 @@ def _of_pair(pair: Data) -> str:
     return f"they differ, and {pair['further']} is further from float64" if pair["further"] else "they differ"
 
 
+def _of_results(results: list[Data]) -> str:
+    def labels(chosen: Iterable[Data]) -> str:
+        return ", ".join(each["label"] for each in chosen)
+
+    def reasons(chosen: list[Data]) -> str:
+        verdicts = dict.fromkeys(each["verdict"] for each in chosen)
+        return "; ".join(f"it {said} ({labels(e for e in chosen if e['verdict'] == said)})" for said in verdicts)
+
+    passed = [each for each in results if each["status"] == "pass"]
+    failed = [each for each in results if each["status"] not in ("pass", "skipped")]
+    if any(each["status"] not in _UNCOMPARED for each in failed):
+        return f"The model does not match eager PyTorch: {reasons(failed)}."
+    if failed and passed:
+        agreed = f"The outputs agree with eager PyTorch ({labels(passed)})."
+        return f"{agreed} The rest could not be compared: {reasons(failed)}."
+    if not passed:
+        return f"The model could not be compared with eager PyTorch{f': {reasons(failed)}' if failed else ''}."
+    if losses := [each["loss"] for each in results if each.get("compression") and each.get("loss")]:
+        return f"The model has no defect. Compression moves its outputs by {percent(max(losses))} from eager PyTorch's."
+    return "The outputs agree with eager PyTorch."
+
+
 def _of_whole(data: Data) -> str:
-    labels: dict[str, list[str]] = {}
-    for each in data["results"]:
-        if each["status"] not in ("pass", "skipped"):
-            labels.setdefault(each["verdict"], []).append(each["label"])
-    failed = [f"it {verdict} ({', '.join(where)})" for verdict, where in labels.items()]
-    losses = [each["loss"] for each in data["results"] if each.get("compression") and each.get("loss")]
-    if failed:
-        said = f"The model does not match eager PyTorch: {'; '.join(failed)}."
-    elif losses:
-        said = f"The model has no defect. Compression moves its outputs by {percent(max(losses))} from eager PyTorch's."
-    else:
-        said = "The outputs agree with eager PyTorch."
+    said = _of_results(data["results"])
+    failed = [each for each in data["results"] if each["status"] not in ("pass", "skipped")]
     # It converts the module anew, so it is of no use for a saved model.
-    fixable = any(
-        each["label"] in where and each.get("backend") == "openvino" and each["mode"] != "ir"
-        for each in data["results"]
-        for where in labels.values()
-    )
+    fixable = any(each.get("backend") == "openvino" and each["mode"] != "ir" for each in failed)
     if "culprits" not in data:
         step = "the operation, and `layer-tests fix` tries to rewrite it" if fixable else "the place"
         return f"{said} `layer-tests locate` finds {step}." if failed else said
