@@ -2,11 +2,11 @@
 
 import hashlib
 import re
-import tempfile
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import cachetools
+
+from layer_tests.core import scratch
 
 # A compiled model also holds two threads.
 MAX_ENTRIES = 128
@@ -49,8 +49,8 @@ def graph_key(model: Any) -> Key | None:
     if size > MAX_BYTES // 256:
         return None
     try:
-        with tempfile.TemporaryDirectory() as folder:
-            paths = Path(folder, "model.xml"), Path(folder, "model.bin")
+        with scratch.folder() as folder:
+            paths = folder / "model.xml", folder / "model.bin"
             openvino.serialize(model, *paths)
             graph, constants = (path.read_bytes() for path in paths)
     except (OSError, RuntimeError):

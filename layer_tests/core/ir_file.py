@@ -1,18 +1,18 @@
 """The argument `ir`, as a path that the worker can read."""
 
+import contextlib
 import os
 import sys
-import tempfile
+import weakref
 from pathlib import Path
 from typing import Any
 
+from layer_tests.core import scratch
 from layer_tests.core.names import suggestion
 
 
 class _Temporary(str):
     """The path of a model that was given in memory. Its files last as long as this object."""
-
-    folder: tempfile.TemporaryDirectory[str]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return str, (str(self),)
@@ -26,9 +26,9 @@ def path_of(ir: Any) -> str:
     openvino = sys.modules.get("openvino")
     if openvino is None or not isinstance(ir, openvino.Model):
         raise TypeError(f"ir must be the path of an IR or an ov.Model, not {type(ir).__name__}")
-    folder = tempfile.TemporaryDirectory(prefix="layer-tests-")
-    path = _Temporary(Path(folder.name, "model.xml"))
-    path.folder = folder
+    lifetime = contextlib.ExitStack()
+    path = _Temporary(lifetime.enter_context(scratch.folder()) / "model.xml")
+    weakref.finalize(path, lifetime.close)
     # Not save_model, which would round the weights.
     openvino.serialize(ir, str(path))
     return path

@@ -1,7 +1,6 @@
 """`fix`: attempts in each capture mode, first with free sizes and then with fixed ones, until one passes."""
 
 import functools
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ from typing import Any, TypeVar
 from layer_tests import pipeline, worker
 from layer_tests.backends.openvino import OpenVino
 from layer_tests.backends.registry import backend_of
+from layer_tests.core import scratch
 from layer_tests.core.options import Options
 from layer_tests.core.result import Report, Stage
 from layer_tests.core.workload import Workload
@@ -71,8 +71,8 @@ def mend(workload: Workload, options: Options, progress: Progress | None = None)
         raise ValueError(f"fix makes an OpenVINO model, and {options.devices[0]} is no device of OpenVINO")
     if options.ir:
         raise ValueError("fix converts the module itself, and takes no saved model")
-    with tempfile.TemporaryDirectory(prefix="layer-tests-") as folder:
-        return _Mending(workload, options, Path(folder), progress or (lambda text: None)).run()
+    with scratch.folder() as folder:
+        return _Mending(workload, options, folder, progress or (lambda text: None)).run()
 
 
 class _Mending:

@@ -7,13 +7,13 @@ import pickle
 import shutil
 import subprocess
 import sys
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 import torch
 
 from layer_tests import worker
+from layer_tests.core import scratch
 from layer_tests.core.workload import Call
 from layer_tests.kernels import gpu
 from layer_tests.kernels.example import span
@@ -55,7 +55,7 @@ def first_error(tool: str, runs: Sequence[Run]) -> tuple[int, str] | None:
 
 def _sanitized(sanitizer: str, tool: str, runs: Payload[Sequence[Run]]) -> str:
     """In the worker, with which the sanitizer ends if it hangs."""
-    with tempfile.TemporaryDirectory() as folder:
+    with scratch.folder() as folder:
         file, log = Path(folder, "runs"), Path(folder, "log")
         file.write_bytes(pickle.dumps([bytes(buffer) for buffer in runs.buffers]))
         options = ["--tool", tool, "--error-exitcode", str(_FOUND), "--log-file", str(log), "--show-backtrace", "no"]

@@ -21,7 +21,7 @@ from typing import IO, TYPE_CHECKING, Any, TypeVar
 
 import psutil
 
-from layer_tests.core import progress
+from layer_tests.core import progress, scratch
 from layer_tests.core.errors import WorkerUnavailable
 from layer_tests.core.result import Stage, Status
 from layer_tests.worker import channel, memory
@@ -35,6 +35,7 @@ T = TypeVar("T")
 
 _START_SECONDS = 600
 _DYING_SECONDS = 30
+_ABANDON_SECONDS = 5
 _LOG_TAIL = 1500
 # Waking this process for each stage would be a tenth of a small job's time, so the first stages are read late.
 _UNWATCHED_SECONDS = 0.05
@@ -50,8 +51,8 @@ _DEFAULT_ENVIRONMENT = {
 _MAY_BE_INHERITED = ("SIGSEGV", "SIGABRT", "SIGBUS")
 # No fault of a program raises these: someone sent them.
 _FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
-_BOOT = "import sys; sys.path[:] = sys.argv[3:]; from layer_tests.worker.supervisor import main; "
-_BOOT += "main(int(sys.argv[1]), int(sys.argv[2]))"
+_BOOT = "import sys; sys.path[:] = sys.argv[4:]; from layer_tests.worker.supervisor import main; "
+_BOOT += "main(int(sys.argv[1]), int(sys.argv[2]), sys.argv[3])"
 
 
 class Worker:
@@ -92,9 +93,10 @@ class Worker:
             self._log = open(os.memfd_create("worker-log"), "r+b", buffering=0)  # noqa: SIM115
             fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)
             self._done = open(os.eventfd(0, os.EFD_NONBLOCK | os.EFD_CLOEXEC), "rb", buffering=0)  # noqa: SIM115
+            arguments = [str(theirs.fileno()), str(os.getpid()), scratch.prefix, *_import_path()]
             with theirs:
                 self._supervisor = subprocess.Popen(
-                    [sys.executable, "-c", _BOOT, str(theirs.fileno()), str(os.getpid()), *_import_path()],
+                    [sys.executable, "-c", _BOOT, *arguments],
                     stdin=subprocess.DEVNULL,
                     stdout=self._log,
                     stderr=self._log,
@@ -121,7 +123,7 @@ class Worker:
         from layer_tests.worker.payload import Payload
 
         payload = Payload.of((function, arguments))
-        with self._lock:
+        with scratch.guarded(self._abandon), self._lock:
             try:
                 self._connect(payload)
                 used = self._used
@@ -170,6 +172,16 @@ class Worker:
             self._control.close()
             self._log.close()
             self._done.close()
+
+    def _abandon(self) -> None:
+        """From a signal's handler, so at any point of a job. A worker that went on might write new files."""
+        if (supervisor := self._supervisor) is None:
+            return
+        if self._used:
+            with contextlib.suppress(OSError, subprocess.TimeoutExpired):
+                self._control.shutdown(socket.SHUT_WR)
+                supervisor.wait(_ABANDON_SECONDS)
+        supervisor.kill()
 
     def _connect(self, payload: "Payload") -> None:
         """Leaves a live worker that has no outdated copy of what the job imports."""
@@ -281,6 +293,7 @@ class Worker:
             return -signal.SIGKILL, False
         finally:
             connection.close()
+            scratch.remove(f"{scratch.prefix}{self._pid}-")
         return code, too_big
 
     def _log_tail(self) -> str:

@@ -2,7 +2,7 @@
 
 It imports torch and OpenVINO once and never computes, so it can fork a new worker in milliseconds (a fork after
 threaded inference would hang). It kills the worker when asked to, when it outgrows its memory, or when the
-caller is gone.
+caller is gone, and then removes the temporary folders that they have left.
 """
 
 import contextlib
@@ -18,6 +18,7 @@ from pathlib import Path
 
 import psutil
 
+from layer_tests.core import scratch
 from layer_tests.worker import memory, server
 
 _POLL_SECONDS = 0.05
@@ -25,7 +26,8 @@ _PR_SET_PDEATHSIG = 1
 _PRELOADED = ("torch", "openvino", "openvino.frontend.pytorch.ts_decoder", "layer_tests.pipeline")
 
 
-def main(descriptor: int, caller: int) -> None:
+def main(descriptor: int, caller: int, prefix: str) -> None:
+    """`prefix` is that of the caller's temporary folders."""
     control = socket.socket(fileno=descriptor)
     gc.disable()
     for name in _PRELOADED:
@@ -38,12 +40,14 @@ def main(descriptor: int, caller: int) -> None:
         gc.freeze()
         if (pid := os.fork()) == 0:
             control.close()
+            scratch.prefix = f"{prefix}{os.getpid()}-"
             _become_worker(*descriptors)
         for inherited in descriptors:
             os.close(inherited)
         obituary = _watch(pid, limit, control, caller)
         with contextlib.suppress(OSError):
             control.send(json.dumps(obituary).encode())
+    scratch.remove(prefix)
     os._exit(0)
 
 
