@@ -36,10 +36,10 @@ def add_commands(commands: Any) -> None:
 def _fix(given: argparse.Namespace) -> int:
     from layer_tests import __version__, worker
     from layer_tests.cli import model_paths, model_run
+    from layer_tests.core import file_kinds, output_files
     from layer_tests.core.options import Options
     from layer_tests.core.result import CheckFailed
     from layer_tests.reports.models_terminal import plain
-    from layer_tests.reports.output import write_whole
 
     modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
     rules = (given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout)
@@ -48,7 +48,7 @@ def _fix(given: argparse.Namespace) -> int:
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")
     files = model_paths.input_files(given.inputs or ())
-    model_paths.check_all(name, files, None, [output, output.with_suffix(".bin"), given.json], None)
+    model_paths.check_all(name, files, None, [given.json], saved=output)
     given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
@@ -67,7 +67,7 @@ def _fix(given: argparse.Namespace) -> int:
     with model_run._progress() as tell:
         fixed = mend(workload, options, tell)
         model_run._refuse_wrong_call(fixed.report, given)
-        ending, saved = "No model was written.", False
+        ending, saved, refusal = "No model was written.", False, None
         if fixed.ok:
             tell("checking the saved model")
             try:
@@ -75,13 +75,17 @@ def _fix(given: argparse.Namespace) -> int:
                 ending, saved = f"It is saved as {output}, and that file has passed the same check.", True
             except CheckFailed as failure:
                 ending = str(failure)
+            except OSError as error:
+                refusal = error  # The rewrites are still worth reading.
     try:
         if given.json:
             data = {"version": __version__, "model": given.model, **fixed.to_dict(), "ok": saved}
             text = json.dumps(data | {"output": str(output) if saved else None}, indent=2, allow_nan=False)
-            write_whole(given.json, text + "\n")
+            output_files.write(given.json, text + "\n", file_kinds.REPORT)
     finally:
         console = model_run._console()
         console.print(plain(str(fixed)), soft_wrap=True)
         console.print(plain(ending, "bold green" if saved else "bold red"), soft_wrap=True)
+    if refusal:
+        raise refusal
     return 0 if saved else 1

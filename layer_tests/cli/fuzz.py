@@ -100,10 +100,14 @@ def _plan(given: argparse.Namespace) -> "Plan":
 def _fuzz(given: argparse.Namespace) -> int:
     from rich.console import Console
 
+    from layer_tests.core import output_files
     from layer_tests.fuzz import campaign
-    from layer_tests.fuzz.tally import Tally
+    from layer_tests.fuzz.tally import Tally, check_folder
     from layer_tests.reports.results_file import Writer
 
+    output_files.check_apart([given.results], given.known_failures)
+    if given.reproducer:
+        check_folder(given.reproducer, [given.results, *given.known_failures])
     plan, tally, ran = _plan(given), Tally(given.reproducer), False
     writer = Writer(given.results, keep=given.resume)
     try:

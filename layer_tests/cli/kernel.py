@@ -48,7 +48,8 @@ def _input(text: str) -> int | str:
 def _run(given: argparse.Namespace) -> int:
     from layer_tests import __version__, worker
     from layer_tests.cli import model_paths
-    from layer_tests.reports.output import write_whole
+    from layer_tests.core import file_kinds, output_files
+    from layer_tests.kernels.report import SCRIPT_NAMES
 
     try:
         name = model_paths.ModelName.of(given.source)
@@ -56,13 +57,14 @@ def _run(given: argparse.Namespace) -> int:
         name = None
     if name is None or name.suffix == ".pt2":
         raise ValueError(f"{given.source!r} is no FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION")
-    model_paths.check_all(name, None, None, [given.json], given.reproducer)
+    scripts = (given.reproducer, SCRIPT_NAMES) if given.reproducer else None
+    model_paths.check_all(name, None, None, [given.json], scripts)
     worker.shared.start()
     report = _check(name, given)
     try:
         if given.json:
             data = {"version": __version__, "kernel": given.source, **report.to_dict()}
-            write_whole(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n")
+            output_files.write(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n", file_kinds.REPORT)
     finally:
         print(report, flush=True)
     if given.reproducer:

@@ -3,12 +3,12 @@
 import os
 import re
 import sys
-import tempfile
 import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from layer_tests.core import file_kinds, output_files
 from layer_tests.core.names import suggestion
 from layer_tests.worker import memory
 
@@ -69,9 +69,11 @@ def check_all(
     model: ModelName,
     inputs: Path | Sequence[Path] | None,
     ir: Path | None,
-    outputs: Sequence[Path | None],
-    folder: Path | None,
+    reports: Sequence[Path | None],
+    scripts: tuple[Path, str] | None = None,
+    saved: Path | None = None,
 ) -> None:
+    """`scripts` is the reproducers' folder with the pattern of their names. `saved` is the IR that is to be written."""
     files = [inputs] if isinstance(inputs, Path) else inputs or []
     for path in files:
         if path.suffix.lower() not in INPUT_SUFFIXES:
@@ -83,14 +85,13 @@ def check_all(
     sources += [weights] if weights and weights.exists() else []
     for path in sources:
         _check_source(path)
-    taken = {path.resolve(): "is read" for path in sources}
-    for path in filter(None, outputs):
-        if path.resolve() in taken and (path.is_file() or not path.exists()):
-            raise ValueError(f"{path} {taken[path.resolve()]} by this command, so it cannot take this output")
-        taken[path.resolve()] = "is already written"
-        _check_output(path)
-    if folder:
-        _check_writable(next(each for each in (folder, *folder.absolute().parents) if each.exists()), folder)
+    output_files.check_apart([*(output_files.ir_files(saved) if saved else ()), *reports], sources)
+    if scripts:
+        output_files.check_scripts(*scripts, [*sources, *reports])
+    if saved:
+        output_files.check_ir(saved)
+    for path in filter(None, reports):
+        output_files.check(path, file_kinds.REPORT)
 
 
 def _check_source(path: Path) -> None:
@@ -114,19 +115,3 @@ def _unpacked_size(path: Path) -> int:
             return sum(member.file_size for member in archive.infolist())
     except (zipfile.BadZipFile, ValueError, NotImplementedError):
         return path.stat().st_size
-
-
-def _check_output(path: Path) -> None:
-    if path.is_dir():
-        raise ValueError(f"cannot write {path}: it is a folder")
-    if path.exists() and not os.access(path, os.W_OK):
-        raise ValueError(f"cannot write {path}: Permission denied")
-    if path.is_file() or not path.exists():
-        _check_writable(path.resolve().parent, path)
-
-
-def _check_writable(folder: Path, path: Path) -> None:
-    try:
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise ValueError(f"cannot write {path}: {error.strerror}") from None

@@ -14,14 +14,16 @@ from rich.console import Console
 
 from layer_tests import __version__, worker
 from layer_tests.cli import model_paths
+from layer_tests.core import file_kinds, output_files
 from layer_tests.core.options import PRECISIONS, Options
 from layer_tests.core.result import Report, Stage, Status
 from layer_tests.reports import models_page, models_terminal
 from layer_tests.reports.models_words import with_verdicts
-from layer_tests.reports.output import write_whole
 
 if TYPE_CHECKING:
     from layer_tests.locate import Culprit
+
+_SCRIPT_NAMES = r"culprit_\d+_\w+\.py"
 
 
 def run(given: argparse.Namespace, locating: bool) -> int:
@@ -30,7 +32,8 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     options = Options(modes, devices, *rules, given.ir, _config(given.config or ()), given.max_loss, given.decode)
     name, scripts = model_paths.ModelName.of(given.model), given.reproducer if locating else None
     files = model_paths.input_files(given.inputs or ())
-    model_paths.check_all(name, files, Path(options.ir) if options.ir else None, [given.json, given.html], scripts)
+    ir, reports = Path(options.ir) if options.ir else None, [given.json, given.html]
+    model_paths.check_all(name, files, ir, reports, (scripts, _SCRIPT_NAMES) if scripts else None)
     given.inputs = files[0] if len(files) == 1 else " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
@@ -46,6 +49,7 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     else:
         module = (workload := load(name, next(iter(files), None))).module
     options = replace(options, modes=given.mode or pipeline.default_modes(module))
+    refusal = None
     with _progress() as tell:
         tell("checking the whole model")
         if len(files) > 1:
@@ -58,20 +62,25 @@ def run(given: argparse.Namespace, locating: bool) -> int:
                 found.workload, options, BUDGET_MIB if given.budget is None else given.budget, tell, found
             )
             data = findings.to_dict()
-            paths = _write_reproducers(findings.culprits, scripts, tell) if scripts else []
-            for culprit, path in zip(data["culprits"], paths, strict=False):
-                culprit["reproducer"] = path
+            try:
+                paths = _write_reproducers(findings.culprits, scripts, tell) if scripts else ()
+                for culprit, path in zip(data["culprits"], paths, strict=False):
+                    culprit["reproducer"] = path
+            except OSError as error:
+                refusal = error
         else:
             data = report.to_dict()
     data = {"version": __version__, "model": given.model, **with_verdicts(data)}
     try:
         if given.json:
-            write_whole(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n")
+            output_files.write(given.json, json.dumps(data, indent=2, allow_nan=False) + "\n", file_kinds.REPORT)
         if given.html:
-            write_whole(given.html, models_page.page(data))
+            output_files.write(given.html, models_page.page(data), file_kinds.REPORT)
     finally:
         # A disk that has filled up meanwhile must not cost the answer.
         models_terminal.print_outcome(data, _console())
+    if refusal:
+        raise refusal
     return 0 if data["ok"] else 1
 
 
@@ -116,21 +125,20 @@ def _refuse_wrong_call(report: Report, given: argparse.Namespace) -> None:
         raise ValueError(f"nothing was compared. {report.results[0].message}")
 
 
-def _write_reproducers(culprits: Sequence["Culprit"], folder: Path, tell: Callable[[str], object]) -> list[str | None]:
-    paths: list[str | None] = []
+def _write_reproducers(
+    culprits: Sequence["Culprit"], folder: Path, tell: Callable[[str], object]
+) -> Iterator[str | None]:
     for number, culprit in enumerate(culprits, 1):
         tell(f"writing reproducer {number} of {len(culprits)}")
         try:
             script = culprit.reproducer
         except ValueError as error:
             print(f"layer-tests: warning: {culprit.op}: {error}", file=sys.stderr)
-            paths.append(None)
+            yield None
             continue
         operator = re.sub(r"\W", "_", culprit.op.split(".")[1]).strip("_")
-        folder.mkdir(parents=True, exist_ok=True)
-        write_whole(path := folder / f"culprit_{number}_{operator}.py", script)
-        paths.append(str(path))
-    return paths
+        output_files.write_script(path := folder / f"culprit_{number}_{operator}.py", script)
+        yield str(path)
 
 
 def _console(**settings: Any) -> Console:

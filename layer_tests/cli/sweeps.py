@@ -58,11 +58,14 @@ def _sweep(given: argparse.Namespace) -> int:
     from rich.console import Console
 
     from layer_tests.cli import sweep_session
-    from layer_tests.reports.results_file import read
+    from layer_tests.core import output_files
+    from layer_tests.reports.results_file import check_writable, read
     from layer_tests.reports.totals import print_totals
 
     if given.tx and given.workers:
         raise ValueError("-n would replace the workers of --tx. For processes of this machine add --tx 'N*popen'.")
+    output_files.check_apart([given.results], map(Path, given.known_failures))
+    check_writable(given.results, keep=given.resume)
     # Each as one word, because xdist takes an argument that names a file for something to send to its workers.
     repeated = [(name, getattr(given, name.replace("-", "_"))) for name in (*_AXES, "known-failures")]
     single = {
@@ -84,7 +87,7 @@ def _sweep(given: argparse.Namespace) -> int:
     if given.resume and given.results.is_file():
         _warned(read([given.results]))
     ok, problems = sweep_session.run(arguments, Console(file=sys.stderr))
-    if given.results.is_file():
+    if given.results.is_file() and not output_files.is_stream(given.results):
         print_totals(read([given.results]).records.values(), Console())
     for problem in problems:
         print(f"layer-tests: {problem}", file=sys.stderr)
@@ -94,15 +97,15 @@ def _sweep(given: argparse.Namespace) -> int:
 def _report(given: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from layer_tests.reports.output import write_whole
+    from layer_tests.core import file_kinds, output_files
     from layer_tests.reports.results_file import read_some
     from layer_tests.reports.sweep_page import page
     from layer_tests.reports.totals import print_totals
 
-    if given.html.exists() and any(path.exists() and path.samefile(given.html) for path in given.files):
-        raise ValueError(f"the page would replace the results in {given.html}")
+    output_files.check_apart([given.html], given.files)
+    output_files.check(given.html, file_kinds.REPORT)
     results = _warned(read_some(given.files))
-    write_whole(given.html, page(results))
+    output_files.write(given.html, page(results), file_kinds.REPORT)
     print_totals(results.records.values(), Console())
     return 0
 

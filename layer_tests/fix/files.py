@@ -1,7 +1,6 @@
 """The saved model: reading it, timing it, and writing it where the user wants it."""
 
 import statistics
-import tempfile
 import time
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import torch
 
 from layer_tests import pipeline
 from layer_tests.backends.openvino import OpenVino, Request, compile_model, core
-from layer_tests.core import progress
+from layer_tests.core import output_files, progress
 from layer_tests.core.options import Options
 from layer_tests.core.result import CheckFailed, Stage
 from layer_tests.core.workload import Workload
@@ -51,19 +50,7 @@ def save(workload: Workload, options: Options, model: Any, path: Path) -> None:
     import openvino
 
     path = path.expanduser()
-    if path.suffix != ".xml":
-        raise ValueError(f"the name of a model's file must end in .xml, and {path} does not")
-    targets = [each.resolve() for each in (path.with_suffix(".bin"), path)]
-    for target in targets:
-        if target.exists():
-            # Renaming would not mind that the file is read-only, and would leave half a model beside a folder.
-            target.open("ab").close()
-    try:
-        folder = tempfile.TemporaryDirectory(prefix=".layer-tests-", dir=targets[1].parent)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    with folder:
-        draft = Path(folder.name, "model.xml")
+    with output_files.replacing_ir(path) as draft:
         try:
             openvino.save_model(model, draft, compress_to_fp16=False)
         except RuntimeError as error:
@@ -71,5 +58,3 @@ def save(workload: Workload, options: Options, model: Any, path: Path) -> None:
         report = pipeline.run(workload, replace(options, ir=str(draft)))
         if not report.ok:
             raise CheckFailed(f"The saved model fails its check, so {path} was not written.\n{report}")
-        for source, target in zip((draft.with_suffix(".bin"), draft), targets, strict=True):
-            source.replace(target)

@@ -84,7 +84,8 @@ class Fixed:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the .xml and its .bin, with uncompressed weights, once those very files have passed a check.
 
-        Otherwise it raises `CheckFailed`, and files of those names stay as they were.
+        Otherwise it raises `CheckFailed`, and files of those names stay as they were. It replaces only an earlier
+        IR or empty files, and raises `FileExistsError` for any other.
         """
         self.raise_for_status()
         assert self._save is not None

@@ -7,14 +7,21 @@ from pathlib import Path
 
 from rich.console import Console
 
+from layer_tests.core import output_files
 from layer_tests.core.result import Status
-from layer_tests.reports.output import write_whole
 from layer_tests.reports.results_file import Record
 from layer_tests.reports.totals import WORST_FIRST, plain
 
 ALONE = "-alone"
 """Ends the name of a kind that one operator shows by itself."""
 _ALONE_FOLDER = "alone"
+_SCRIPT_NAMES = rf"({'|'.join(Status)})-[\w-]*\.py"
+
+
+def check_folder(scripts: Path, others: list[Path]) -> None:
+    """Whether a `Tally` may write its scripts there. `others` are the command's other files."""
+    for folder in (scripts, scripts / _ALONE_FOLDER):
+        output_files.check_scripts(folder, _SCRIPT_NAMES, others)
 
 
 @dataclass
@@ -54,9 +61,9 @@ class Tally:
         kind.example = min(kind.example, record, key=_rank)
         if self._scripts and kind.example is record and record.reproducer:
             folder = self._scripts / _ALONE_FOLDER if kind.alone else self._scripts
-            folder.mkdir(exist_ok=True)
             # The name may come from a file, and must not lead out of the folder.
-            write_whole(folder / f"{re.sub(r'[^A-Za-z0-9_-]', '_', kind.name)[:120]}.py", record.reproducer)
+            name = re.sub(r"[^A-Za-z0-9_-]", "_", kind.name)[:120]
+            output_files.write_script(folder / f"{name}.py", record.reproducer)
 
     def print(self, console: Console) -> None:
         parts = {

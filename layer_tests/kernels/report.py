@@ -8,9 +8,9 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
+from layer_tests.core import output_files
 from layer_tests.core.causes import cause_of
 from layer_tests.core.result import Report, Result
-from layer_tests.reports.output import write_whole
 
 _LISTED = 3
 
@@ -31,6 +31,9 @@ class Property(StrEnum):
     HANG = "hang"
     SANITIZER = "error found by compute-sanitizer"
     ERROR = "error"
+
+
+SCRIPT_NAMES = rf"failure_\d+_({'|'.join(each.name.lower() for each in Property)})\.py"
 
 
 @dataclass(frozen=True)
@@ -95,8 +98,7 @@ class KernelReport(Report):
             except ValueError as error:
                 lines.append(f"script: none, because {error}")
                 continue
-            folder.mkdir(parents=True, exist_ok=True)
-            write_whole(path := folder / f"failure_{number}_{failure.broken.name.lower()}.py", text)
+            output_files.write_script(path := folder / f"failure_{number}_{failure.broken.name.lower()}.py", text)
             lines.append(f"script: {path}")
         return lines
 

@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 
+from layer_tests.core.file_kinds import SCRIPT_HEADING
 from layer_tests.kernels.cases import Cases, KernelCase
 from layer_tests.kernels.example import Role, span
 from layer_tests.kernels.shipping import Shipped
@@ -64,7 +65,7 @@ def write(
     imports = "".join(f"import {name}\n" for name in [*modules, "sys"])
     path = [str(Path(entry).absolute()) for entry in sys.path if not entry.startswith((sys.prefix, sys.base_prefix))]
     return (
-        f"# Exits with an error for as long as this is so:\n#\n{comment}{imports}\n"
+        f"{SCRIPT_HEADING}{comment}{imports}\n"
         f"sys.path += {list(dict.fromkeys(path))!r}\n\nimport torch\n\nimport layer_tests\n\n{body}"
     )
 

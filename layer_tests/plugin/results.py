@@ -86,11 +86,17 @@ class _Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
+        from layer_tests.core import output_files
         from layer_tests.reports.results_file import Writer, read
 
         self._session, option = session, self._config.option
-        path = self._config.invocation_params.dir / option.layer_results
+        folder = self._config.invocation_params.dir
+        path = folder / option.layer_results
         try:
+            if not option.collectonly:
+                junit = getattr(option, "xmlpath", None)
+                known = (folder / name for name in option.layer_known_failures)
+                output_files.check_apart([folder / junit if junit else None, path], known)
             if option.layer_resume and path.is_file():
                 earlier = read([path])
                 finished = self._config.stash[_FINISHED] = earlier.finished
@@ -100,10 +106,8 @@ class _Recorder:
                 self._warnings = earlier.warnings
             if not option.collectonly:
                 self._writer = Writer(path, keep=option.layer_resume)
-        except ValueError as error:
+        except (ValueError, OSError) as error:
             raise pytest.UsageError(str(error)) from None
-        except OSError as error:
-            raise pytest.UsageError(f"cannot write the results to {path}: {error.strerror}") from None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
@@ -132,7 +136,7 @@ class _Recorder:
         try:
             self._writer.append({"op": test} | result | {"outcome": outcome} for result in results)
         except OSError as error:
-            self._failure = f"cannot write the results to {self._writer.path}: {error.strerror}"
+            self._failure = str(error)
             self._session.shouldstop = self._failure
             if controller := self._config.pluginmanager.get_plugin("dsession"):
                 controller.shouldstop = self._failure
@@ -154,7 +158,10 @@ class _Recorder:
         if session.exitstatus == codes.OK and self._failed_before:
             session.exitstatus = codes.TESTS_FAILED
         if self._writer is not None:
-            self._writer.close(ran=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
+            try:
+                self._writer.close(ran=session.exitstatus in (codes.OK, codes.TESTS_FAILED))
+            except OSError as error:
+                raise pytest.UsageError(str(error)) from None
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_terminal_summary(self, terminalreporter: Any, exitstatus: int) -> None:

@@ -1,12 +1,12 @@
 """The results file: JSON Lines, one record a result. docs/results-format.md describes it."""
 
 import codecs
+import contextlib
 import errno
 import fcntl
 import json
 import os
 import re
-import stat
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -14,6 +14,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from layer_tests.core import file_kinds, output_files
 from layer_tests.core.names import choose
 from layer_tests.core.result import Result, Status
 from layer_tests.reports.migration import recovered_cause, was_killed
@@ -221,20 +222,25 @@ def _versions(versions: Mapping[str, Any]) -> str:
     return ", ".join(found) if len(found) > 1 else ""
 
 
+def check_writable(path: Path, keep: bool) -> None:
+    try:
+        output_files.check(path, file_kinds.RESULTS, appending=keep)
+    except FileExistsError:
+        if keep and path.is_file():
+            read([path])  # It names the line that is damaged, which the user may then mend.
+        raise
+
+
 class Writer:
     """The one writer of a file. What the file held stays until there is something to put in its place."""
 
     def __init__(self, path: Path, keep: bool) -> None:
+        check_writable(path, keep)
         self.path, self._keep, self._begun = path, keep, False
-        self._created = not os.path.lexists(path)
-        self._file = os.open(path, os.O_RDWR | os.O_CREAT | os.O_APPEND, 0o666)
-        self._regular = stat.S_ISREG(os.fstat(self._file).st_mode)
-        try:
-            if self._regular:
-                fcntl.flock(self._file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._file)
-            raise OSError(errno.EBUSY, "Another run is writing to it", str(path)) from None
+        self._created, self._stream = not path.exists(), output_files.is_stream(path)
+        with output_files.naming(path), contextlib.ExitStack() as self._opened:
+            self._file = self._open(path)
+            self._opened = self._opened.pop_all()
 
     def append(self, results: Iterable[Mapping[str, Any]]) -> None:
         """The results of one test, at once and unbuffered, so that a kill loses none that was finished."""
@@ -246,29 +252,47 @@ class Writer:
             seen[where] += 1
             fields = {"format": FORMAT, "op": result["op"], **result, **place}
             lines.append(json.dumps(fields, allow_nan=False, default=str) + "\n")
-        data = "".join(lines).encode()
-        try:
-            self._begin()
-            while data:
-                data = data[os.write(self._file, data) :]
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        self._write("".join(lines).encode())
 
     def close(self, ran: bool) -> None:
         """A run that was refused leaves the file as it found it."""
-        try:
+        with self._opened:
             if ran:
-                self._begin()
-            elif self._created and not self._begun:
-                self.path.unlink(missing_ok=True)
-        finally:
-            os.close(self._file)
+                self._write(b"")
+            elif self._created and self._is_in_place() and not os.fstat(self._file).st_size:
+                self.path.resolve().unlink()
 
-    def _begin(self) -> None:
-        if self._begun or not self._regular:
-            return
+    def _open(self, path: Path) -> int:
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        file = output_files.open_stream(path) if self._stream else os.open(path, flags, 0o666)
+        self._opened.callback(os.close, file)
+        try:
+            if not self._stream:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            raise OSError(errno.EBUSY, "Another run is writing to it") from None
+        return file
+
+    def _is_in_place(self) -> bool:
+        return self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._file))
+
+    def _write(self, data: bytes) -> None:
+        with output_files.naming(self.path):
+            if self._begun or self._stream:
+                _write_all(self._file, data)
+            elif self._keep or (self._is_in_place() and not os.fstat(self._file).st_size):
+                output_files.check(self.path, file_kinds.RESULTS, appending=True)
+                self._mend_end()
+                _write_all(self._file, data)
+            else:
+                # The earlier file stays locked, for a run that has opened it already.
+                with output_files.replacing(self.path, file_kinds.RESULTS) as draft:
+                    self._file = self._open(draft)
+                    _write_all(self._file, data)
         self._begun = True
-        size = os.fstat(self._file).st_size if self._keep else 0
+
+    def _mend_end(self) -> None:
+        size = os.fstat(self._file).st_size
         end = os.pread(self._file, min(size, MAX_LINE), max(0, size - MAX_LINE))
         unfinished = _BEGINNING.split(end[end.rfind(b"\n") + 1 :])[-1]
         try:
@@ -278,3 +302,8 @@ class Writer:
         os.ftruncate(self._file, size)
         if size and os.pread(self._file, 1, size - 1) != b"\n":
             os.write(self._file, b"\n")
+
+
+def _write_all(file: int, data: bytes) -> None:
+    while data:
+        data = data[os.write(file, data) :]

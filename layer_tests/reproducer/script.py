@@ -11,6 +11,7 @@ import torch
 from layer_tests import worker
 from layer_tests.backends.base import Backend
 from layer_tests.capture import Capture, Snippet
+from layer_tests.core.file_kinds import SCRIPT_HEADING
 from layer_tests.core.result import Result, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria, Expected
@@ -52,7 +53,7 @@ class Frame:
         values: dict[str, Any] = self._values | {"model": model, "comment": self._values["comment"] + _comment(caveat)}
         packs = "unpack(" in f"{model}{values['calls']}{values['invariants']}{values['allowed']}"
         imports = sorted(self._imports | ({"import base64", "import zlib"} if packs else set()))
-        return _template().render(values, packs=packs, imports=imports)
+        return _template().render(values, heading=SCRIPT_HEADING, packs=packs, imports=imports)
 
 
 def _snippets(fresh: Callable[[], Workload], capture: Capture, backend: Backend) -> tuple[Snippet, Snippet]:

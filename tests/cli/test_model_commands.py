@@ -18,6 +18,7 @@ from layer_tests.cli import main, model_inputs
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "keyword_spotter.py"
+EARLIER = (ROOT / "tests" / "released" / "b83ffc3" / "locate.json").read_text()
 MODEL = """
 import torch
 
@@ -300,12 +301,12 @@ WRONG_CALLS = {
 @pytest.mark.parametrize("call", WRONG_CALLS)
 def test_a_wrong_call_exits_2_with_its_cause(run, exported, call):
     _bad_files(exported)
-    Path("kept.json").write_text("kept")
+    Path("kept.json").write_text(EARLIER)
     code, out, err = run("compare", "--json", "kept.json", *call.split())
     assert (code, out) == (2, "")
     assert re.search(WRONG_CALLS[call], err), err
     assert "Traceback" not in err
-    assert (Path("kept.json").read_text(), Path("net.py").read_text()) == ("kept", MODEL)
+    assert (Path("kept.json").read_text(), Path("net.py").read_text()) == (EARLIER, MODEL)
 
 
 def test_a_folder_for_reproducers_that_cannot_be_made(run):

@@ -10,6 +10,8 @@ import pytest
 
 from layer_tests.cli import main
 
+RELEASED = Path(__file__).parents[1] / "released" / "b83ffc3"
+EARLIER = {f"old{suffix}": (RELEASED / f"fixed{suffix}").read_bytes() for suffix in (".xml", ".bin")}
 MODEL = """
 import torch
 
@@ -29,8 +31,8 @@ def run(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", list(sys.path))
     Path("mendable.py").write_text(MODEL)
-    for name in ("old.xml", "old.bin"):
-        Path(name).write_text("mine")
+    for name, content in EARLIER.items():
+        Path(name).write_bytes(content)
     yield lambda *arguments: (main(["fix", *arguments]), *capfd.readouterr())
     sys.modules.pop("mendable", None)
 
@@ -51,7 +53,7 @@ def test_what_cannot_be_mended_exits_1_and_overwrites_nothing(run):
     code, out, _ = run("mendable.py:hopeless", "--output", "old.xml")
     assert code == 1
     assert "aten.special_bessel_j0" in out and "No model was written." in out
-    assert Path("old.xml").read_text() == Path("old.bin").read_text() == "mine"
+    assert {name: Path(name).read_bytes() for name in EARLIER} == EARLIER
 
 
 @pytest.mark.parametrize(
@@ -67,4 +69,4 @@ def test_what_cannot_be_mended_exits_1_and_overwrites_nothing(run):
 def test_a_wrong_call_exits_2(run, arguments, message):
     code, _, err = run(*arguments.split())
     assert code == 2 and message in err
-    assert Path("old.xml").read_text() == Path("old.bin").read_text() == "mine"
+    assert {name: Path(name).read_bytes() for name in EARLIER} == EARLIER

@@ -12,6 +12,7 @@ import pytest
 
 from layer_tests.cli import main
 from layer_tests.core import known_failures
+from layer_tests.core.file_kinds import SCRIPT_HEADING
 from layer_tests.core.result import Status
 from layer_tests.fuzz.cases import run_case
 from layer_tests.fuzz.generator import generate
@@ -110,9 +111,9 @@ def test_scripts_of_single_operators_lie_apart_and_no_name_leads_out_of_the_fold
         ("../crash", "longest"),
         ("crash-sin-alone", "x"),
     ]:
-        tally.add(Record(Status.CRASH, variant=kind, call=call, reproducer=call))
+        tally.add(Record(Status.CRASH, variant=kind, call=call, reproducer=SCRIPT_HEADING + call))
     found = {str(path.relative_to(folder)): path.read_text() for path in tmp_path.rglob("*.py")}
-    assert found == {"___crash.py": "short", "alone/crash-sin-alone.py": "x"}
+    assert found == {"___crash.py": f"{SCRIPT_HEADING}short", "alone/crash-sin-alone.py": f"{SCRIPT_HEADING}x"}
 
 
 @pytest.mark.parametrize("wrong", ["--time=0", "--time=nan", "--programs=0", "--shard=3/2", "-n-1", "--seed=one"])
@@ -124,7 +125,7 @@ def test_a_wrong_number_is_refused(wrong, tmp_path, capsys):
 
 @pytest.mark.parametrize(("wrong", "said"), [("--mode=trase", "trace"), ("--device=CPV", "'CPV' is not available")])
 def test_a_wrong_name_is_refused_and_earlier_results_stay(wrong, said, tmp_path, capsys):
-    (results := tmp_path / "r.jsonl").write_text("earlier")
+    (results := tmp_path / "r.jsonl").write_text(earlier := '{"op": "sin", "status": "pass"}')
     assert main(["fuzz", "--results", str(results), wrong]) == 2
     assert said in capsys.readouterr().err
-    assert results.read_text() == "earlier"
+    assert results.read_text() == earlier

@@ -2,12 +2,14 @@
 
 import json
 import runpy
+import shutil
 from collections import Counter
 from pathlib import Path
 
 import pytest
 
 from layer_tests.cli import main
+from layer_tests.core import file_kinds, output_files
 from layer_tests.reports.results_file import read
 
 HERE = Path(__file__).parent
@@ -55,3 +57,23 @@ def test_a_sweep_resumes_from_old_results_and_obeys_old_known_failures(release, 
     assert ran == {"sin": 1, "nn.functional.softplus": 3, "special.airy_ai": 3}
     assert main(["diff", str(old), str(new)]) == 0
     assert "0 changed, 7 unchanged" in capsys.readouterr().out
+
+
+KINDS = {
+    ".json": file_kinds.REPORT,
+    ".html": file_kinds.REPORT,
+    ".jsonl": file_kinds.RESULTS,
+    ".txt": file_kinds.SCRIPT,
+}
+WRITTEN = sorted(path for path in HERE.glob("*/*") if path.suffix in KINDS and path.name != "interface.json")
+
+
+@pytest.mark.parametrize("old", WRITTEN, ids=lambda path: str(path.relative_to(HERE)))
+def test_what_a_release_wrote_is_replaced_only_by_its_own_kind(old, tmp_path):
+    path = shutil.copyfile(old, tmp_path / "any name")
+    for other in set(KINDS.values()) - {KINDS[old.suffix]}:
+        with pytest.raises(FileExistsError):
+            output_files.write(path, "new", other)
+    assert path.read_bytes() == old.read_bytes()
+    output_files.write(path, "new", KINDS[old.suffix])
+    assert path.read_text() == "new"

@@ -95,13 +95,14 @@ def test_the_later_of_two_results_counts(save):
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_a_bad_file_is_refused_and_harms_nothing(content, said, save, capsys):
-    page, bad = save(b"earlier", "page.html"), save(content)
+    earlier = (Path(__file__).parents[1] / "released" / "b83ffc3" / "report.html").read_bytes()
+    page, bad = save(earlier, "page.html"), save(content)
     for command in (["report", bad, "--html", page], ["diff", FORMAT_1, bad]):
         assert main(list(map(str, command))) == 2
         error = capsys.readouterr().err
         assert said in error
         assert bad.name in error
-    assert page.read_bytes() == b"earlier"
+    assert page.read_bytes() == earlier
 
 
 def test_an_endless_line_is_refused(save, monkeypatch):

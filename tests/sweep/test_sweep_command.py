@@ -96,7 +96,7 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_finished(results):
         text=True,
     )
     assert done.returncode == 2
-    assert done.stderr.startswith("layer-tests: error: cannot write the results")
+    assert done.stderr.startswith("layer-tests: error: cannot write")
     assert len(read([results]).records) >= 3
     assert sweep(results, "--op=add", "--resume") == 0
     assert len(records(results)) == 11
@@ -140,21 +140,20 @@ def test_socket_workers(results, tmp_path):
         (["--op=sin", "--inputs=second-shape", "--shapes=static"], "needs dynamic shapes"),
         (["--op=sin", "--known-failures=absent.toml"], "absent.toml"),
         (["--op=sin", "--tx=nonsense"], "nonsense"),
-        (["--op=sin", "--resume"], "line 1"),
     ],
 )
 def test_a_wrong_call_harms_no_file(arguments, said, results, capsys):
-    results.write_text("earlier")
+    results.write_text(earlier := '{"op": "sin", "status": "pass"}')
     assert sweep(results, *arguments) == 2
     assert said in capsys.readouterr().err
-    assert results.read_text() == "earlier"
+    assert results.read_text() == earlier
 
 
 def test_a_wrong_call_leaves_no_file(results, tmp_path, capsys):
     assert sweep(results, "--op=sinn") == 2
     assert not results.exists()
     assert sweep(tmp_path / "absent" / "r.jsonl", "--op=sin") == 2
-    assert "cannot write the results" in capsys.readouterr().err
+    assert "r.jsonl: No such file" in capsys.readouterr().err
 
 
 def test_known_failures(results, tmp_path, capsys):
