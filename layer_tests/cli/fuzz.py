@@ -131,14 +131,13 @@ def _fuzz(given: argparse.Namespace) -> int:
 
 
 def _resume(path: Path, tally: "Tally") -> set[str]:
-    from layer_tests.fuzz.plan import OP
-    from layer_tests.reports.results_file import read
+    from layer_tests.reports.results_file import FUZZ_OP, read
 
     earlier = read([path] if path.is_file() else [])
     for warning in earlier.warnings:
         print(f"layer-tests: warning: {warning}", file=sys.stderr)
     for record in earlier.records.values():
-        if record.op == OP:
+        if record.op == FUZZ_OP:
             tally.add(record)
     return earlier.finished
 

@@ -10,9 +10,9 @@ from layer_tests.core.options import Options
 from layer_tests.core.result import Status
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.generator import generate
-from layer_tests.fuzz.plan import OP, Plan, Setting
+from layer_tests.fuzz.plan import Plan, Setting
 from layer_tests.pipeline import devices
-from layer_tests.reports.results_file import fields_of
+from layer_tests.reports.results_file import FUZZ_OP, fields_of
 
 # TorchScript keeps every class that it has seen, so a worker grows for as long as it lives.
 _CASES_OF_A_WORKER = 300
@@ -45,7 +45,7 @@ def run_case(plan: Plan, number: int, setting: Setting) -> dict[str, Any]:
     if entry and listed is Standing.STALE:
         result = result.noting(f"This passes, so the known failure is stale: {entry.where}")
     return fields_of(result) | {
-        "op": OP,
+        "op": FUZZ_OP,
         "variant": kind,
         "case": case,
         "shapes": shapes,

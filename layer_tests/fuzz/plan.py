@@ -5,9 +5,7 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
 from layer_tests.core.known_failures import Entry
-
-OP = "fuzz"
-"""The `op` of every record. It cannot tell of the outcome, or `diff` would not find the same case in another run."""
+from layer_tests.reports.results_file import FUZZ_OP
 
 
 @dataclass(frozen=True)
@@ -34,9 +32,8 @@ class Plan:
         return self.shapes[number.bit_count() % len(self.shapes)]
 
     def case(self, number: int, setting: Setting) -> str:
-        return (
-            f"{OP}[{self.seed}-{number}-{setting.mode}-{self.shapes_of(number)}-{setting.device}-{setting.precision}]"
-        )
+        where = f"{setting.mode}-{self.shapes_of(number)}-{setting.device}-{setting.precision}"
+        return f"{FUZZ_OP}[{self.seed}-{number}-{where}]"
 
     def due(self, finished: Collection[str] = ()) -> Iterator[tuple[int, Setting]]:
         part, parts = self.shard

@@ -21,6 +21,8 @@ from layer_tests.reports.migration import recovered_cause, was_killed
 
 FORMAT = 1
 MAX_LINE = 64 << 20
+FUZZ_OP = "fuzz"
+"""The `op` of every random program. It cannot tell of the outcome, or `diff` would not find the case in another run."""
 # Within a string a quote is escaped, so this can only be where a record begins.
 _BEGINNING = re.compile(rb'(?=\{"format")')
 _PADDING = b" \t\r\n\0"
@@ -58,6 +60,8 @@ class Record:
     outcome: str = ""
     """Of its pytest test. The first release wrote none, and no folder in `case` either."""
     killed: bool = False
+    ops: str = ""
+    """The operations of its graph, with spaces between them."""
 
     @property
     def failed_its_run(self) -> bool:
@@ -201,6 +205,7 @@ def _record(fields: Any) -> tuple[Record, int]:
         notes=tuple(sys.intern(str(note)) for note in _typed(fields, "notes", list)),
         killed=was_killed(texts.get("message", "")) if fields.get("killed") is None else _typed(fields, "killed", bool),
         versions=sys.intern(_versions(versions)),
+        ops=sys.intern(" ".join(map(str, ops)) if isinstance(ops := fields.get("ops"), list) else ""),
         remaining=_typed(fields, "remaining", int),
         **texts,
     )
