@@ -12,8 +12,8 @@ from layer_tests.core.result import Result, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge.criteria import PRECISION_DTYPES
 from layer_tests.judge.tolerance import largest
-from layer_tests.locate import bisection, scan
-from layer_tests.locate.findings import Culprit, Kind, Layer, Operation, Profile
+from layer_tests.locate import bisection, calls, scan
+from layer_tests.locate.findings import Culprit, Invocation, Kind, Layer, Operation, Profile
 from layer_tests.locate.graph import Step, Tap
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner, Trial
 from layer_tests.locate.subgraph import together
@@ -211,7 +211,7 @@ class CulpritSearch:
                 return None
         plan = together(self._graph, trial.steps)
         forms = [self._runner.workload_of(plan, in_python) for in_python in (True, False)]
-        span = tuple(map(self._operation, trial.steps))
+        span = self._invocations(trial.steps)
         self.spans[self._graph.steps.index(last)] = trial.steps
         return Culprit(
             **vars(span[-1]),
@@ -268,6 +268,15 @@ class CulpritSearch:
     def _operation(self, step: Step) -> Operation:
         node = self._graph.head(step)
         return Operation(node.origin.module_path, node.op, node.origin.source)
+
+    def _invocations(self, steps: Sequence[Step]) -> tuple[Invocation, ...]:
+        values = self._runner.values(tap for step in steps for tap in self._graph.needs[step])
+
+        def call(step: Step) -> str:
+            tensors = {tap.value: values[tap][0] for tap in self._graph.needs[step]}
+            return calls.of_node(self._graph, self._graph.head(step), tensors)
+
+        return tuple(Invocation(**vars(self._operation(step)), call=call(step)) for step in steps)
 
     def _family(self, step: Step) -> str:
         """Its operator, without the overload."""

@@ -24,7 +24,8 @@ from layer_tests.core.outputs import flatten
 from layer_tests.core.result import Stage
 from layer_tests.core.torch_private import tree_leaves
 from layer_tests.core.workload import Call, Workload
-from layer_tests.locate.findings import Operation
+from layer_tests.locate import calls
+from layer_tests.locate.findings import Invocation, Operation
 from layer_tests.locate.origin import Source
 from layer_tests.pipeline.saved.decoding import unwrapped
 from layer_tests.pipeline.saved.names import Paths
@@ -238,9 +239,9 @@ class _Recorder(TorchFunctionMode):
         made = [each for each in tree_leaves(args[0] if name == "__setitem__" else result) if torch.is_tensor(each)]
         if made:
             line = users_line()
-            operation = Operation(
-                self.paths[-1], f"aten.{name.strip('_')}", Source("" if line.startswith("<") else line)
-            )
+            source, name = Source("" if line.startswith("<") else line), name.strip("_")
+            call = calls.of_function(name, args, kwargs or {})
+            operation = Invocation(self.paths[-1], f"aten.{name}", source, call=call)
             for tensor in made:
                 self.add(tensor, _Value(inputs, operation, varies=any(self.values[at].varies for at in inputs)))
         return result

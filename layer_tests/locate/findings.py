@@ -41,7 +41,14 @@ class Operation:
 
 
 @dataclass(frozen=True)
-class Culprit(Operation):
+class Invocation(Operation):
+    # A line is the same culprit in each round of a loop, whatever its sizes are then.
+    call: str = field(default="", compare=False, kw_only=True)
+    """With its arguments, such as softplus(float32[4, 8], beta=3, threshold=20). It is empty where there are none."""
+
+
+@dataclass(frozen=True)
+class Culprit(Invocation):
     kind: Kind
     status: Status
     message: str
@@ -69,7 +76,8 @@ class Culprit(Operation):
 
     def to_dict(self) -> dict[str, Any]:
         fields = {key: value for key, value in vars(self).items() if key not in ("_write", "depth")}
-        return fields | {"seen": self.seen, "span": [asdict(operation) for operation in self.span]}
+        span = [asdict(operation) | {"code": operation.source.code} for operation in self.span]
+        return fields | {"code": self.source.code, "seen": self.seen, "span": span}
 
     def __str__(self) -> str:
         others = [f"with {operation}" for operation in self.span[:-1]]

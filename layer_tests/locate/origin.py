@@ -1,9 +1,12 @@
 """Where in the user's code an operation comes from."""
 
+import ast
+import linecache
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from textwrap import dedent
 from typing import Any
 
 import torch
@@ -14,6 +17,7 @@ import layer_tests
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(\S.*)\((\d+)\): \S+$', re.MULTILINE)
 _TORCH, _OURS = (f"{Path(str(package.__file__)).parent}/" for package in (torch, layer_tests))
 _CALLERS = (f"{_OURS}capture/", f"{_OURS}core/workload.py")
+_STATEMENT_LINES = 12
 
 
 class Source(str):
@@ -26,6 +30,24 @@ class Source(str):
     @property
     def line(self) -> int:
         return int(self.rpartition(":")[2] or 0)
+
+    @property
+    def code(self) -> str:
+        """The text of that line, with the rest of its statement. It is empty where the file cannot be read."""
+        linecache.checkcache(self.file)
+        lines = linecache.getlines(self.file)
+        first, last = _statement("".join(lines), self.line)
+        return dedent("".join(lines[first - 1 : last])).rstrip()
+
+
+def _statement(text: str, line: int) -> tuple[int, int]:
+    """The first and last line of the statement at `line`, if it is short and holds no others."""
+    try:
+        nodes = [node for node in ast.walk(ast.parse(text)) if isinstance(node, ast.stmt)]
+    except (SyntaxError, ValueError):
+        nodes = []
+    spans = ((node.lineno, node.end_lineno or 0) for node in nodes if not hasattr(node, "body"))
+    return next(((a, b) for a, b in spans if a <= line <= b < a + _STATEMENT_LINES), (line, line))
 
 
 @dataclass(frozen=True)

@@ -30,11 +30,20 @@ class Twice(torch.nn.Module):
     def forward(self, x):
         return self.act(self.act(x) - 0.5)
 
+class Lines(torch.nn.Module):
+    def forward(self, x):
+        y = torch.nn.functional.softplus(
+            x.view(3, 3),  # <img src=x> & `more`
+            beta=len("abc"),
+        )
+        return torch.vstack([y[0], y[1]])
+
 X = (torch.linspace(-1, 1, 9),)
 heads = lambda: (Heads(), X)
 root = lambda: (Root(), X)
 twice = lambda: (Twice(), X)
 alone = lambda: (torch.nn.Softplus(beta=3), X)
+lines = lambda: (Lines(), X)
 random = lambda: (lambda x: x + torch.rand_like(x), X)
 """
 COMMANDS = {
@@ -42,6 +51,7 @@ COMMANDS = {
     "root": "locate",
     "twice": "locate",
     "alone": "locate",
+    "lines": "locate --mode trace --mode export",
     "random": "compare",
 }
 
@@ -103,7 +113,7 @@ def test_nan_is_in_the_table_and_at_the_top_of_the_chart(show):
 
 
 @pytest.mark.browser
-@pytest.mark.parametrize("name", ["heads", "root"])
+@pytest.mark.parametrize("name", ["heads", "root", "lines"])
 def test_nothing_is_cut_off_on_a_phone(show, name):
     beyond = "all => all.filter(each => each.getBoundingClientRect().right > innerWidth).map(each => each.tagName)"
     assert show(name).eval_on_selector_all("body *", beyond) == []
@@ -131,3 +141,23 @@ def test_one_finding_has_one_card(show, name, selector):
 @pytest.mark.browser
 def test_the_page_shows_the_note_of_a_pass(show):
     assert "random" in show("random").inner_text("article")
+
+
+@pytest.mark.browser
+def test_a_culprit_has_its_code_and_its_arguments(show):
+    page = show("lines")
+    assert page.locator(".culprit .code").all_text_contents() == [
+        'y = torch.nn.functional.softplus(\n    x.view(3, 3),  # <img src=x> & `more`\n    beta=len("abc"),\n)',
+        "return torch.vstack([y[0], y[1]])",
+    ]
+    assert page.locator(".culprit .call").all_inner_texts() == [
+        "softplus(float32[3, 3], beta=3, threshold=20)",
+        "vstack([float32[3], float32[3]])",
+    ]
+
+
+@pytest.mark.browser
+def test_the_arguments_of_a_layer_are_shown_though_its_line_has_none(show):
+    page = show("twice")
+    assert page.inner_text(".code") == "return self.act(self.act(x) - 0.5)"
+    assert "beta=3" in page.inner_text(".call")
