@@ -210,3 +210,18 @@ def test_every_field_of_a_result_is_plain_json_and_in_the_manual():
     assert (type(fields["input_results"][0]["status"]), fields["loss"], "inputs" in fields) == (str, None, False)
     manual = (Path(__file__).parents[2] / "docs" / "results-format.md").read_text()
     assert [name for name in fields if f"`{name}`" not in manual] == []
+
+
+def test_the_totals_count_random_programs_apart_from_operators(save, tmp_path, capsys):
+    records = [
+        {"op": "sin", "status": "pass"},
+        {"op": "fuzz", "status": "pass"},
+        *({"op": "fuzz", "status": "crash", "variant": kind} for kind in ("crash-a", "crash-a", "crash-b")),
+    ]
+    results = save("".join(f"{json.dumps(record)}\n" for record in records).encode())
+    assert main(["report", str(results), "--html", str(tmp_path / "page.html")]) == 0
+    rows = [line.split() for line in capsys.readouterr().out.splitlines()]
+    assert [row for row in rows if row[:1] in (["crash"], ["pass"], ["all"])] == [
+        *[["pass", "1", "1", "sin"], ["all", "1", "1"]],
+        *[["crash", "3", "2"], ["pass", "1"], ["all", "4"]],
+    ]
