@@ -350,6 +350,11 @@ def test_on_a_phone_no_failure_or_call_is_cut_off(show, dtypes):
     assert page.eval_on_selector_all(".calls, .calls > *", cut) == 0
 
 
+def test_a_name_carries_its_status_while_cells_are_out_of_sight(show):
+    page = show(result("op", "pass" if n < 11 else "crash", case=str(n), dtype=f"type{n:02}") for n in range(12))
+    assert page.eval_on_selector("tbody th", "name => getComputedStyle(name, '::after').content") == '"crash"'
+
+
 def test_a_program_and_a_query_stay_text(show):
     text = "</script><img src=x onerror=\"document.title='ran'\">&:#"
     page = show([program(1, "error", text, text, [text]) | {"case": text}])

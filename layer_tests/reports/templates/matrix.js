@@ -10,15 +10,22 @@ function drawTables({ rows, listed }) {
   const isSeveral = columns.length > 1;
   const titles = columns.map((column) => words(column, ["mode", "device", "dtype"]).join(isSeveral ? "\n" : " "));
   const labels = columns.map((column) => words(column, []).join(" "));
-  $("#matrix").className = columns.length > 4 ? "several wide" : isSeveral ? "several" : "";
+  $("#matrix").className = isSeveral ? "several" : "";
   drawTable($("#matrix"), ["operator", ...titles], operators, (row) =>
     columns.map((column, at) => cell(row.cells.get(column), isSeveral && { column, label: labels[at] })));
+  markWidth();
   const status = data.statuses[view.status], which = { operators: ` whose worst result is ${status}`, results: ` with a result that is ${status}` };
   $("#matrix-count").textContent = counted(operators.length, "operator")
     + (view.status === null ? (view.query.trim() ? " found" : ", worst first") : which[view.total] ?? "");
   if (!data.kinds.length) return;
   drawTable($("#kinds"), ["kind of finding", "results"], kinds, (row) => [cell(row.counts, false)]);
   $("#kinds-count").textContent = `${counted(kinds.filter((row) => row.worst < PASS).length, "kind")} of finding`;
+}
+
+function markWidth() {
+  const table = $("#matrix"), box = table.parentElement;
+  table.classList.remove("wide");
+  table.classList.toggle("wide", box.scrollWidth > box.clientWidth);
 }
 
 function drawTable(table, titles, rows, cellsOf) {

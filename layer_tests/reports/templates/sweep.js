@@ -75,3 +75,4 @@ working(casesUnpacked.then(() => { if (view.query) restore(); }));
 addFilters();
 restore();
 addEventListener("popstate", restore);
+addEventListener("resize", markWidth);
