@@ -26,6 +26,8 @@ _ARGUMENTS = (
     *("--pyargs", "layer_tests.sweep.test_operators", "-p", "layer_tests.plugin", "-p", "no:cacheprovider"),
     *(f"--config-file={os.devnull}", "--noconftest", "--import-mode=importlib", "--assert=plain", "--tb=no"),
     *("-p", "no:logging", "-p", "no:faulthandler", "-p", "no:warnings", "-p", "layer_tests.cli.sweep_session", "-s"),
+    # With that plugin, xdist makes a temporary folder that nothing removes.
+    *("-p", "no:tmpdir"),
 )
 
 

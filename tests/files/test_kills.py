@@ -12,6 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from layer_tests.core import output_files, scratch
+from layer_tests.reports.results_file import read
+
 RELEASED = Path(__file__).parents[1] / "released" / "b83ffc3"
 OLD = ((RELEASED / "fixed.xml").read_bytes(), (RELEASED / "fixed.bin").read_bytes())
 NEW = (OLD[0] + b"\n", bytes(len(OLD[1])))
@@ -47,8 +50,6 @@ def lay_out(files):
 
 
 def save_new():
-    from layer_tests.core import output_files
-
     with output_files.replacing_ir(Path("out/model.xml")) as draft:
         draft.write_bytes(NEW[0])
         draft.with_suffix(".bin").write_bytes(NEW[1])
@@ -120,9 +121,23 @@ def test_fix_leaves_no_temporary_folder(number, place, monkeypatch):
     assert (leftovers("tmp", "out"), pair()) == ([], OLD)
 
 
-def test_a_programs_own_handler_stays_in_charge():
-    from layer_tests.core import scratch
+def test_a_terminated_sweep_leaves_whole_results_and_no_temporary_folder(monkeypatch):
+    Path("tmp").mkdir()
+    monkeypatch.setenv("TMPDIR", str(Path("tmp").absolute()))
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(Path("cache").absolute()))
+    results = Path("r.jsonl")
+    command = [sys.executable, "-m", "layer_tests", "sweep", "--op=amax,sum", "-n", "1", "--results", results]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process:
+        while process.poll() is None and not (results.exists() and results.stat().st_size):
+            time.sleep(0.01)
+        process.terminate()
+        # It ends when xdist's worker, which shares it, has gone too.
+        process.stderr.read()
+    assert (process.returncode, os.listdir("tmp")) == (-signal.SIGTERM, [])
+    assert read([results]).records and not read([results]).warnings
 
+
+def test_a_programs_own_handler_stays_in_charge():
     received = []
     earlier = signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
