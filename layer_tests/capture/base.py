@@ -13,7 +13,7 @@ from layer_tests.core.workload import Call, Workload
 @dataclass
 class Captured:
     program: Any
-    """What a back end takes: TorchScript, an ExportedProgram, an ONNX file in memory, an `ov.Model` or the module."""
+    """What a back end takes: TorchScript, an ExportedProgram, an ONNX file or its path, an `ov.Model` or the module."""
     layout: Layout = ()
     """Without one, the outputs take the places of the reference's, in order."""
     ops: tuple[str, ...] = ()

@@ -1,14 +1,24 @@
 """The mode "onnx": `torch.onnx.export`, whose file OpenVINO and ONNX Runtime both read."""
 
+import contextlib
 import io
+import weakref
 from typing import Any
 
 import torch
 
 from layer_tests.capture.base import Captured, Snippet
 from layer_tests.capture.export import Export, exported_ops
+from layer_tests.core import scratch
 from layer_tests.core.outputs import Layout
 from layer_tests.core.workload import Workload
+
+# One file cannot hold more than 2 GB, and long before that its copies in memory cost more than a second file does.
+_MOST_IN_MEMORY = 64 << 20
+_SAVING = """\
+folder = tempfile.TemporaryDirectory()
+exported, program = program, f"{folder.name}/model.onnx"
+exported.save(program)"""
 
 
 class Onnx(Export):
@@ -27,8 +37,12 @@ class Onnx(Export):
 
     def script(self, workload: Workload) -> Snippet:
         exported = self._export_source(workload, "torch.onnx.export", "verbose=False")
-        saved = "exported, program = program, io.BytesIO(program.model_proto.SerializeToString())"
-        return Snippet(f"{exported}\n{saved}", ("import io",), names="[x.name for x in exported.model.graph.inputs]")
+        names = "[x.name for x in exported.model.graph.inputs]"
+        return Snippet(f"{exported}\n{_SAVING}", ("import tempfile",), names=names)
+
+
+class _File(str):
+    """The path of a model whose weights lie beside it. Both files last as long as this object."""
 
 
 def _export(*args: Any, **kwargs: Any) -> Any:
@@ -36,5 +50,16 @@ def _export(*args: Any, **kwargs: Any) -> Any:
 
 
 def _captured(program: Any, layout: Layout) -> Captured:
-    file, names = io.BytesIO(program.model_proto.SerializeToString()), [x.name for x in program.model.graph.inputs]
-    return Captured(file, layout, exported_ops(program.exported_program), names=names)
+    names = [each.name for each in program.model.graph.inputs]
+    return Captured(_serialised(program), layout, exported_ops(program.exported_program), names=names)
+
+
+def _serialised(program: Any) -> io.BytesIO | _File:
+    weights = (each.const_value for each in program.model.graph.initializers.values())
+    if sum(each.nbytes for each in weights if each is not None) <= _MOST_IN_MEMORY:
+        return io.BytesIO(program.model_proto.SerializeToString())
+    lifetime = contextlib.ExitStack()
+    path = _File(lifetime.enter_context(scratch.folder()) / "model.onnx")
+    weakref.finalize(path, lifetime.close)
+    program.save(str(path), external_data=True)
+    return path

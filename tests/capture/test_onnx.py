@@ -3,12 +3,13 @@
 import importlib.util
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from torch import nn
 
-from layer_tests import check, locate
+from layer_tests import adapt, check, locate
 from layer_tests.cli import main
 from layer_tests.options import Options
 from layer_tests.reports.results_file import read
@@ -79,3 +80,50 @@ def test_without_the_extra_the_error_names_it(monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name.startswith("onnx") else find(name))
     with pytest.raises(ValueError, match=r"pip install 'layer-tests\[onnx\]'"):
         check(torch.tanh, (X,), modes=["onnx"])
+
+
+def table(mebibytes):
+    """With inputs that read its first row and its last."""
+    rows = mebibytes * 256
+    return nn.Sequential(nn.Embedding(rows, 1024), nn.Linear(1024, 4)).eval(), (torch.tensor([[0, 7, rows - 1]]),)
+
+
+@pytest.mark.parametrize("mebibytes", [65, pytest.param(2100, marks=pytest.mark.slow)])
+def test_a_model_with_external_data(mebibytes):
+    report = check(*table(mebibytes), timeout=300, **BOTH)
+    assert [(result.status, result.notes) for result in report.results] == [("pass", ())] * 2, str(report)
+
+
+def test_external_data_lasts_as_long_as_the_program():
+    program, _ = adapt(*table(65), "onnx")
+    folder = Path(program).parent
+    assert sorted(each.name for each in folder.iterdir()) == ["model.onnx", "model.onnx.data"]
+    del program
+    assert not folder.exists()
+
+
+def test_ort_takes_and_returns_bfloat16(tmp_path):
+    def function(x, empty, scalar):
+        return (x.float() + 1).bfloat16(), x.float(), empty.float().bfloat16(), (-scalar.float()).bfloat16()
+
+    inputs = (X.bfloat16().t(), X[:0].bfloat16(), X[0, 0].bfloat16())
+    report = check(function, inputs, devices=["ORT"])
+    assert report.results[0].status == "pass", str(report)
+    (tmp_path / "script.py").write_text(reproducer(function, inputs, Options(("onnx",), ("ORT",)), shrink=False))
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize("module", [nn.Linear(4, 4), nn.Conv1d(3, 3, 1)])
+def test_ort_says_that_it_lacks_operations_for_bfloat16(module):
+    (result,) = check(module.bfloat16().eval(), (X[None].bfloat16(),), devices=["ORT"]).results
+    first, _, rest = result.message.partition("\n")
+    assert first.startswith("ONNX Runtime lacks most operations for bfloat16")
+    assert "[ONNXRuntimeError]" in rest
+
+
+def test_an_inference_error_of_ort_leads_with_its_cause():
+    (result,) = check(lambda x: x.view(-1, 12) if x.numel() == 12 else x, (X,), [(X[:2],)], devices=["ORT"]).results
+    first, _, rest = result.message.partition("\n")
+    assert first.startswith("ONNX Runtime fails at its Reshape node 'node_view': The input tensor cannot be reshaped")
+    assert "reshape_helper.h" in rest
