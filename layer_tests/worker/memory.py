@@ -30,7 +30,7 @@ def limit() -> int:
 
 @functools.cache
 def _default_limit() -> int:
-    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    total = psutil.virtual_memory().total
     for path in _CONTAINER_LIMITS:
         with contextlib.suppress(OSError, ValueError):
             total = min(total, int(Path(path).read_text()))

@@ -10,26 +10,14 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-import psutil
-
 from layer_tests.core.torch_private.kernels import reduced_definition
+from layer_tests.worker import libraries
 
 Reduced = tuple[Any, ...]
 
 _TRITON_OPTIONS = ("version", "do_not_specialize", "do_not_specialize_on_alignment", "debug", "noinline")
 _FOREIGN_FUNCTION: Any = ctypes.CFUNCTYPE(None).__base__
 _POINTER: Any = ctypes.POINTER(ctypes.c_int).__base__
-
-
-class _Symbol(ctypes.Structure):
-    """What `dladdr` fills in."""
-
-    _fields_ = (
-        ("file", ctypes.c_char_p),
-        ("base", ctypes.c_void_p),
-        ("name", ctypes.c_char_p),
-        ("address", ctypes.c_void_p),
-    )
 
 
 def reduced(value: Any) -> Reduced | None:
@@ -52,37 +40,28 @@ def reduced(value: Any) -> Reduced | None:
 
 
 def _existing(file: str) -> str:
-    if not os.path.exists(file):
+    # macOS keeps its own libraries in a cache, and has no files of them.
+    if not os.path.exists(file) and not (sys.platform == "darwin" and file.startswith(("/usr/lib/", "/System/"))):
         raise ValueError(f"the library {file} was deleted after it was loaded; keep the file until the check is over")
     return file
 
 
-def _file_at(address: int) -> str:
-    """The name by which a library was loaded may be relative to a folder that has since been left."""
-    regions: list[Any] = psutil.Process().memory_maps(grouped=False)
-    for region in regions:
-        start, end = (int(each, 16) for each in region.addr.split("-"))
-        if start <= address < end:
-            return _existing(region.path.removesuffix(" (deleted)"))
-    raise ValueError("a ctypes function lies in no library")
-
-
 def _library_file(library: ctypes.CDLL) -> str | None:
-    if not library._name or os.path.isabs(library._name):
-        return library._name and _existing(str(library._name))
-    # The third word of a `link_map`, which is what a handle points to, is an address inside the library.
-    return _file_at(ctypes.cast(library._handle, ctypes.POINTER(ctypes.c_void_p))[2])
+    if not library._name:
+        return None
+    # Windows adds .dll to a name that lacks it.
+    is_whole = os.path.isabs(library._name) and sys.platform != "win32"
+    return _existing(str(library._name) if is_whole else libraries.file_of(library))
 
 
 def _reduced_function(function: Any) -> Reduced:
-    address, symbol = ctypes.cast(function, ctypes.c_void_p).value or 0, _Symbol()
-    if not ctypes.CDLL(None).dladdr(ctypes.c_void_p(address), ctypes.byref(symbol)):
+    file, symbol = libraries.symbol_at(ctypes.cast(function, ctypes.c_void_p).value or 0) or ("", "")
+    if not file:
         raise ValueError("a ctypes callback cannot be sent; make it inside the function that uses it")
-    file = os.fsdecode(symbol.file)
-    name = getattr(function, "__name__", None) or os.fsdecode(symbol.name)
+    if not (name := getattr(function, "__name__", None) or symbol):
+        raise ValueError("a ctypes function without a name cannot be sent; take it from its library by name")
     types_ = function.argtypes or getattr(function, "_argtypes_", None)
-    file = _existing(file) if os.path.isabs(file) else _file_at(address)
-    return _function, (file, name, types_, function.restype, function.errcheck)
+    return _function, (_existing(file), name, types_, function.restype, function.errcheck)
 
 
 def _function(file: str, name: str, argtypes: Any, restype: Any, errcheck: Callable[..., Any] | None) -> Any:
@@ -134,9 +113,9 @@ def _extension_of(function: types.BuiltinFunctionType) -> types.ModuleType | Non
 
 
 def _mapped_extension(name: str) -> dict[str, Any]:
-    for region in psutil.Process().memory_maps():
-        if os.path.basename(region.path).partition(".")[0] == name:
-            return {"__file__": region.path, "__spec__": importlib.util.spec_from_file_location(name, region.path)}
+    for file in libraries.loaded():
+        if os.path.basename(file).partition(".")[0] == name:
+            return {"__file__": file, "__spec__": importlib.util.spec_from_file_location(name, file)}
     return {}
 
 

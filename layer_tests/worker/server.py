@@ -1,15 +1,13 @@
 """The worker's side: it runs one job after another, and tells the caller how far each has come."""
 
 import contextlib
-import faulthandler
 import importlib
 import os
 import pickle
-import resource
-import socket
 import sys
 import time
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -48,10 +46,7 @@ class Finished:
     slow_imports: list[str]
 
 
-def serve(connection: socket.socket, done: int) -> None:
-    """`done` is an event that is set before each reply."""
-    faulthandler.enable(all_threads=False)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+def serve(connection: channel.Stream, before_reply: Callable[[], object]) -> None:
     warnings.simplefilter("ignore")
     state = progress.Progress(lambda message: channel.send(connection, [pickle.dumps(message)]))
     progress.current.set(state)
@@ -62,7 +57,7 @@ def serve(connection: socket.socket, done: int) -> None:
             context, *buffers = channel.receive(connection)
             # From here on, a death is this job's.
             channel.send(connection, [pickle.dumps(None)])
-            _run(connection, done, context, buffers, state, settled_size)
+            _run(connection, before_reply, context, buffers, state, settled_size)
             while state.chores:
                 with contextlib.suppress(Exception):
                     state.chores.pop()()
@@ -70,12 +65,18 @@ def serve(connection: socket.socket, done: int) -> None:
 
 
 def _run(
-    connection: socket.socket, done: int, context: bytearray, buffers: list[Any], state: progress.Progress, settled: int
+    connection: channel.Stream,
+    before_reply: Callable[[], object],
+    context: bytearray,
+    buffers: list[Any],
+    state: progress.Progress,
+    settled: int,
 ) -> None:
     from layer_tests.worker.payload import Payload
 
     with contextlib.suppress(OSError):
         os.ftruncate(2, 0)
+        os.lseek(2, 0, os.SEEK_SET)
     value = raised = frames = None
     state.tracked = []
     try:
@@ -93,7 +94,7 @@ def _run(
         reply = Payload.of(Finished(value, raised, *rest))
     except Exception as error:
         reply = Payload.of(Finished(None, Raised.of(error), *rest))
-    os.eventfd_write(done, 1)
+    before_reply()
     channel.send(connection, reply.buffers)
     del frames
 

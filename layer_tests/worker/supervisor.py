@@ -1,14 +1,17 @@
-"""The process between the caller and its worker.
+"""On Linux, the process between the caller and its worker.
 
 It imports torch and OpenVINO once and never computes, so it can fork a new worker in milliseconds (a fork after
 threaded inference would hang). It kills the worker when asked to, when it outgrows its memory, or when the
 caller is gone, and then removes the temporary folders that they have left.
 """
 
+import sys
+
+assert sys.platform == "linux"
+
 import contextlib
 import ctypes
 import gc
-import importlib
 import json
 import os
 import select
@@ -19,23 +22,19 @@ from pathlib import Path
 import psutil
 
 from layer_tests.core import scratch
-from layer_tests.worker import memory, server
+from layer_tests.worker import launcher, memory, posix, server
 
-_POLL_SECONDS = 0.05
 _PR_SET_PDEATHSIG = 1
-_PRELOADED = ("torch", "openvino", "openvino.frontend.pytorch.ts_decoder", "layer_tests.pipeline")
 
 
 def main(descriptor: int, caller: int, prefix: str) -> None:
     """`prefix` is that of the caller's temporary folders."""
     control = socket.socket(fileno=descriptor)
     gc.disable()
-    for name in _PRELOADED:
-        importlib.import_module(name)
+    launcher.preload()
     while request := _next_request(control, caller):
         (limit, preload), descriptors = request
-        for name in preload:
-            importlib.import_module(name)
+        launcher.preload(preload)
         # Collections in the worker would otherwise walk, and so copy, every page of these modules.
         gc.freeze()
         if (pid := os.fork()) == 0:
@@ -70,16 +69,14 @@ def _become_worker(connection: int, log: int, done: int) -> None:
     try:
         gc.enable()
         os.setpgid(0, 0)
-        # A KeyboardInterrupt would pass for an error of the job.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text("1000")
         os.dup2(log, 1)
         os.dup2(log, 2)
-        os.set_inheritable(connection, False)
-        os.set_inheritable(done, False)
-        server.serve(socket.socket(fileno=connection), done)
+        posix.become_worker()
+        posix.inherit(done)
+        server.serve(socket.socket(fileno=posix.inherit(connection)), before_reply=lambda: os.eventfd_write(done, 1))
     finally:
         os._exit(0)
 
@@ -90,7 +87,7 @@ def _watch(pid: int, limit: int, control: socket.socket, caller: int) -> tuple[i
     while not os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
         with contextlib.suppress(psutil.Error):
             too_big = memory.resident(pid) > limit
-        if too_big or os.getppid() != caller or select.select([control], [], [], _POLL_SECONDS)[0]:
+        if too_big or os.getppid() != caller or select.select([control], [], [], launcher.POLL_SECONDS)[0]:
             break
     # The group holds what the worker started, such as a compiler.
     for kill in (os.killpg, os.kill):

@@ -14,29 +14,27 @@ import torch
 from layer_tests import check
 from layer_tests.cli import main
 from layer_tests.reports.results_file import read
+from tests import systems
 
 LAYER_TESTS = [sys.executable, "-m", "layer_tests"]
 
 
-def with_ctrl_c():
-    """A process that runs in the background inherits SIGINT as ignored."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-
 def run_script(folder, text):
     (folder / "user.py").write_text(text)
-    command = [sys.executable, "user.py"]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, preexec_fn=with_ctrl_c)
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with systems.in_a_terminal([sys.executable, "user.py"], cwd=folder, **streams) as script:
+        output = script.communicate()
+    return subprocess.CompletedProcess(script.args, script.returncode, *output)
 
 
 @pytest.mark.parametrize("workers", [[], pytest.param(["-n", "1"], marks=pytest.mark.slow)], ids=["alone", "xdist"])
 def test_ctrl_c_in_a_sweep_gives_the_command_that_resumes(workers, tmp_path):
     results = tmp_path / "last night.jsonl"
     command = [*LAYER_TESTS, "sweep", "--op=amax", "--op=sum", "--results", results, *workers]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, process_group=0, preexec_fn=with_ctrl_c) as sweep:
+    with systems.in_a_terminal(command, stderr=subprocess.PIPE, text=True) as sweep:
         while sweep.poll() is None and not (results.exists() and results.read_bytes().count(b"\n") > 2):
             time.sleep(0.01)
-        os.killpg(sweep.pid, signal.SIGINT)
+        systems.press_ctrl_c(sweep.pid)
         said = sweep.stderr.read()
     assert (sweep.returncode, "Traceback" in said) == (130, False), said
     kept = results.read_bytes()
@@ -62,10 +60,11 @@ def test_a_script_may_keep_the_interrupt(tmp_path):
         """
 import gc, os, signal, time, torch
 from layer_tests import check
+from tests.systems import press_ctrl_c
 
 def main(caller=os.getpid()):
     def module(x):
-        os.kill(caller, signal.SIGINT)
+        press_ctrl_c(caller)
         time.sleep(600)
     try:
         check(module, (torch.ones(1000),), timeout=600)
@@ -81,7 +80,7 @@ print(check(torch.sin, (torch.ones(1),)).ok)
     assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
 
 
-@pytest.mark.parametrize("sent", [signal.SIGKILL, signal.SIGTERM, signal.SIGINT], ids=lambda each: each.name)
+@pytest.mark.parametrize("sent", [1, 15, -1] if systems.WINDOWS else [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_worker_that_is_killed_once_is_not_the_module_s_crash(sent, tmp_path):
     once = tmp_path / "once"
 
@@ -94,9 +93,11 @@ def test_a_worker_that_is_killed_once_is_not_the_module_s_crash(sent, tmp_path):
 
     (result,) = check(module, (torch.ones(2),)).results
     assert result.status == "pass"
-    assert f"killed from outside ({sent.name})" in result.notes[0]
+    how = f"it exited with code {sent % 2**32}" if systems.WINDOWS else sent.name
+    assert f"killed from outside ({how})" in result.notes[0]
 
 
+@systems.needs_posix
 def test_a_child_that_is_forked_while_another_thread_checks(tmp_path):
     done = run_script(
         tmp_path,

@@ -2,32 +2,29 @@
 
 import ctypes
 import os
-import signal
 import subprocess
 import sys
 import textwrap
 import threading
 import time
 import traceback
-from pathlib import Path
 from unittest import mock
 
+import psutil
 import pytest
 import torch
 from torch import nn
 
 from layer_tests import Stage, check, worker
 from layer_tests.core import progress
+from tests import systems
+from tests.systems import KILL, WINDOWS, eventually, gone, segfault
 
 X = torch.linspace(-2, 2, 6)
 
 
 def healthy():
     return check(nn.Tanh(), (X,)).ok
-
-
-def segfault():
-    ctypes.string_at(0)
 
 
 def failing_at(stage, fault):
@@ -54,8 +51,8 @@ STAGES = ["reference", "capture", "convert", "compile", "infer"]
 
 @pytest.mark.parametrize("stage", STAGES)
 def test_a_worker_that_is_killed(stage):
-    (result,) = check(failing_at(stage, lambda: os.kill(os.getpid(), signal.SIGKILL)), (X,)).results
-    assert (result.status, result.stage, result.signal) == ("crash", stage, "SIGKILL")
+    (result,) = check(failing_at(stage, lambda: os.kill(os.getpid(), KILL)), (X,)).results
+    assert (result.status, result.stage, result.signal) == ("crash", stage, None if WINDOWS else "SIGKILL")
     assert healthy()
 
 
@@ -70,8 +67,9 @@ def test_a_worker_that_hangs(stage):
 @pytest.mark.parametrize(
     ("fault", "status", "words"),
     [
-        (segfault, "crash", "died of SIGSEGV"),
+        (segfault, "crash", systems.SEGFAULT),
         (lambda: (os.write(2, b"last words"), os.abort()), "crash", "last words"),
+        (lambda: os._exit(1), "crash", "exited with code 1"),
         (lambda: os._exit(3), "crash", "exited with code 3"),
         (lambda: sys.exit(3), "error", "SystemExit"),
     ],
@@ -154,7 +152,7 @@ def test_a_crash_that_an_earlier_job_caused_is_not_blamed_on_this_one():
     worker.run(lambda: setattr(sys, "corrupted", True), timeout=60)
     outcome = worker.run(lambda: segfault() if hasattr(sys, "corrupted") else "fine", timeout=60)
     assert outcome.value == "fine"
-    assert "SIGSEGV" in outcome.notes[0]
+    assert systems.SEGFAULT in outcome.notes[0]
 
 
 def deadlock():
@@ -163,6 +161,7 @@ def deadlock():
         ctypes.CDLL(None).pthread_mutex_lock(mutex)
 
 
+@systems.needs_linux_locks
 def test_a_deadlock_that_an_earlier_job_caused_is_not_blamed_on_this_one():
     worker.run(lambda: setattr(sys, "corrupted", True), timeout=60)
     outcome = worker.run(lambda: deadlock() if hasattr(sys, "corrupted") else "fine", timeout=2)
@@ -170,6 +169,7 @@ def test_a_deadlock_that_an_earlier_job_caused_is_not_blamed_on_this_one():
     assert "deadlocked" in outcome.notes[0]
 
 
+@systems.needs_linux_locks
 def test_a_deadlock_that_crashes_a_new_worker_is_a_crash():
     worker.run(lambda: setattr(sys, "corrupted", True), timeout=60)
     outcome = worker.run(lambda: deadlock() if hasattr(sys, "corrupted") else segfault(), timeout=2)
@@ -183,7 +183,12 @@ def wait_for_a_busy_thread():
 
 
 @pytest.mark.parametrize(
-    ("fault", "attempts"), [(deadlock, 2), (lambda: time.sleep(600), 1), (wait_for_a_busy_thread, 1)]
+    ("fault", "attempts"),
+    [
+        pytest.param(deadlock, 2, marks=systems.needs_linux_locks),
+        (lambda: time.sleep(600), 1),
+        (wait_for_a_busy_thread, 1),
+    ],
 )
 def test_only_a_deadlock_is_waited_for_twice(fault, attempts, tmp_path):
     assert healthy()
@@ -207,54 +212,41 @@ def test_an_exception_keeps_its_type():
 
 
 def descriptors():
-    return len(os.listdir("/proc/self/fd"))
+    return psutil.Process().num_handles() if WINDOWS else psutil.Process().num_fds()
 
 
-def test_a_hundred_crashes_in_a_row():
+def test_many_crashes_in_a_row():
+    count = 100 if systems.FORKS else 4
     assert healthy()
     before = descriptors()
-    signals = [check(lambda x: segfault(), (X,)).results[0].signal for _ in range(100)]
-    assert signals == ["SIGSEGV"] * 100
+    signals = [check(lambda x: segfault(), (X,)).results[0].signal for _ in range(count)]
+    assert signals == ["SIGSEGV"] * count
     assert healthy()
     assert descriptors() == before
 
 
-@pytest.mark.parametrize("victim", [os.getpid, os.getppid], ids=["worker", "supervisor"])
+@pytest.mark.parametrize(
+    "victim", [os.getpid, pytest.param(os.getppid, marks=systems.needs_supervisor)], ids=["worker", "supervisor"]
+)
 def test_a_process_that_is_killed_between_checks(victim):
     pid = worker.run(os.getpid, timeout=60).value
-    os.kill(worker.run(victim, timeout=60).value, signal.SIGKILL)
+    os.kill(worker.run(victim, timeout=60).value, KILL)
     assert gone([pid])
     assert healthy()
 
 
 def test_a_worker_that_is_still_dying_is_not_the_next_job_s_crash():
-    for _ in range(10):
+    for _ in range(10 if systems.FORKS else 2):
         pid = worker.run(os.getpid, timeout=60).value
-        os.kill(pid, signal.SIGKILL)
+        os.kill(pid, KILL)
         assert worker.run(abs, -1, timeout=60).value == 1
 
 
+@systems.needs_supervisor
 def test_the_supervisor_killed_during_a_check():
-    (result,) = check(lambda x: (os.kill(os.getppid(), signal.SIGKILL), time.sleep(60)), (X,)).results
+    (result,) = check(lambda x: (os.kill(os.getppid(), KILL), time.sleep(60)), (X,)).results
     assert result.status == "crash"
     assert healthy()
-
-
-def gone(pids):
-    def alive(pid):
-        try:
-            return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
-        except OSError:
-            return False
-
-    return eventually(lambda: not any(map(alive, pids)))
-
-
-def eventually(condition):
-    deadline = time.monotonic() + 120
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.02)
-    return condition()
 
 
 def script(tmp_path, body):
@@ -263,15 +255,13 @@ def script(tmp_path, body):
     return [sys.executable, str(path)]
 
 
-@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGINT], ids=["killed", "ctrl-c"])
+@pytest.mark.parametrize("ending", ["killed", "ctrl-c"])
 def test_no_process_outlives_the_caller(ending, tmp_path):
     command = script(
         tmp_path,
         """
-        import signal
-        signal.signal(signal.SIGINT, signal.default_int_handler)
         def stuck(x):
-            child = subprocess.Popen(["sleep", "600"])
+            child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
             with open("pids.part", "w") as file:
                 print(os.getpid(), os.getppid(), child.pid, file=file)
             os.rename("pids.part", "pids")
@@ -282,19 +272,21 @@ def test_no_process_outlives_the_caller(ending, tmp_path):
             sys.exit(7 if check(torch.nn.Tanh(), (torch.ones(1),)).ok else 1)
         """,
     )
-    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as caller:
+    with systems.in_a_terminal(command, cwd=tmp_path) as caller:
         assert eventually((tmp_path / "pids").exists)
-        os.killpg(caller.pid, ending)
-    assert caller.returncode == (7 if ending == signal.SIGINT else -signal.SIGKILL)
+        caller.kill() if ending == "killed" else systems.press_ctrl_c(caller.pid)
+    assert caller.returncode == (7 if ending == "ctrl-c" else KILL if WINDOWS else -KILL)
     assert gone((tmp_path / "pids").read_text().split())
 
 
+@pytest.mark.skipif(sys.platform == "darwin", reason="macOS cannot keep a process to one core")
 def test_one_core_and_no_main_guard(tmp_path):
     """On one core OpenVINO's synchronous infer would swallow this error, and return the first call's output."""
     command = script(
         tmp_path,
         """
-        os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
+        import psutil
+        psutil.Process().cpu_affinity(psutil.Process().cpu_affinity()[:1])
         class Pool(torch.nn.Module):
             def forward(self, x):
                 return torch.nn.functional.avg_pool2d(x, 2, ceil_mode=True)
@@ -309,6 +301,7 @@ def test_one_core_and_no_main_guard(tmp_path):
     assert done.stderr == ""
 
 
+@systems.needs_posix
 def test_a_forked_caller_gets_its_own_worker(tmp_path):
     command = script(
         tmp_path,
