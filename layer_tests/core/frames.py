@@ -1,13 +1,14 @@
 """Which of the running code is the user's."""
 
 import inspect
+import os
 import sysconfig
 from pathlib import Path
 
 import numpy as np
 import torch
 
-_LIBRARIES = (*(f"{Path(str(each.__file__)).parent}/" for each in (torch, np)), f"{Path(__file__).parents[1]}/")
+_LIBRARIES = tuple(f"{Path(str(file)).parent}{os.sep}" for file in (torch.__file__, np.__file__, Path(__file__).parent))
 _STANDARD, _INSTALLED = sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
 
 

@@ -2,6 +2,7 @@
 
 import ast
 import linecache
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,8 +16,8 @@ import layer_tests
 
 # As export and script write a frame, and as the tracer does.
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(\S.*)\((\d+)\): \S+$', re.MULTILINE)
-_TORCH, _OURS = (f"{Path(str(package.__file__)).parent}/" for package in (torch, layer_tests))
-_CALLERS = (f"{_OURS}capture/", f"{_OURS}core/workload.py")
+_TORCH, _OURS = (f"{Path(str(package.__file__)).parent}{os.sep}" for package in (torch, layer_tests))
+_CALLERS = (f"{_OURS}capture{os.sep}", f"{_OURS}core{os.sep}workload.py")
 _STATEMENT_LINES = 12
 
 
