@@ -5,7 +5,7 @@ import re
 import sys
 from pathlib import Path
 
-from custom_ops._build import UnavailableError, build, parse_arch
+from custom_ops._build import UnavailableError, build, parse_arch, require_linux
 from custom_ops._codegen import python_stub
 from custom_ops._native import usable, visible_archs
 
@@ -29,6 +29,7 @@ def main() -> int:
         print(stub)
         return 0
     try:
+        require_linux()
         archs = [parse_arch(text) for text in re.findall(r"[^,; ]+", " ".join(options.arch))] or usable(visible_archs())
         if not archs:
             raise ValueError("no GPU is visible, so name an architecture, as in --arch 9.0")

@@ -5,6 +5,7 @@ import os
 import re
 import shutil
 import subprocess
+import sys
 import sysconfig
 import tempfile
 from collections.abc import Iterable
@@ -29,6 +30,11 @@ class BuildError(UnavailableError):
     """The compiler is there, but refused the kernels. The message holds its output."""
 
 
+def require_linux() -> None:
+    if sys.platform != "linux":
+        raise UnavailableError("custom_ops needs Linux")
+
+
 def parse_arch(text: str) -> int:
     """Turns "9.0", "90" or "sm_90" into 90."""
     match = re.fullmatch(r"(?:sm_)?(\d{1,2})\.?(\d)", text)
@@ -44,6 +50,7 @@ def cache_dir() -> Path:
 
 def build(archs: Iterable[int], sources: Path = SOURCES) -> Path:
     """Returns the library for these architectures, compiling it unless the cache has it."""
+    require_linux()
     archs = sorted(set(archs))
     if archs[0] < OLDEST_ARCH:
         raise UnavailableError(f"custom_ops needs compute capability {OLDEST_ARCH / 10} or newer, not {archs[0] / 10}")

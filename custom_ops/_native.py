@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from custom_ops._build import OLDEST_ARCH, UnavailableError, build
+from custom_ops._build import OLDEST_ARCH, UnavailableError, build, require_linux
 
 DEVICE = "cuda"
 
@@ -37,6 +37,7 @@ def load() -> None:
     global kernels
     if not isinstance(kernels, _NotLoaded):
         return
+    require_linux()
     archs = visible_archs()
     if not archs:
         cause = "torch sees none" if torch.version.cuda else f"torch {torch.__version__} was built without CUDA"

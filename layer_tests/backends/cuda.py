@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 from collections.abc import Iterator
 
 import torch
@@ -17,6 +18,7 @@ from layer_tests.reference.evaluation import evaluating
 
 # The first use compiles the kernels, which is no part of what is tested.
 BUILD_SECONDS = 1800
+OTHER_SYSTEM = "" if sys.platform == "linux" else "the kernels of custom_ops need Linux"
 _SCRIPT = """\
 os.environ["NVIDIA_TF32_OVERRIDE"] = "0"
 torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
@@ -45,11 +47,11 @@ class Cuda(Backend):
     first_stage = Stage.COMPILE
     torch_device = "cuda"
     native_float64 = True
-    absence = "torch finds no NVIDIA GPU (it needs one, and a CUDA build of torch)"
+    absence = OTHER_SYSTEM or "torch finds no NVIDIA GPU (it needs one, and a CUDA build of torch)"
 
     @classmethod
     def devices(cls) -> dict[str, str]:
-        return {"CUDA": torch.cuda.get_device_name()} if torch.cuda.is_available() else {}
+        return {"CUDA": torch.cuda.get_device_name()} if not OTHER_SYSTEM and torch.cuda.is_available() else {}
 
     def captures(self, options: Options) -> list[Capture]:
         return [Capture("custom_ops")]

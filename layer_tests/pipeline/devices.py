@@ -28,7 +28,7 @@ def resolve(devices: Iterable[str]) -> tuple[str, ...]:
 def cuda_obstacle() -> str:
     """Why the kernels of custom_ops cannot be tested here, or nothing."""
     if not _listed(cuda.Cuda):
-        return "no GPU was found."
+        return f"{cuda.OTHER_SYSTEM or 'no GPU was found'}."
     return worker.run(cuda.obstacle, timeout=cuda.BUILD_SECONDS, stage=Stage.COMPILE).value or ""
 
 
