@@ -1,20 +1,24 @@
 """The command line. Exit 0: all agree. Exit 1: something disagrees. Exit 2: there is no answer."""
 
 import argparse
+import io
 import os
-import shlex
 import sys
 import traceback
 from collections.abc import Sequence
 
 from layer_tests import __version__
 from layer_tests.cli import fixing, fuzz, kernel, models, sweeps
+from layer_tests.core import shell
 from layer_tests.core.errors import WorkerUnavailable
 
 _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        # Windows gives a pipe or a file the encoding of its region, which lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(
         prog="layer-tests",
         description="Does a PyTorch module compute the same on OpenVINO and on CUDA kernels as it does eagerly?",
@@ -50,7 +54,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             # Until the first result, the file still holds an earlier run, which must not be resumed.
             resume = [] if parsed.resume or _results_written(parsed) == before else ["--resume"]
             typed = [parser.prog, *(sys.argv[1:] if arguments is None else arguments), *resume]
-            print(f"To go on: {shlex.join(typed)}", file=sys.stderr)
+            print(f"To go on: {shell.command(typed)}", file=sys.stderr)
         return _INTERRUPTED
 
 

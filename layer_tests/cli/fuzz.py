@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 _SECONDS = 600
 _LOG_SECONDS = 60
-_MAX_PROCESSES = 256
+# Windows cannot wait for more at once.
+_MAX_PROCESSES = 61 if sys.platform == "win32" else 256
 _AXES = {
     "mode": "trace (default), script, export or onnx",
     "device": "an OpenVINO device, CUDA or ORT (default: CPU)",
@@ -65,7 +66,9 @@ def _count(text: str) -> int:
 
 def _processes(text: str) -> int:
     if text in ("auto", "logical"):
-        return len(os.sched_getaffinity(0))
+        if sys.platform == "linux":
+            return len(os.sched_getaffinity(0))
+        return min(os.cpu_count() or 1, _MAX_PROCESSES)
     if not text.isdecimal() or int(text) > _MAX_PROCESSES:
         raise argparse.ArgumentTypeError(f"must be a number of processes up to {_MAX_PROCESSES}, or auto, not {text!r}")
     return max(1, int(text))

@@ -24,7 +24,8 @@ class ModelName:
     @classmethod
     def of(cls, text: str) -> "ModelName":
         place, colon, function = text.rpartition(":")
-        if not colon or Path(text).suffix.lower() in (".py", ".pt2") or Path(text).exists():
+        is_drive = function.startswith(("\\", "/"))
+        if not colon or is_drive or Path(text).suffix.lower() in (".py", ".pt2") or os.path.exists(text):
             place, function = text, "build"
         name = cls(os.path.expanduser(place), function)
         is_module = colon and all(part.isidentifier() for part in place.split(".")) and not Path(place).is_file()

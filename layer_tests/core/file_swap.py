@@ -6,6 +6,7 @@ rename turns `current` from the old files to the new.
 
 import os
 import shutil
+import sys
 import uuid
 from collections.abc import Sequence
 from pathlib import Path
@@ -21,7 +22,8 @@ def replace_together(drafts: Path, targets: Sequence[Path]) -> None:
     with scratch.folder(folder) as temporary, scratch.uninterrupted():
         (temporary / "stage" / "old").mkdir(parents=True)
         drafts.rename(temporary / "stage" / "new")
-        has_links = _link_old(temporary / "stage", targets)
+        # Windows cannot rename a link to a folder over another, where it allows links at all.
+        has_links = sys.platform != "win32" and _link_old(temporary / "stage", targets)
         # From here on it may hold the only copy, so it must not be cleared away like a temporary folder.
         stage = (temporary / "stage").rename(folder / f"{_STAGE}{uuid.uuid4().hex}")
         source = stage / "old"

@@ -2,7 +2,12 @@
 
 import difflib
 import importlib.util
+import re
 from collections.abc import Iterable
+from pathlib import PurePath, PureWindowsPath
+
+# A colon would name a hidden stream of another file, and a last dot or space is dropped.
+_NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\x00-\x1f]|[. ]$|^(con|prn|aux|nul|com[1-9]|lpt[1-9]) *(\.|$)', re.IGNORECASE)
 
 
 def choose(name: object, known: Iterable[str], kind: str) -> str:
@@ -23,6 +28,12 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     folded = {choice.casefold(): choice for choice in known}
     nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+
+
+def forbidden_on_windows(path: PurePath) -> str:
+    """The first part of `path` that no file or folder can be called there, or nothing."""
+    parts = (theirs := PureWindowsPath(path)).parts[bool(theirs.anchor) :]
+    return next((part for part in parts if part != ".." and _NOT_ON_WINDOWS.search(part)), "")
 
 
 def require_extra(what: str, extra: str = "", *modules: str) -> None:

@@ -10,20 +10,26 @@ import os
 import re
 import shutil
 import stat
-import tempfile
+import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from layer_tests.core import file_swap, scratch
-from layer_tests.core.file_kinds import IR, SCRIPT, Kind, weights_size
+from layer_tests.core.file_kinds import IR, RESULTS, SCRIPT, Kind, weights_size
+from layer_tests.core.names import forbidden_on_windows
 
 _ADVICE = "Name another file, or remove this one."
+BINARY = getattr(os, "O_BINARY", 0)
+"""A flag of `os.open`, without which Windows changes the ends of lines."""
 
 
 def check(path: Path, kind: Kind, appending: bool = False) -> None:
     with naming(path):
         if not is_stream(path):
             _check_content(path, kind)
+            # Results are written in place wherever this can fail.
+            if kind is not RESULTS:
+                _check_closed(path)
             if not (appending and path.exists()):
                 _check_folder(_real(path).parent)
         elif _own_descriptor(path) is None:
@@ -36,6 +42,7 @@ def check_ir(path: Path) -> None:
         raise ValueError(f"the name of a model's file must end in .xml, and {path} does not")
     with naming(path):
         _check_content(path, IR)
+        _check_closed(path)
         if (xml := file_swap.place_of(path)).suffix != ".xml":
             raise OSError(errno.EINVAL, f"it is a link to {xml}, which does not end in .xml")
         size = weights_size(xml) if xml.exists() else None
@@ -48,6 +55,7 @@ def check_ir(path: Path) -> None:
                 reason = f"the weights of {path} would go there, but it exists and belongs to no IR of that name"
                 raise OSError(errno.EEXIST, f"{reason}. {_ADVICE}")
             _check_access(weights)
+            _check_closed(weights)
 
 
 def ir_files(path: Path) -> list[Path]:
@@ -62,6 +70,7 @@ def check_scripts(folder: Path, names: str, others: Iterable[Path | None] = ()) 
     `others` are the files that the command reads or writes besides.
     """
     with naming(folder):
+        _check_name(folder)
         _check_folder(next(each for each in (folder, *folder.absolute().parents) if os.path.lexists(each)))
         present = sorted(folder.iterdir()) if folder.exists() else []
     scripts = [path for path in present if re.fullmatch(names, path.name)]
@@ -141,19 +150,23 @@ def _needs_link(xml: Path) -> bool:
 
 def is_stream(path: Path) -> bool:
     """A terminal, a pipe, /dev/null or this process's own output. It is written to, and never replaced."""
+    if sys.platform == "win32" and forbidden_on_windows(path):
+        # aux.json may be a device too, but nobody means that.
+        return path.name.upper() in ("NUL", "CON")
     return path.is_char_device() or path.is_fifo() or _own_descriptor(path) is not None
 
 
 def open_stream(path: Path) -> int:
     # Opening /dev/stdout anew would write over what is printed, if that goes to a file.
     own = _own_descriptor(path)
-    return os.open(path, os.O_WRONLY) if own is None else os.dup(own)
+    return os.open(path, os.O_WRONLY | BINARY) if own is None else os.dup(own)
 
 
 def _own_descriptor(path: Path) -> int | None:
     for descriptor in (1, 2):
         with contextlib.suppress(OSError):
-            if os.path.samestat(path.stat(), os.fstat(descriptor)):
+            # On Windows all pipes and devices have the number 0.
+            if (found := path.stat()).st_ino and os.path.samestat(found, os.fstat(descriptor)):
                 return descriptor
     return None
 
@@ -171,7 +184,22 @@ def naming(path: Path) -> Iterator[None]:
         raise named from None
 
 
+def _check_name(path: Path) -> None:
+    if sys.platform == "win32" and (name := forbidden_on_windows(path)):
+        raise OSError(errno.EINVAL, f"Windows does not allow the name {name!r}")
+
+
+def _check_closed(path: Path) -> None:
+    """Windows cannot replace a file that is open, nor give it the name that it has."""
+    if sys.platform == "win32" and path.exists():
+        try:
+            os.rename(_real(path), _real(path))
+        except PermissionError:
+            raise OSError(errno.EBUSY, "a program has it open, or it is protected. Close it there.") from None
+
+
 def _check_content(path: Path, kind: Kind) -> None:
+    _check_name(path)
     if _has_content(path) and not kind.matches(path):
         raise OSError(errno.EEXIST, f"it exists, and is no {kind.name}. {_ADVICE}")
     _check_access(path)
@@ -196,7 +224,8 @@ def _check_access(path: Path) -> None:
 
 
 def _check_folder(folder: Path) -> None:
-    tempfile.TemporaryFile(dir=folder).close()
+    with scratch.folder(folder):
+        pass
 
 
 def _finish(draft: Path, target: Path) -> None:
@@ -204,15 +233,17 @@ def _finish(draft: Path, target: Path) -> None:
     with draft.open("ab") as file:
         os.fsync(file.fileno())
     if target.exists():
-        earlier = target.stat()
-        for owner in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
-            with contextlib.suppress(OSError):
-                os.chown(draft, *owner)
+        if sys.platform != "win32":
+            earlier = target.stat()
+            for owner in ((-1, earlier.st_gid), (earlier.st_uid, -1)):
+                with contextlib.suppress(OSError):
+                    os.chown(draft, *owner)
         shutil.copymode(target, draft)
 
 
 def _identity(path: Path) -> object:
-    return (path.stat().st_dev, path.stat().st_ino) if path.exists() else _real(path)
+    """Some of Windows' network drives give every file the number 0."""
+    return (path.stat().st_dev, path.stat().st_ino) if path.exists() and path.stat().st_ino else _real(path)
 
 
 def _real(path: Path) -> Path:

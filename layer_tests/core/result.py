@@ -2,13 +2,13 @@
 
 import json
 import os
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from textwrap import indent
 from typing import Any
 
+from layer_tests.core import shell
 from layer_tests.core.measures import Decoding, InputResult
 
 
@@ -194,4 +194,4 @@ class Report:
 def rerun_line() -> str:
     """The command that reruns the current pytest test, as a line to append to a failure."""
     test = os.environ.get("PYTEST_CURRENT_TEST", "").rpartition(" (")[0]
-    return f"\n  rerun: pytest {shlex.quote(test)}" if test else ""
+    return f"\n  rerun: {shell.command(['pytest', test])}" if test else ""

@@ -7,12 +7,13 @@ import contextlib
 import os
 import shutil
 import signal
+import sys
 import tempfile
 import threading
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")]
+_SIGNALS = [each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP", "SIGBREAK")]
 
 prefix = ""
 _guards: dict[object, Callable[[], object] | None] = {}
@@ -27,7 +28,11 @@ def folder(inside: Path | None = None) -> Iterator[Path]:
         if inside:
             _hidden_in.append(inside)
             undo.callback(_hidden_in.remove, inside)
-        path = Path(tempfile.mkdtemp(prefix=f".{prefix}" if inside else prefix, dir=inside))
+        # Not mkdtemp, which on Windows goes on trying other names in a folder that it may not write to.
+        name = f"{prefix}{os.urandom(4).hex()}"
+        path = (inside / f".{name}" if inside else Path(tempfile.gettempdir(), name)).absolute()
+        # On Windows a file that is moved out of a private folder stays private.
+        path.mkdir(0o777 if inside and sys.platform == "win32" else 0o700)
         try:
             yield path
         finally:
@@ -108,5 +113,5 @@ def _begin() -> None:
 
 
 _begin()
-if hasattr(os, "register_at_fork"):
+if sys.platform != "win32":
     os.register_at_fork(after_in_child=_begin)

@@ -9,7 +9,6 @@ import threading
 import time
 from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
-from multiprocessing.connection import Connection
 from typing import Any
 
 from layer_tests import worker
@@ -54,7 +53,7 @@ def _pool(processes: int) -> Iterator[ProcessPoolExecutor]:
         theirs.close()
 
 
-def _begin(lifeline: Connection, gib: float) -> None:
+def _begin(lifeline: Any, gib: float) -> None:
     """The process ends at once when the other end is closed, as it also is by a kill."""
 
     def follow() -> None:

@@ -2,6 +2,7 @@
 
 import ctypes
 import mmap
+import sys
 from dataclasses import dataclass
 from enum import Enum, IntEnum
 from typing import Any
@@ -21,7 +22,8 @@ _FILLED = {
     *(form.format(name) for name in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")),
     *("clone", "_to_copy"),
 }
-_libc = ctypes.CDLL(None, use_errno=True)
+_PAGE_NOACCESS = 1
+_system = ctypes.CDLL("kernel32" if sys.platform == "win32" else None)
 
 
 class Poison(IntEnum):
@@ -160,12 +162,18 @@ def _is_plain(value: Any) -> bool:
 
 def _between_fences(size: int) -> torch.Tensor:
     page = mmap.PAGESIZE
-    pages = mmap.mmap(-1, size + 2 * page, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
+    pages = mmap.mmap(-1, size + 2 * page, access=mmap.ACCESS_WRITE if sys.platform == "win32" else mmap.ACCESS_COPY)
     memory = torch.frombuffer(pages, dtype=torch.uint8, offset=page, count=size)
-    for address in (memory.data_ptr() - page, memory.data_ptr() + size):
-        if _libc.mprotect(ctypes.c_void_p(address), ctypes.c_size_t(page), 0):
-            raise OSError(ctypes.get_errno(), "a guard page could not be made")
+    if not all(map(_forbid, (memory.data_ptr() - page, memory.data_ptr() + size))):
+        raise OSError("a guard page could not be made")
     return memory
+
+
+def _forbid(address: int) -> bool:
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        return bool(_system.VirtualProtect(*page, _PAGE_NOACCESS, ctypes.byref(ctypes.c_ulong())))
+    return not _system.mprotect(*page, 0)
 
 
 def _rounded(count: int, unit: int) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import mmap
 import os
+import re
 import sys
 import sysconfig
 import uuid
@@ -12,16 +13,22 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import psutil
 import torch
 
 from layer_tests import worker
 from layer_tests.core.torch_private.kernels import definition_of, operator_names
+from layer_tests.worker.libraries import loaded
 from layer_tests.worker.payload import Payload
 
 # Large, and never the home of a user's operator.
-_NOT_SEARCHED = (f"{Path(torch.__file__).parent}/", f"{Path(torch.__file__).parents[1]}/nvidia/", "/usr/lib/")
-_LIBRARY_CLASS = b"5torch7Library"
+_NOT_SEARCHED = (
+    Path(torch.__file__).parent,
+    Path(torch.__file__).parents[1] / "nvidia",
+    Path(os.environ.get("SYSTEMROOT", "/usr/lib")),
+)
+_LIBRARY_NAME = re.compile(r"\.(so|dylib|dll|pyd)\b", re.IGNORECASE)
+# torch::Library, as each system's compiler spells it.
+_LIBRARY_CLASS = b"Library@torch@@" if sys.platform == "win32" else b"5torch7Library"
 _opened: dict[bytes, "Functions"] = {}
 _running_files: list[dict[str, Any]] = []
 
@@ -100,13 +107,13 @@ def _libraries_of(operator: str) -> list[str]:
         with (
             contextlib.suppress(OSError, ValueError),
             open(path, "rb") as file,
-            mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content,
+            mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as content,
         ):
             return content.find(_LIBRARY_CLASS, 0) >= 0 and _mentions(content, operator)
         return False
 
-    paths = (region.path for region in psutil.Process().memory_maps())
-    return [path for path in paths if ".so" in path and not path.startswith(_NOT_SEARCHED) and registers(path)]
+    paths = filter(_LIBRARY_NAME.search, loaded())
+    return [path for path in paths if not any(map(Path(path).is_relative_to, _NOT_SEARCHED)) and registers(path)]
 
 
 def _files_of(operator: str) -> Iterator[str]:

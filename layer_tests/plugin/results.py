@@ -1,12 +1,13 @@
 """The results file, resuming from it, and shards."""
 
 import re
-import shlex
 import zlib
 from collections import Counter
 from typing import TYPE_CHECKING, Any
 
 import pytest
+
+from layer_tests.core import shell
 
 if TYPE_CHECKING:
     from layer_tests.reports.results_file import Writer
@@ -172,6 +173,6 @@ class _Recorder:
         resumed = self._config.option.layer_resume
         if exitstatus == pytest.ExitCode.INTERRUPTED and (self._written or resumed):
             typed = ["pytest", *map(str, self._config.invocation_params.args), *["--layer-resume"] * (not resumed)]
-            lines.append(f"To go on: {shlex.join(typed)}")
+            lines.append(f"To go on: {shell.command(typed)}")
         for line in lines:
             terminalreporter.line(line, yellow=True)

@@ -1,13 +1,14 @@
 """From a report to the outcome of a test, by way of the known failures."""
 
+import contextlib
 import os
-import shlex
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pytest
 
+from layer_tests.core import shell
 from layer_tests.core.known_failures import Standing, standing
 from layer_tests.core.options import MODES
 from layer_tests.core.result import CheckFailed, Report, Result, Stage, Status
@@ -77,15 +78,19 @@ def case_name(item: pytest.Item) -> str:
     start = item.config.rootpath
     if item.path.is_relative_to(_PACKAGE):
         start = _PACKAGE.parent if item.path.parent.name == "suites" else item.path.parent
-    return f"{os.path.relpath(item.path, start)}::{item.nodeid.partition('::')[2]}"
+    path = item.path
+    # No relative path leads to another drive.
+    with contextlib.suppress(ValueError):
+        path = Path(os.path.relpath(path, start))
+    return f"{path.as_posix()}::{item.nodeid.partition('::')[2]}"
 
 
 def rerun_command(item: pytest.Item) -> str:
     start = item.config.invocation_params.dir
-    path = os.path.relpath(item.path, start) if item.path.is_relative_to(start) else item.path
-    mode = [f"{MODE_VARIABLE}={os.environ[MODE_VARIABLE]}"] if os.environ.get(MODE_VARIABLE) else []
-    test = f"{path}::{item.nodeid.partition('::')[2]}"
-    return shlex.join([*mode, "pytest", test, *settings.rerun_options(item.config)])
+    path = item.path.relative_to(start) if item.path.is_relative_to(start) else item.path
+    mode = {MODE_VARIABLE: os.environ[MODE_VARIABLE]} if os.environ.get(MODE_VARIABLE) else {}
+    test = f"{path.as_posix()}::{item.nodeid.partition('::')[2]}"
+    return shell.command(["pytest", test, *settings.rerun_options(item.config)], mode)
 
 
 def _spellings(item: pytest.Item) -> list[str]:

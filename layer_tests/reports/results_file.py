@@ -3,7 +3,6 @@
 import codecs
 import contextlib
 import errno
-import fcntl
 import json
 import os
 import re
@@ -25,6 +24,7 @@ FUZZ_OP = "fuzz"
 """The `op` of every random program. It cannot tell of the outcome, or `diff` would not find the case in another run."""
 # Within a string a quote is escaped, so this can only be where a record begins.
 _BEGINNING = re.compile(rb'(?=\{"format")')
+_BEYOND_ANY_END = 1 << 40
 _PADDING = b" \t\r\n\0"
 _STATUSES = {status.value: status for status in Status}
 _NAMES = ("op", "case", "variant", "dtype", "inputs", "mode", "shapes", "device", "precision", "stage", "outcome")
@@ -265,17 +265,16 @@ class Writer:
             if ran:
                 self._write(b"")
             elif self._created and self._is_in_place() and not os.fstat(self._file).st_size:
+                if sys.platform == "win32":
+                    self._opened.close()
                 self.path.resolve().unlink()
 
     def _open(self, path: Path) -> int:
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND
+        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | output_files.BINARY
         file = output_files.open_stream(path) if self._stream else os.open(path, flags, 0o666)
         self._opened.callback(os.close, file)
-        try:
-            if not self._stream:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise OSError(errno.EBUSY, "Another run is writing to it") from None
+        if not (self._stream or _lock(file)):
+            raise OSError(errno.EBUSY, "Another run is writing to it")
         return file
 
     def _is_in_place(self) -> bool:
@@ -289,6 +288,11 @@ class Writer:
                 output_files.check(self.path, file_kinds.RESULTS, appending=True)
                 self._mend_end()
                 _write_all(self._file, data)
+            elif sys.platform == "win32":
+                # An open file cannot be replaced, and closing it would give up the lock.
+                output_files.check(self.path, file_kinds.RESULTS, appending=True)
+                os.ftruncate(self._file, 0)
+                _write_all(self._file, data)
             else:
                 # The earlier file stays locked, for a run that has opened it already.
                 with output_files.replacing(self.path, file_kinds.RESULTS) as draft:
@@ -298,15 +302,37 @@ class Writer:
 
     def _mend_end(self) -> None:
         size = os.fstat(self._file).st_size
-        end = os.pread(self._file, min(size, MAX_LINE), max(0, size - MAX_LINE))
+        end = _last_bytes(self._file, min(size, MAX_LINE))
         unfinished = _BEGINNING.split(end[end.rfind(b"\n") + 1 :])[-1]
         try:
             json.loads(unfinished.decode("utf-8-sig"))
         except ValueError:
             size -= len(unfinished)
         os.ftruncate(self._file, size)
-        if size and os.pread(self._file, 1, size - 1) != b"\n":
+        if size and _last_bytes(self._file, 1) != b"\n":
             os.write(self._file, b"\n")
+
+
+def _lock(file: int) -> bool:
+    """Until it is closed. Not filelock's, which on Windows would keep readers from the first byte."""
+    try:
+        if sys.platform == "win32":
+            import msvcrt
+
+            os.lseek(file, _BEYOND_ANY_END, os.SEEK_SET)
+            msvcrt.locking(file, msvcrt.LK_NBLCK, 1)
+        else:
+            import fcntl
+
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (BlockingIOError, PermissionError):
+        return False
+    return True
+
+
+def _last_bytes(file: int, count: int) -> bytes:
+    os.lseek(file, -count, os.SEEK_END)
+    return os.read(file, count)
 
 
 def _write_all(file: int, data: bytes) -> None:

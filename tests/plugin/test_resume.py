@@ -7,6 +7,7 @@ import pytest
 
 from layer_tests.cli import main
 from layer_tests.reports.results_file import read
+from tests import systems
 
 RESULTS, RESUME = "--layer-results=r.jsonl", "--layer-resume"
 ACT = "import torch\ndef test_act(assert_matches_eager): assert_matches_eager(torch.nn.Softplus({}), torch.ones(2))"
@@ -73,6 +74,7 @@ def test_what_follows_a_passing_check_counts(then, code, pytester, run_pytest):
     assert (resumed.ret, "test_it.py::test_it" in resumed.stdout.str()) == (code, bool(code))
 
 
+@systems.needs_posix
 @pytest.mark.parametrize("release", [as_first_release, dict], ids=["old", "new"])
 def test_a_worker_that_was_killed_is_tried_again(release, pytester, run_pytest):
     pytester.makepyfile(
