@@ -17,11 +17,12 @@ from layer_tests.core.options import Options
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.fuzz import smaller
-from layer_tests.fuzz.conditioning import sensitivity
+from layer_tests.fuzz.conditioning import clearly_wrong
 from layer_tests.fuzz.operators import OPERATORS
 from layer_tests.fuzz.program import Invalid, Program
 from layer_tests.fuzz.tally import ALONE
 from layer_tests.judge.criteria import PRECISION_DTYPES
+from layer_tests.pipeline.job import Execution
 from layer_tests.pipeline.shrinking import shrink
 from layer_tests.reproducer import script_for
 
@@ -29,9 +30,8 @@ _SHRINK_SECONDS = 120.0
 # While a hang is shrunk, each attempt that succeeds takes this long.
 _HANG_SECONDS = 5.0
 _MAX_RUNS = 400
-# A difference counts if it is this many times what slight errors in each operation lead to.
-_MARGIN = 8
 _ILL_CONDITIONED = "The outputs differ, but slight errors in each operation move them as far, or a value is not finite."
+_UNSCREENED = "It could not be measured how far slight errors in each operation move these outputs."
 _UNCONFIRMED = "It failed with {} in a worker that had run other programs, but not in a new one."
 
 
@@ -86,12 +86,16 @@ class _TracedOnce(Trace):
 
 def _screened(program: Program, options: Options, confirm_crash: bool = False) -> Result:
     """The quick way. What fails gets the whole of `check` in a new worker anyway."""
+    execution = _executed(program, options, confirm_crash)
+    return _meaning(execution.result, program, options, execution)
+
+
+def _executed(program: Program, options: Options, confirm_crash: bool = False) -> Execution:
     workload = program.workload()
     (job,) = pipeline.jobs(workload, options, judged=False)
     reference = pipeline.EagerReference(workload, options.timeout, float64="later")
     capture = _TracedOnce(**asdict(job.capture)) if isinstance(job.capture, Trace) else job.capture
-    job = replace(job, capture=capture, reference=reference, confirm_crash=confirm_crash)
-    return _meaning(pipeline.execute(job).result, program, options)
+    return pipeline.execute(replace(job, capture=capture, reference=reference, confirm_crash=confirm_crash))
 
 
 def _is_valid(program: Program) -> bool:
@@ -104,21 +108,21 @@ def _is_valid(program: Program) -> bool:
     return bool(program.inputs and program.steps)
 
 
-def _meaning(result: Result, program: Program, options: Options) -> Result:
-    """A failure that says nothing of the device is skipped."""
+def _meaning(result: Result, program: Program, options: Options, execution: Execution | None = None) -> Result:
+    """A failure that says nothing of the device is skipped. Wrong values are looked at, in a new run if need be."""
     if result.status.failed and result.stage in (Stage.REFERENCE, Stage.CAPTURE):
         return result.ending(Status.SKIPPED, result.stage, result.message, result.cause)
     if result.capture_differs:
         return result.ending(Status.SKIPPED, result.stage, "The captured graph already differs from eager in PyTorch.")
     if result.status is not Status.WRONG_VALUE:
         return result
-    moves = worker.run(sensitivity, program, PRECISION_DTYPES[result.precision], timeout=options.timeout).value or {}
-    clear = tuple(
-        row
-        for row in result.outputs
-        if row.status.failed and row.name in moves
-        if (1.0 if row.not_finite else row.max_error or 0.0) > _MARGIN * moves[row.name]
-    )
+    run = (execution or _executed(program, options)).run
+    outputs = {each.name: each.tensor for call in run.outputs for each in call}
+    precision = PRECISION_DTYPES[result.precision]
+    wrong = worker.run(clearly_wrong, program, precision, outputs, timeout=options.timeout).value
+    if wrong is None:
+        return result.noting(_UNSCREENED)
+    clear = tuple(row for row in result.outputs if row.status.failed and row.name in wrong)
     return replace(result, outputs=clear) if clear else result.ending(Status.SKIPPED, result.stage, _ILL_CONDITIONED)
 
 

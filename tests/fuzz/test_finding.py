@@ -12,7 +12,7 @@ import torch
 from layer_tests import Status, worker
 from layer_tests.core.options import Options
 from layer_tests.core.result import Result, Stage
-from layer_tests.fuzz import finding
+from layer_tests.fuzz import conditioning, finding
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.operators import operator_of, parsed
 from layer_tests.fuzz.program import Program, Statement
@@ -75,6 +75,8 @@ def test_a_crash_is_shrunk():
         pytest.param(("x0.exp()", "v0.log()", "v1 - x0", "v2.sign()"), id="the sign of rounding"),
         pytest.param(("x0 / 3.0", "v0 * 3.0", "v1 == x0"), id="equality after rounding"),
         pytest.param(("x0.log()", "v0.relu()"), id="NaN on the way"),
+        pytest.param(("x0.log()", "v0.amax(-1)", "v1 > 0.5"), id="NaN that a comparison hides"),
+        pytest.param(("x0 * 1e10", "v0.long()", "v1 % 7"), id="integers past 32 bits"),
         pytest.param(("x0.half()", "v0.float()", "v1 - x0", "v2 * 4096.0"), id="a cast that is left out"),
         pytest.param(("x0.relu()", "v0.argsort(-1)", "v1 * 2"), id="ties"),
     ],
@@ -83,6 +85,37 @@ def test_no_false_alarm(steps):
     found = examine(program(*steps, x0=(8, 32)), STATIC)
     assert not found.result.status.failed
     assert (found.kind, found.reproducer) == ("", "")
+
+
+EDGES = torch.linspace(-2, 2, 41)
+
+
+@pytest.mark.parametrize(
+    ("steps", "outputs"),
+    [
+        pytest.param(("x0 * 10.0", "v0.floor()", "F.softplus(x0, 3)", "v1 + v2"), ("v3",), id="an edge"),
+        pytest.param(("x0.log()", "F.softplus(x0, 3)"), ("v0", "v1"), id="NaN in another output"),
+        pytest.param(("x0.sqrt()", "F.softplus(x0, 3)", "v0 + v1"), ("v2",), id="NaN in other elements"),
+        pytest.param(("x0.relu()", "v0.sqrt()", "F.softplus(v1, 3)"), ("v2",), id="the root of 0"),
+        pytest.param(("F.softplus(x0, 3)", "x0 * 7.0", "v1.exp()", "v0 + v2"), ("v3",), id="a few large elements"),
+    ],
+)
+def test_a_defect_shows_beside_values_that_tell_nothing(steps, outputs):
+    x = EDGES.where(EDGES.mul(10).round() % 4 == 0, EDGES + 0.03)
+    found = examine(program(*steps, outputs=outputs, x0=x), STATIC)
+    assert found.kind == "wrong_value-softplus-alone"
+
+
+def test_only_the_elements_that_slight_errors_move_are_excused():
+    floored = program("x0 * 2.0", "v0.floor()", "v1.log()", "v2.relu()", x0=torch.tensor([1.0, 1.25, -1.0]))
+    right = floored.run()["v3"]
+
+    def is_wrong(element, value):
+        got = right.index_fill(0, torch.tensor(element), value)
+        return bool(conditioning.clearly_wrong(floored, torch.float32, {"output 0": got}))
+
+    assert [is_wrong(element, 0.0) for element in range(3)] == [False, True, False]
+    assert is_wrong(1, torch.nan)
 
 
 def test_shrinking_does_not_end_at_what_eager_should_have_refused():
