@@ -34,6 +34,10 @@ class RunInfo:
     settings: dict[str, str] = field(default_factory=dict)
     reused: list[Stage] = field(default_factory=list)
     output_names: list[set[str]] = field(default_factory=list)
+    ranges: dict[tuple[int, int], tuple[int, float]] | None = None
+    """For each tensor of a call and each of its dimensions, the smallest and the largest size that the model takes."""
+    unfed: tuple[int, ...] = ()
+    """The tensors of a call for which the model has no input."""
     launches: dict[str, int] = field(default_factory=dict)
     skipped: str = ""
     """Why the outputs prove nothing."""
@@ -59,6 +63,8 @@ class Backend:
     """Where the module and its inputs are put."""
     native_float64: ClassVar[bool] = False
     """It computes float64 as such, and not as float32."""
+    takes_draws: ClassVar[bool] = False
+    """It can be given fixed numbers in place of its random ones."""
     absence: ClassVar[str] = ""
     """Why its device can be missing, if it has only one."""
 

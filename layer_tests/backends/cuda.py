@@ -11,9 +11,10 @@ from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.capture import Capture, Captured, Snippet
 from layer_tests.core import progress
 from layer_tests.core.options import Options
-from layer_tests.core.outputs import snapshot
+from layer_tests.core.outputs import Outputs, snapshot
 from layer_tests.core.result import Stage
-from layer_tests.core.workload import Workload
+from layer_tests.core.workload import Call, Workload
+from layer_tests.reference.draws import drawing
 from layer_tests.reference.evaluation import evaluating
 
 # The first use compiles the kernels, which is no part of what is tested.
@@ -46,7 +47,7 @@ class Cuda(Backend):
     name, title = "cuda", "CUDA"
     first_stage = Stage.COMPILE
     torch_device = "cuda"
-    native_float64 = True
+    native_float64 = takes_draws = True
     absence = OTHER_SYSTEM or "torch finds no NVIDIA GPU (it needs one, and a CUDA build of torch)"
 
     @classmethod
@@ -68,11 +69,16 @@ class Cuda(Backend):
     def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
         import custom_ops
 
+        def infer(call: Call) -> Outputs:
+            with drawing(workload):
+                result = call(captured.program)
+            return snapshot(result)
+
         progress.enter(Stage.COMPILE, BUILD_SECONDS)
         custom_ops.load()
         try:
             with evaluating(), torch.device("cuda"), custom_ops.use_custom_ops() as used:
-                yield lambda call: snapshot(call(captured.program))
+                yield infer
             torch.cuda.synchronize()
         except BaseException:
             # After an illegal memory access every later CUDA call of this process fails.

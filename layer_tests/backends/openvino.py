@@ -2,6 +2,8 @@
 
 import contextlib
 import functools
+import itertools
+import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +16,7 @@ import torch
 from layer_tests.backends import openvino_errors
 from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.backends.cache import Cache, Key, graph_key
+from layer_tests.backends.openvino_draws import with_same_draws
 from layer_tests.capture import Capture, Captured, Snippet
 from layer_tests.capture.ir import SavedModel, Stepped
 from layer_tests.capture.openvino_types import DTYPES, TYPE_NAMES
@@ -79,6 +82,7 @@ class _Converted:
 
 class OpenVino(Backend):
     name, title = "openvino", "OpenVINO"
+    takes_draws = True
 
     @classmethod
     def needs(cls, device: str) -> list[str]:
@@ -135,6 +139,7 @@ class OpenVino(Backend):
         progress.enter(Stage.CONVERT)
         converted = captured.converted = captured.converted or convert(captured, workload.calls[0])
         info.output_names = [port.names for port in converted.model.outputs]
+        _describe_inputs(converted, captured, workload.calls[0], info)
         progress.enter(Stage.COMPILE)
         stateful = bool(converted.model.get_variables())
         settings, key = self.settings(stateful), converted.key
@@ -147,7 +152,8 @@ class OpenVino(Backend):
             info.reused.append(Stage.COMPILE)
         else:
             # The compiled model shares the weights of what was captured.
-            kept = compile_model(converted.model, self.device, settings), captured
+            model = with_same_draws(converted.model) if workload.same_draws else converted.model
+            kept = compile_model(model, self.device, settings), captured
         if len(_candidates(self.device)) > 1:
             # Only now is it known which of them computes, and so how much rounding to allow.
             chosen = re.findall(r"[A-Z][\w.]*", str(kept[0].get_property("EXECUTION_DEVICES")))
@@ -157,7 +163,10 @@ class OpenVino(Backend):
             if self.precision == DEFAULT and (hinted := _PRECISIONS.get(info.settings.get(_HINT, ""))):
                 info.precision = precision_on(self.device, hinted)
 
+        inferences = itertools.count()
+
         def infer(request: Request, call: Call) -> Outputs:
+            next(inferences)
             if isinstance(captured, Stepped) and captured.steps:
                 request.reset()
                 return arrange(captured.steps(request.infer, call), ())
@@ -165,7 +174,8 @@ class OpenVino(Backend):
             return arrange(request.infer([tensors[position] for position in converted.positions]), captured.layout)
 
         yield functools.partial(infer, Request(kept[0]))
-        if key:
+        # The key knows nothing of any further calls.
+        if key and next(inferences) <= len(workload.calls):
             # Intermediate values can be far larger than what the key counts.
             kept[0].release_memory()
             compiled_models.put(key, kept)
@@ -246,6 +256,22 @@ def convert(captured: Captured, call: Call) -> _Converted:
         if any(model.input(n).partial_shape != shape for n, shape in wanted.items()):
             model.reshape(wanted)
     return _Converted(model, positions, graph_key(model) if captured.cacheable else None)
+
+
+def _describe_inputs(converted: _Converted, captured: Captured, call: Call, info: RunInfo) -> None:
+    if isinstance(captured, Stepped) or converted.model.get_variables():
+        return
+    tensors, fed = call.tensors, captured.feed(call)
+    ports = zip(converted.positions, converted.model.inputs, strict=True)
+    shapes = {id(fed[at]): port.partial_shape for at, port in ports if at < len(fed)}
+    info.unfed, info.ranges = tuple(at for at, tensor in enumerate(tensors) if id(tensor) not in shapes), {}
+    for at, tensor in enumerate(tensors):
+        shape = shapes.get(id(tensor))
+        sizes = list(shape) if shape is not None and shape.rank.is_static else []
+        for dim, own in enumerate(tensor.shape):
+            low, high = (sizes[dim].min_length, sizes[dim].max_length) if dim < len(sizes) else (0, -1)
+            is_fixed = captured.static_shapes is not None
+            info.ranges[at, dim] = (own, own) if is_fixed else (low, math.inf if high < 0 else high)
 
 
 def compile_model(model: Any, device: str, settings: dict[str, Any]) -> Any:

@@ -7,18 +7,26 @@ import torch
 
 from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.capture import Captured
-from layer_tests.core.workload import Workload
+from layer_tests.core.outputs import Outputs
+from layer_tests.core.workload import Call, Workload
+from layer_tests.reference.draws import drawing
 
 
 class PyTorch(Backend):
     name, title = "pytorch", "the captured graph"
+    takes_draws = True
 
     @contextlib.contextmanager
     def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
-        if captured.replay is None:
+        if (replay := captured.replay) is None:
             raise NotImplementedError("PyTorch cannot run this program")
+
+        def infer(call: Call) -> Outputs:
+            with drawing(workload):
+                return replay(call)
+
         before = torch.get_rng_state()
         with torch.no_grad(), torch.jit.optimized_execution(False):
-            yield captured.replay
+            yield infer
         if any("dropout" in op for op in captured.ops) and not torch.equal(before, torch.get_rng_state()):
             info.skipped = "PyTorch applies the graph's dropout, which eager and the devices leave out."

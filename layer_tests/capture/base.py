@@ -66,6 +66,8 @@ class Capture:
     plain_call: ClassVar[str] = ""
     bakes_values: ClassVar[bool] = False
     """What the module reads from a tensor into Python becomes a constant."""
+    bakes_sizes: ClassVar[bool] = False
+    """So does what Python decides from a size."""
     graph_modes: ClassVar[tuple[str, ...]] = ("export", "trace")
     """The modes whose graph `locate` may search for this one, the best first."""
     parts_mode: ClassVar[str | None] = None

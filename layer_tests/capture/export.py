@@ -20,6 +20,7 @@ from layer_tests.core.workload import Call, Workload
 
 class Export(Capture):
     graph_modes = ("export",)
+    bakes_sizes = True
     plain_call = "export and convert_model"
 
     def is_plain(self, workload: Workload) -> bool:

@@ -1,30 +1,32 @@
 """Any module as one that takes and returns a flat tuple of tensors, which is all that tracing and OpenVINO know."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import torch
 
-from layer_tests.core.outputs import Layout, Outputs, arrange, flatten, layout_of, snapshot
+from layer_tests.core.outputs import Layout, Outputs, Place, arrange, attributes, flatten, layout_of, snapshot
 from layer_tests.core.torch_private import forget_scripted_classes
 from layer_tests.core.workload import Call, unfused_attention
 
 
 class Flat(torch.nn.Module):
-    def __init__(self, module: Callable[..., Any], call: Call) -> None:
+    def __init__(self, module: Callable[..., Any], call: Call, without: Collection[Place] = ()) -> None:
         super().__init__()
         self.module = module
         self.training = False
         # Behind functions, since export would take these for state of the module.
         self._call_with = lambda tensors: call.with_tensors(tensors)
-        layouts: list[Layout] = []
-        self._saw = lambda layout: layouts.append(layout)
-        self.layout = lambda: layouts[-1]
+        self._is_wanted = lambda output: output.place not in without
+        seen: list[tuple[Layout, list[Place]]] = []
+        self._saw = lambda *both: seen.append(both)
+        self.layout, self.attributes = lambda: seen[-1][0], lambda: seen[-1][1]
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        outputs = flatten(self._call_with(tensors)(self.module))
-        self._saw(layout_of(outputs))
+        result = self._call_with(tensors)(self.module)
+        outputs = tuple(filter(self._is_wanted, flatten(result)))
+        self._saw(layout_of(outputs), attributes(result))
         return tuple(output.tensor for output in outputs)
 
 

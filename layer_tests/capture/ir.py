@@ -1,8 +1,6 @@
 """A model that the user has converted and saved, in place of a new conversion."""
 
-import contextlib
 import functools
-import inspect
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,7 +13,7 @@ from layer_tests.capture.ir_damage import damage_of
 from layer_tests.capture.openvino_types import DTYPES
 from layer_tests.core import progress
 from layer_tests.core.result import Stage
-from layer_tests.core.workload import Call, Workload
+from layer_tests.core.workload import Call, Workload, parameters_of
 
 _SUPPLIED = {"position_ids", "beam_idx"}
 
@@ -88,14 +86,6 @@ class Port:
             wanted, given = f"{self.dtype or 'any dtype'}{self.shape}", f"{tensor.dtype}{list(tensor.shape)}"
             raise ValueError(f"input {self.name!r} takes {wanted}, but {given} was given")
         return tensor
-
-
-def parameters_of(module: Any) -> list[str]:
-    """The names that it takes, in order."""
-    with contextlib.suppress(ValueError, TypeError):
-        listed = inspect.signature(getattr(module, "forward", module)).parameters.values()
-        return [each.name for each in listed if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
-    return []
 
 
 def _bound(ports: Sequence[Port], module: Any, call: Call) -> list[int]:

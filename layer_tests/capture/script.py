@@ -23,7 +23,7 @@ class Script(Trace):
     # Tracing a part of a scripted graph keeps its nodes as they are.
     parts_mode = "trace"
     needs_source = True
-    bakes_values = False
+    bakes_values = bakes_sizes = False
     source = "torch.jit.script(model)"
 
     def _plain(self, workload: Workload) -> Captured:

@@ -8,11 +8,11 @@ from typing import Any
 import torch
 
 from layer_tests.capture.base import Capture, Captured, Snippet
-from layer_tests.capture.flat import Flat, capturing, replaying
+from layer_tests.capture.flat import Flat, buffers_restored, capturing, replaying
 from layer_tests.capture.openvino_types import TYPE_NAMES
 from layer_tests.capture.plain import arguments, obstacle, refusing, untraceable
 from layer_tests.core.frames import users_line
-from layer_tests.core.outputs import Layout, Outputs, snapshot
+from layer_tests.core.outputs import Layout, Outputs, Place, attributes, snapshot
 from layer_tests.core.torch_private import forget_scripted_classes, uncompiled
 from layer_tests.core.workload import Call, Workload
 
@@ -35,7 +35,7 @@ def decoder_of(module: Any, example: Any, explain: Callable[[], str] = str) -> t
 
 class Trace(Capture):
     graph_modes = ("trace",)
-    bakes_values = True
+    bakes_values = bakes_sizes = True
     plain_call = "convert_model"
     source = "torch.jit.trace(model, next(calls()), check_trace=False)"
 
@@ -92,9 +92,17 @@ class Trace(Capture):
     def _program(self, module: Any, call: Call) -> tuple[Any, Layout, tuple[str, ...]]:
         from openvino.frontend.pytorch.patch_functions import FunctionsPatcher
 
-        flat = Flat(module, call)
-        with FunctionsPatcher(), uncompiled():
-            program = torch.jit.trace(flat, tuple(call.tensors), check_trace=False)
+        def traced(without: set[Place]) -> tuple[Any, Flat]:
+            flat = Flat(module, own := call.copy(), without)
+            with FunctionsPatcher(), uncompiled(), buffers_restored(module):
+                return torch.jit.trace(flat, tuple(own.tensors), check_trace=False), flat
+
+        program, flat = traced(set())
+        if flat.attributes():
+            # A size that an object keeps, as a cache keeps its length, is a tensor only while it is traced.
+            with uncompiled(), buffers_restored(module):
+                sizes = {*flat.attributes()} - {*attributes(call.copy()(module))}
+            program, flat = traced(sizes) if sizes else (program, flat)
         return program, flat.layout(), script_ops(program.inlined_graph)
 
     def _ports(self, workload: Workload) -> list[tuple[list[int], str]]:

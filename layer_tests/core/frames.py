@@ -8,8 +8,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-_LIBRARIES = tuple(f"{Path(str(file)).parent}{os.sep}" for file in (torch.__file__, np.__file__, Path(__file__).parent))
+_OURS = f"{Path(__file__).parents[1]}{os.sep}"
+_LIBRARIES = (*(f"{Path(str(each.__file__)).parent}{os.sep}" for each in (torch, np)), _OURS)
 _STANDARD, _INSTALLED = sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OURS)
 
 
 def is_users(file: str) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import types
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, MappingView, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,10 @@ _NUMBERS: dict[tuple[type, ...], torch.dtype] = {
 }
 
 Place = tuple[int | str, ...]
+
+
+class _Member(int):
+    """As the last step of a place: one of the values in a set, which has no order of its own."""
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ def flatten(value: Any) -> Outputs:
 
 def snapshot(value: Any) -> Outputs:
     """Like `flatten`, with dense copies on the CPU, which later calls of the module cannot change."""
-    return tuple(dataclasses.replace(output, tensor=_dense_copy(output.tensor)) for output in flatten(value))
+    return _sets_ordered([dataclasses.replace(each, tensor=_dense_copy(each.tensor)) for each in flatten(value)])
 
 
 def layout_of(outputs: Outputs) -> Layout:
@@ -69,7 +73,13 @@ def arrange(tensors: Sequence[torch.Tensor], layout: Layout) -> Outputs:
         for part in tensor.unbind() if is_list else [tensor]:
             place, number = layout[len(outputs)] if len(outputs) < len(layout) else ((len(outputs),), False)
             outputs.append(Output(place, part, number))
-    return tuple(outputs)
+    return _sets_ordered(outputs)
+
+
+def attributes(value: Any) -> list[Place]:
+    """The places of the scalar tensors that objects hold. Tracing makes such tensors of sizes, which are no results."""
+    parts = _parts(value)
+    return [place for place, part, listed in parts if not listed and isinstance(part, torch.Tensor) and not part.dim()]
 
 
 def unjudged(value: Any) -> list[str]:
@@ -78,21 +88,50 @@ def unjudged(value: Any) -> list[str]:
 
 
 def _hides_results(part: Any) -> bool:
-    return isinstance(part, Iterator | set | frozenset | types.FunctionType | functools.partial | torch.nn.Module)
+    return isinstance(part, Iterator | types.FunctionType | functools.partial | torch.nn.Module)
+
+
+def _sets_ordered(outputs: list[Output]) -> Outputs:
+    """The members of a set are ordered by their values, since their hashes differ from run to run."""
+
+    def key(output: Output) -> tuple[Any, ...]:
+        values = output.tensor.real.double().flatten().nan_to_num(0.0, 0.0, 0.0)
+        # A plain sum would be the same for any two distributions.
+        weighted = float(values @ torch.arange(1, len(values) + 1, dtype=torch.float64, device="cpu").sin())
+        return output.number, output.tensor.is_floating_point(), tuple(output.tensor.shape), weighted
+
+    sets: dict[Place, list[int]] = {}
+    for at, output in enumerate(outputs):
+        if output.place and isinstance(output.place[-1], _Member):
+            sets.setdefault(output.place[:-1], []).append(at)
+    for place, positions in sets.items():
+        for rank, output in enumerate(sorted((outputs[at] for at in positions), key=key)):
+            outputs[positions[rank]] = dataclasses.replace(output, place=(*place, _Member(rank)))
+    return tuple(outputs)
+
+
+def _contents(value: Any) -> list[tuple[Any, Any]]:
+    if isinstance(value, torch.Tensor) and value.is_nested:
+        return list(enumerate(value.unbind()))
+    if isinstance(value, set | frozenset):
+        members = [part for each in value for _, part, _ in _parts(each)]
+        return [(_Member(number), part) for number, part in enumerate(members)]
+    if isinstance(value, MappingView):
+        return list(enumerate(value))  # type: ignore[arg-type]
+    is_leaf = _hides_results(value) or any(isinstance(value, kinds) for kinds in _NUMBERS)
+    return [] if is_leaf else children(value)
 
 
 def _parts(value: Any, place: Place = (), ancestors: tuple[int, ...] = (), listed: bool = True) -> Iterator[Any]:
     """Each leaf with its place, and whether it lies in containers only. The numbers of other objects are no results."""
     if len(place) > MAX_NESTING:
         raise ValueError(f"the outputs are nested more than {MAX_NESTING} deep")
-    is_nested = isinstance(value, torch.Tensor) and value.is_nested
-    is_leaf = _hides_results(value) or any(isinstance(value, kinds) for kinds in _NUMBERS)
-    parts = list(enumerate(value.unbind())) if is_nested else [] if is_leaf else children(value)
+    parts, contains = _contents(value), is_container(value) or isinstance(value, set | frozenset | MappingView)
     if not parts and (listed or not _hides_results(value)):
         yield place, value, listed
     for step, child in parts if id(value) not in ancestors else ():
         inside = (*place, step if isinstance(step, int) else str(step))
-        yield from _parts(child, inside, (*ancestors, id(value)), listed and is_container(value))
+        yield from _parts(child, inside, (*ancestors, id(value)), listed and contains)
 
 
 def _outputs(value: Any) -> Iterator[Output]:

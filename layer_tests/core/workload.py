@@ -1,8 +1,9 @@
 """What is tested: a module, and the calls to make of it."""
 
 import contextlib
+import inspect
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -70,6 +71,12 @@ class Workload:
     """Users would give this module to OpenVINO as it is. They would not give it a part that was cut out."""
     exported: Any = None
     """After `ready`: the ExportedProgram that the module came from."""
+    names: Mapping[int, str] = field(default_factory=dict)
+    """For messages, of the calls that are not the user's own, by their number."""
+    same_draws: bool = False
+    """The module draws random numbers, and every run of it gets the same fixed ones."""
+    dtypes_read: Mapping[str, Sequence[torch.dtype]] = field(default_factory=dict)
+    """What its lines were told in eager when they asked for a dtype. A run in float64 tells them the same."""
 
     @classmethod
     def of(cls, module: Any, inputs: Any, more_inputs: Sequence[Any] = ()) -> "Workload":
@@ -83,6 +90,9 @@ class Workload:
         first = Call.of(inputs)
         return cls(module, (first, *(_like(first, Call.of(more), index) for index, more in enumerate(more_inputs))))
 
+    def with_call(self, call: Call, name: str) -> "Workload":
+        return replace(self, calls=(*self.calls, call), names={**self.names, len(self.calls): name})
+
     @property
     def one_shape(self) -> bool:
         return len({tuple(tensor.shape for tensor in call.tensors) for call in self.calls}) == 1
@@ -92,6 +102,16 @@ class Workload:
         """The module, or the one whose method it is, and all inside that."""
         owner = getattr(self.module, "__self__", self.module)
         return list(owner.modules()) if isinstance(owner, torch.nn.Module) else []
+
+    @property
+    def input_names(self) -> list[str]:
+        """For messages: a name for each tensor of a call, such as "mask" or "cache[0]"."""
+        declared, names = parameters_of(self.module), []
+        for (first, *rest), leaf in self.calls[0].leaves:
+            if isinstance(leaf, torch.Tensor):
+                name = first if isinstance(first, str) else next(iter(declared[first:]), f"inputs[{first}]")
+                names.append(name + "".join(f"[{step!r}]" for step in rest))
+        return names
 
     @property
     def is_lazy(self) -> bool:
@@ -122,6 +142,14 @@ class Workload:
         if self.invariants is None:
             return ()
         return snapshot({"invariant": self.invariants(call, [output.tensor for output in outputs])})
+
+
+def parameters_of(module: Any) -> list[str]:
+    """The names that it takes, in order."""
+    with contextlib.suppress(ValueError, TypeError):
+        listed = inspect.signature(getattr(module, "forward", module)).parameters.values()
+        return [each.name for each in listed if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    return []
 
 
 @contextlib.contextmanager

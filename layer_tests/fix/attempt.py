@@ -28,7 +28,9 @@ from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.search import Progress
 from layer_tests.locate.subgraph import together
-from layer_tests.pipeline.constants import revealing_call
+from layer_tests.pipeline.job import in_pytorch
+from layer_tests.pipeline.other_inputs.search import Scope
+from layer_tests.pipeline.other_inputs.search import search as other_inputs
 from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
@@ -85,7 +87,8 @@ class Attempt:
         reads = [line for line, warns in reference.known.reads.items() if warned is None or line in warned or not warns]
         if not (reads and self._capture.bakes_values) or self.result.stage is Stage.CAPTURE:
             return None
-        return revealing_call(reference, self._capture, self._options.timeout)
+        found = other_inputs(in_pytorch(replace(self.goal.job, capture=self._capture)), Scope(values=True)).values
+        return found.call if found else None
 
     def mend(self) -> None:
         if self.ok or (graph := self.graph) is None:
@@ -229,9 +232,6 @@ class Attempt:
         job = replace(self.goal.job, payload=payload, capture=capture)
         execution = pipeline.execute(job)
         result, self._warned = execution.result, execution.run.baked if execution.run.outputs else None
-        # The user knows nothing of these calls.
-        for number, kind in enumerate(self.goal.fresh, self.goal.given - 1):
-            result = replace(result, message=result.message.replace(f"more_inputs[{number}]", f"fresh {kind}"))
         return result
 
     def _check_in_eager(self, graph: Graph) -> None:

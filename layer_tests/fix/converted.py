@@ -1,7 +1,8 @@
 """A capture that ends in the files which the user will get, so that what is checked is what is shipped."""
 
 import inspect
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -18,6 +19,8 @@ from layer_tests.core.result import Stage
 from layer_tests.core.torch_private import tree_leaves
 from layer_tests.core.torch_private.graphs import exported_arguments
 from layer_tests.core.workload import Call, Workload
+from layer_tests.inputs.sizes import Axis
+from layer_tests.pipeline.other_inputs.sizes import Range
 
 _KEEP_PRECISION = "precise_0"
 
@@ -123,9 +126,10 @@ class ReadBack(Capture):
     path: str = ""
     layout: Layout = ()
     ports: tuple[Port, ...] = ()
+    ranges: tuple[tuple[Axis, Range], ...] = ()
 
     def __call__(self, workload: Workload) -> Captured:
-        return _runnable(core().read_model(self.path), self.layout, self.ports)
+        return _runnable(bounded(core().read_model(self.path), self.ports, dict(self.ranges)), self.layout, self.ports)
 
 
 @dataclass(frozen=True)
@@ -153,6 +157,18 @@ def ports_of(module: Any, call: Call) -> tuple[Port, ...]:
         inside = [each for each in tree_leaves(value) if isinstance(each, Port)]
         ports += [Port(name if each is value else f"{name}.{n}", each.position) for n, each in enumerate(inside)]
     return tuple(ports)
+
+
+def bounded(model: Any, ports: Sequence[Port], ranges: Mapping[Axis, Range]) -> Any:
+    """The same model, which now refuses sizes outside these ranges."""
+    import openvino
+
+    shapes = {port.position: list(model.input(port.name).partial_shape) for port in ports} if ranges else {}
+    for (position, dim), (low, high) in ranges.items():
+        shapes[position][dim] = openvino.Dimension(low, -1 if high == math.inf else int(high))
+    if shapes:
+        model.reshape({port.name: openvino.PartialShape(shapes[port.position]) for port in ports})
+    return model
 
 
 def _runnable(model: Any, layout: Layout, ports: Sequence[Port]) -> Captured:

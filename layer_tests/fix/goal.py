@@ -27,10 +27,12 @@ class Goal:
 
     @classmethod
     def of(cls, given: Workload, fresh: Sequence[tuple[str, Call]], options: Options) -> "Goal":
-        workload = replace(given, calls=(*given.calls, *(call for _, call in fresh)))
+        workload = given
+        for kind, call in fresh:
+            workload = workload.with_call(call, f"fresh {kind}")
         reference = _GivenFirst(workload, given, options.timeout)
         (job,) = pipeline.jobs(replace(workload, module=None), options, judged=False)
-        job = replace(job, payload=reference.payload, reference=reference)
+        job = replace(job, payload=reference.payload, reference=reference, same_draws=reference.known.same_draws)
         return cls(workload, tuple(kind for kind, _ in fresh), options, job)
 
     @property
@@ -56,12 +58,12 @@ class _GivenFirst(pipeline.EagerReference):
     """To condemn a model takes many eager runs. If the user's own inputs do it, the fresh ones are spared those."""
 
     def __init__(self, workload: Workload, given: Workload, timeout: float) -> None:
-        super().__init__(workload, timeout)
+        super().__init__(workload, timeout, same_draws=True)
         self._given = given
 
     @cached_property
     def _of_given(self) -> pipeline.EagerReference:
-        return pipeline.EagerReference(self._given, self._timeout)
+        return pipeline.EagerReference(self._given, self._timeout, same_draws=True)
 
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
         own = run.outputs[: len(self._given.calls)]

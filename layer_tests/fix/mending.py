@@ -12,20 +12,22 @@ from layer_tests.backends.openvino import OpenVino
 from layer_tests.backends.registry import backend_of
 from layer_tests.core import scratch
 from layer_tests.core.options import Options
-from layer_tests.core.result import Report, Stage
+from layer_tests.core.result import Report, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt
+from layer_tests.fix.bounds import Bounds, bounds_for
 from layer_tests.fix.converted import Shapes, ports_of
 from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import fresh_calls
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
 from layer_tests.fix.search import Experience
-from layer_tests.locate.findings import Culprit
+from layer_tests.locate.findings import Culprit, Operation
 from layer_tests.locate.origin import Source
 from layer_tests.locate.search import Progress
 from layer_tests.pipeline.devices import resolve
+from layer_tests.pipeline.other_inputs.sizes import Edge
 
 # Another mode changes every layer. Up to this many operations that is a small change, and beyond it a last resort.
 _SMALL = 50
@@ -79,6 +81,9 @@ class _Mending:
     def __init__(self, workload: Workload, options: Options, folder: Path, tell: Progress) -> None:
         self._workload, self._options, self._folder, self._tell = workload, options, folder, tell
         self._experience: dict[bool, Experience] = defaultdict(Experience)
+        self._unbounded: list[str] = []
+        """Why attempts that passed could not be made to refuse the sizes at which they are wrong."""
+        self._known_bounds: dict[Path, Bounds] = {}
         tell("making fresh inputs")
         self._fresh = fresh_calls(workload, options)
 
@@ -90,8 +95,13 @@ class _Mending:
             self._fresh = replace(self._fresh, revealing=call)
             first = self._attempt(self._goal(self._options.shapes), first.mode)
         for attempt in self._attempts(first):
-            if attempt.ok:
-                return self._success(first, attempt)
+            if not attempt.ok or not (bounds := self._bounds(attempt)).holds:
+                continue
+            if any(edge.line for edge in bounds.edges) and (script := self._scripted(attempt)):
+                return self._success(first, script, Bounds(), bounds.edges)
+            return self._success(first, attempt, bounds)
+        if self._unbounded:
+            return Fixed(Report((first.result.ending(Status.WRONG_VALUE, Stage.COMPARE, self._unbounded[0]),)))
         notes = [*first.notes, _INT32 if first.exceeds_int32 else _NOTHING_HELPED]
         rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
         return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
@@ -112,7 +122,7 @@ class _Mending:
             if attempt.exceeds_int32:
                 return
         hopeful = [attempt for attempt in map(in_mode, modes) if not attempt.hopeless]
-        if hopeful and first.mode != "script" and (first.baked or not first.culprits):
+        if hopeful and first.mode != "script" and (self._unbounded or first.baked or not first.culprits):
             # The capture is at fault, and only a script keeps the module's branches and loops.
             in_mode("script").mend()
             yield in_mode("script")
@@ -125,6 +135,21 @@ class _Mending:
             for attempt in (self._attempt(goal, each.mode) for each in hopeful):
                 attempt.mend()
                 yield attempt
+
+    def _bounds(self, attempt: Attempt) -> Bounds:
+        if attempt.path not in self._known_bounds:
+            self._tell("trying other sizes")
+            self._known_bounds[attempt.path] = bounds = bounds_for(attempt.goal, self._workload, attempt.path)
+            self._unbounded += [] if bounds.holds else [bounds.refusal(self._workload)]
+        return self._known_bounds[attempt.path]
+
+    def _scripted(self, attempt: Attempt) -> Attempt | None:
+        """A script keeps the lines that decide by a size, and may need no bounds."""
+        if attempt.mode == "script":
+            return None
+        script = self._attempt(attempt.goal, "script")
+        script.mend()
+        return script if script.ok and not self._bounds(script).edges else None
 
     def _exports(self, first: Attempt) -> bool:
         """Export refuses to decide by values, unless the module says so with `torch.cond` or the like."""
@@ -141,7 +166,8 @@ class _Mending:
         fresh = [(kind, call) for kind, call in made if call]
         return Goal.of(replace(self._workload, calls=own), fresh, replace(self._options, shapes=shapes))
 
-    def _success(self, first: Attempt, attempt: Attempt) -> Fixed:
+    def _success(self, first: Attempt, attempt: Attempt, bounds: Bounds, kept: Sequence[Edge] = ()) -> Fixed:
+        """`kept` are the sizes at which the other modes go wrong."""
         whole: list[tuple[Action, str]] = []
         if attempt.mode != first.mode:
             whole.append((Action.MODE, f"The model is captured with {attempt.mode} in place of {first.mode}."))
@@ -151,12 +177,17 @@ class _Mending:
         if whole:
             rewritten = {(each.module_path, *each.op.split(".")[:2], each.source) for each in attempt.rewrites}
             culprits = first.culprits or first.baked
-            causes = [c for c in culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten]
+            causes: list[Operation] = [
+                c for c in culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten
+            ]
+            causes += [] if causes else [Operation("", "python.size", Source(e.line)) for e in kept[:1] if e.line]
             rewrites += [each for action, text in whole for each in _on_behalf(causes, action, text)]
+        rewrites += bounds.rewrites(self._workload)
         timing = self._timing(first, attempt) if rewrites else None
-        save = functools.partial(files.save, attempt.goal.workload, attempt.goal.options)
-        model = files.read(attempt.path)
-        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, self._notes(attempt.goal), save)
+        proved = replace(attempt.goal.workload, calls=tuple(filter(bounds.admit, attempt.goal.workload.calls)))
+        save = functools.partial(files.save, proved, attempt.goal.options)
+        model, notes = bounds.applied(files.read(attempt.path), proved), (*self._notes(attempt.goal), *bounds.notes)
+        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, notes, save)
 
     def _timing(self, first: Attempt, attempt: Attempt) -> Timing | None:
         self._tell("timing the model")
@@ -191,7 +222,7 @@ def _counted(entries: Sequence[_Entry]) -> list[_Entry]:
     return [replace(alike[0], times=len(alike)) for alike in lines.values()]
 
 
-def _on_behalf(causes: Sequence[Culprit], action: Action, text: str) -> list[Rewrite]:
+def _on_behalf(causes: Sequence[Operation], action: Action, text: str) -> list[Rewrite]:
     named = [Rewrite(each.module_path, each.op, each.source, action, text) for each in causes]
     return named or [Rewrite("", "", Source(), action, text)]
 

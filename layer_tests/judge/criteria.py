@@ -1,6 +1,6 @@
 """What the judge is given, and what it gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -21,6 +21,12 @@ class Expected:
     """The float64 run's result, kept only where eager has a NaN that it has not. Either is then right."""
     spread: torch.Tensor | None = None
     """How far from the float64 run each element strays when every rounding goes a random way."""
+    signal: torch.Tensor | None = None
+    """The size of each element without any constant offset. Until that is known, all of its size counts."""
+    recast: torch.Tensor | None = None
+    """How far each element moves if the module's casts to 16 bits round another way."""
+    longest_sum: int = 0
+    """The most terms that the module adds into one number."""
     by_parts: bool = False
     """Each part has its own scale. That takes a measure of rounding, at least once a device disagrees."""
     has_steps: bool = False
@@ -34,6 +40,12 @@ class Expected:
     shape_known: bool = True
     derived: bool = False
     """It is no output, but an invariant of the outputs."""
+
+    def all_offset(self) -> "Expected":
+        """What agrees even so is right whatever its signal, which then need not be measured."""
+        tensor = self.output.tensor
+        nothing = torch.zeros((), device="cpu").expand(tensor.numel() * (1 + tensor.is_complex()))
+        return replace(self, signal=nothing) if self.by_parts else self
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,8 @@ from layer_tests.judge.criteria import Criteria, Expected
 _SHOWN = 6
 # Up to this many times what is allowed, an unusual but honest algorithm is as likely as a defect.
 _BORDERLINE = 4
+# From here on, a plain float32 loop over like terms can be wrong in the third digit.
+_LONG_SUM = 100_000
 
 
 @dataclass(frozen=True)
@@ -39,11 +41,11 @@ def wrong_values(expected: Expected, count: int, worst: Worst, criteria: Criteri
     values = f"{names[0]} {_number(worst.eager)}, {names[1]} {_number(worst.got)}"
     return (
         f"{expected.output.name}, {describe(eager)}: {count:,} of {math.prod(shape):,} elements differ. "
-        f"Worst at {index}: {values}\n{_diagnosis(worst, criteria)}"
+        f"Worst at {index}: {values}\n{_diagnosis(worst, criteria, expected.longest_sum)}"
     )
 
 
-def _diagnosis(worst: Worst, criteria: Criteria) -> str:
+def _diagnosis(worst: Worst, criteria: Criteria, longest_sum: int) -> str:
     eager, got = worst.eager.item(), worst.got.item()
     if not worst.eager.is_floating_point():
         return "Integers and booleans must be equal. Neither rounding nor a tie explains this."
@@ -58,6 +60,8 @@ def _diagnosis(worst: Worst, criteria: Criteria) -> str:
         return f"{sizes} by rtol={criteria.rtol or 0:g} and atol={criteria.atol or 0:g}."
     if criteria.strict:
         return f"{sizes} by strict=True."
+    if longest_sum >= _LONG_SUM and abs(got - eager) <= abs(eager) * longest_sum * torch.finfo(torch.float32).eps:
+        return f"{sizes}. The module sums {longest_sum:,} terms, and adding those one by one can lose this much."
     if worst.excess < _BORDERLINE:
         return f"{sizes}. That is more than rounding should give, though near enough to be a loose approximation."
     return f"{sizes}. Rounding cannot explain this."

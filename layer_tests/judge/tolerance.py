@@ -21,6 +21,8 @@ _FLOAT32_TERMS = (1e-5, 2e-4, 16.0)
 _NARROW_TERMS = (2.0, 0.5, 4.0)
 # Above this an element may be a mask, such as -1e4 or -1e30, which must not set the scale for small ones.
 _ORDINARY = 1024.0
+# An offset up to this many times the signal counts as a part of the size.
+_OFFSET = 8.0
 _UNDERFLOW = 4
 _SAMPLE = 1 << 14
 _SIZE_CLASSES = 1100
@@ -57,6 +59,9 @@ class Tolerance:
         of_size, of_typical, self._of_noise = _NARROW_TERMS if eps > single.eps else _FLOAT32_TERMS
         unit = eps if eps > single.eps else eps / single.eps
         self._of_size, self._of_typical = of_size * unit, of_typical * unit
+        # The terms of narrower types are no more than rounding gives, with an offset or without.
+        self._signal = None if eps > single.eps else expected.signal
+        self._of_offset = STRICT_ULPS * eps
         # Devices flush float32's subnormals to zero, and exp underflows a little earlier. float16's subnormals lie
         # far above those, and are evenly spaced.
         flushed = _UNDERFLOW * min(single.smallest_normal, working.smallest_normal)
@@ -67,7 +72,10 @@ class Tolerance:
         criteria = self._criteria
         if criteria.explicit:
             return criteria.slack * ((criteria.atol or 0.0) + (criteria.rtol or 0.0) * size)
-        allowed = self._of_size * size + self._floor
+        signal = size if self._signal is None else torch.minimum(size, _OFFSET * self._signal[part])
+        allowed = self._of_size * signal + self._of_offset * (size - signal) + self._floor
+        if self._expected.recast is not None:
+            allowed += self._expected.recast[part]
         (beyond,) = (difference > allowed).nonzero(as_tuple=True)
         if len(beyond):
             allowed[beyond] += self._absolute(beyond + (part.start or 0), size[beyond])
@@ -88,6 +96,8 @@ class Tolerance:
             typical = torch.minimum(typical, local)
             pooled = torch.where(local.isfinite(), torch.minimum(pooled, local * peers.noise_of_scale), pooled)
             pooled = torch.maximum(pooled, peers.noise_by_size[_size_class(size)])
+        if self._signal is not None:
+            typical = torch.minimum(typical, _OFFSET * self._signal[indices])
         extra = self._criteria.of_largest and self._criteria.of_largest * largest(self._eager, below=MASK)
         return self._of_typical * typical + self._of_noise * torch.maximum(self._noise(indices), pooled) + extra
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import torch
 
 from layer_tests.core.workload import Call
+from layer_tests.inputs import drawn
+from layer_tests.inputs.drawn import Values
 from layer_tests.judge.message import describe
-from layer_tests.kernels import layouts, values
+from layer_tests.kernels import layouts
 from layer_tests.kernels.dimensions import Dimensions
 from layer_tests.kernels.example import Example
 from layer_tests.kernels.layouts import Layout
-from layer_tests.kernels.values import Values
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,7 @@ class Cases:
             if case.only not in (None, number):
                 return False
             if case.values:
-                return tensor.dtype in values.FLOATS and not role.kept
+                return tensor.dtype in drawn.FLOATS and not role.kept
             return bool(case.layout) and case.layout.suits(tensor.dim(), role.writable or role.kept)
 
         return [number for number, tensor in enumerate(self.example.call.tensors) if suits(number, tensor)]
@@ -80,9 +81,9 @@ class Cases:
             generator = torch.Generator().manual_seed(2 * number + seed)
             tensor = known
             if not self.example.roles[number].kept:
-                tensor = values.like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
+                tensor = drawn.like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
             if case.values and number in touched:
-                tensor = values.special(tensor, case.values, generator, at_the_ends=bool(seed))
+                tensor = drawn.special(tensor, case.values, generator, at_the_ends=bool(seed))
             if case.given:
                 tensors.append(layouts.in_place_of(known, tensor))
             else:

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from layer_tests.core.result import Result
+from layer_tests.inputs.drawn import Values
 from layer_tests.kernels.cases import KernelCase
 from layer_tests.kernels.examiner import Examiner, Finding
 from layer_tests.kernels.layouts import Layout
 from layer_tests.kernels.report import Property
-from layer_tests.kernels.values import Values
 from layer_tests.pipeline.shrinking import Candidates, shrink
 
 Sizes = tuple[int, ...]

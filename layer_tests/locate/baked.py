@@ -44,9 +44,10 @@ def baked_culprit(workload: Workload, options: Options, result: Result) -> Culpr
     reached_inference = result.status.failed and result.stage in (Stage.INFER, Stage.COMPARE)
     if not reached_inference or len(workload.calls) < 2 or result.mode not in ("trace", "export"):
         return None
-    reference = pipeline.EagerReference(workload, options.timeout)
+    reference = pipeline.EagerReference(workload, options.timeout, same_draws=True)
     capture, backend = capture_for(result.mode, options.shapes), PyTorch("PyTorch")
-    again = pipeline.execute(pipeline.Job(reference.payload, capture, backend, reference, timeout=options.timeout))
+    job = pipeline.Job(reference.payload, capture, backend, reference, timeout=options.timeout)
+    again = pipeline.execute(replace(job, same_draws=reference.known.same_draws))
     if not (again.result.status.wrong or (again.result.status is Status.ERROR and again.result.stage is Stage.INFER)):
         return None
     found = worker.run(_first_fork, reference.payload.open, again.run.baked, timeout=options.timeout).value

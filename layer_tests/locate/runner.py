@@ -53,6 +53,7 @@ class SubgraphRunner:
     """How many bytes of intermediate values are held at a time."""
     progress: Callable[[str], object]
     _held: Values = field(default_factory=dict)
+    _same_draws: bool = False
 
     def check(
         self, steps: Sequence[Step], expecting: Status | None = None, values: bool = True, **changes: Any
@@ -86,7 +87,8 @@ class SubgraphRunner:
         workload = self.workload_of(plan)
         shapes = ("static" if static else self.options.shapes) if workload.one_shape else "dynamic"
         options = replace(self.options, shapes=shapes)
-        execution = pipeline.execute(*pipeline.jobs(workload, options, judged=False))
+        (job,) = pipeline.jobs(workload, options, judged=False)
+        execution = pipeline.execute(replace(job, same_draws=self._same_draws))
         complete = all(len(outputs) == len(plan.taps) for outputs in execution.run.outputs)
         return execution.run.outputs if complete and not execution.result.status.failed else None
 
@@ -133,7 +135,8 @@ class SubgraphRunner:
         # A later call may depend on what the rest of an earlier one wrote.
         last = max(tap.after for tap in wanted) if len(self.workload.calls) == 1 else len(self.graph.nodes)
         plan = together(self.graph, [step for step in self.graph.steps if step.nodes[0] <= last], wanted)
-        eager = pipeline.EagerReference(self.workload_of(plan), self.options.timeout, "later")
+        eager = pipeline.EagerReference(self.workload_of(plan), self.options.timeout, "later", same_draws=True)
+        self._same_draws |= eager.known.same_draws
         if eager.refusal:
             raise Inconclusive(f"its graph does not run in PyTorch: {eager.refusal.message}")
         return {

@@ -42,6 +42,7 @@ def locate(
     config: Mapping[str, Any] | None = None,
     max_loss: float | None = None,
     decode: int | None = None,
+    other_inputs: bool = True,
     *,
     budget_mib: float = BUDGET_MIB,
     progress: Progress | None = None,
@@ -57,7 +58,7 @@ def locate(
     named: Any = devices
     of_ir = (ir, {} if config is None else config, max_loss, decode)
     options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, *of_ir)
-    return search(workload, options, budget_mib, progress)
+    return search(workload, options, budget_mib, progress, other_inputs=other_inputs)
 
 
 def search(
@@ -66,6 +67,7 @@ def search(
     budget_mib: float = BUDGET_MIB,
     progress: Progress | None = None,
     found: Checked | None = None,
+    other_inputs: bool = True,
 ) -> Findings:
     """`locate`, for arguments that are already in order. `found` is their check, if it has been made."""
     if not isinstance(budget_mib, Real) or not 0 < budget_mib < math.inf:
@@ -73,7 +75,7 @@ def search(
     tell = progress or (lambda text: None)
     if found is None:
         tell("checking the whole model")
-        found = checked(workload, options)
+        found = checked(workload, options, other_inputs=other_inputs)
     report, workload, budget = found.report, found.workload, int(budget_mib * 2**20)
     results = [each for each in report.results if each.label not in found.examinations]
     notes = [f"The search is on the worst input, {found.input_name}."] * bool(found.input_name)

@@ -12,18 +12,18 @@ import torch
 from layer_tests import worker
 from layer_tests.backends.base import Backend
 from layer_tests.backends.cache import Key
-from layer_tests.backends.pytorch import PyTorch
 from layer_tests.backends.registry import backend_of
 from layer_tests.capture.ir import SavedModel
 from layer_tests.core.options import Options
 from layer_tests.core.result import Report, Result, Stage, Status
-from layer_tests.core.workload import Workload
+from layer_tests.core.workload import Call, Workload
+from layer_tests.inputs.sizes import Shapes, varying_axes
 from layer_tests.judge import Criteria
 from layer_tests.pipeline import devices as known_devices
-from layer_tests.pipeline.constants import with_constants_noted
-from layer_tests.pipeline.device_run import Afterwards
+from layer_tests.pipeline.device_run import Afterwards, forget_capture
 from layer_tests.pipeline.inputs import with_inputs
-from layer_tests.pipeline.job import Execution, Job, execute
+from layer_tests.pipeline.job import Execution, Job, execute, in_pytorch
+from layer_tests.pipeline.other_inputs.verdict import with_other_inputs
 from layer_tests.pipeline.pairs import pairs
 from layer_tests.pipeline.references import EagerReference, pack
 from layer_tests.pipeline.saved.examination import Examination, examine
@@ -58,6 +58,7 @@ def check(
     config: Mapping[str, Any] | None = None,
     max_loss: float | None = None,
     decode: int | None = None,
+    other_inputs: bool = True,
 ) -> Report:
     """Whether `module` computes the same on each device as it does eagerly, in evaluation mode.
 
@@ -81,39 +82,51 @@ def check(
         max_loss: what a compressed `ir` may lose, as |IR − eager| / |eager| in norm. FP16 storage may lose 0.01
             unless this is given. Quantisation has no limit unless it is.
         decode: for a causal language model's stateful `ir`: each input is a prompt, and this many steps follow it.
+        other_inputs: also try other values and sizes, since a capture can bake in those of the example.
     """
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = default_modes(module) if modes is None else modes
     named: Any = devices
     saved = (ir, {} if config is None else config, max_loss, decode)
-    return run(workload, Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, *saved))
+    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, *saved)
+    return checked(workload, options, other_inputs=other_inputs).report
 
 
 def default_modes(module: Any) -> tuple[str, ...]:
     return ("export",) if isinstance(module, torch.export.ExportedProgram) else ("trace",)
 
 
-def jobs(workload: Workload, options: Options, judged: bool = True) -> list[Job]:
-    """One for each device and mode. They share one reference, whose first eager run is made now."""
+def jobs(workload: Workload, options: Options, judged: bool = True, same_draws: bool = True) -> list[Job]:
+    """One for each device and mode. They share one reference, whose first eager run is made now.
+
+    With `same_draws`, a random module gets the same numbers on both sides, where every device can take them.
+    """
     if options.shapes == "static" and not workload.one_shape:
         raise ValueError('more_inputs has other shapes than inputs, which needs shapes="dynamic"')
     backends = [backend_of(device).of(device, options) for device in known_devices.resolve(options.devices)]
     for backend in backends if options.config else ():
         _require_config(backend, options.timeout)
     routes = [(capture, backend) for backend in backends for capture in backend.captures(options)]
-    reference = EagerReference(workload, options.timeout) if judged else None
+    same_draws = same_draws and all(backend.takes_draws for backend in backends) and not workload.invariants
+    reference = EagerReference(workload, options.timeout, same_draws=same_draws) if judged else None
     payload = reference.payload if reference else pack(workload)
     criteria = Criteria(options.fixed_precision, options.strict, options.rtol, options.atol)
-    return [Job(payload, capture, backend, reference, criteria, options.timeout) for capture, backend in routes]
+    drawn = bool(reference and reference.known.same_draws)
+    return [Job(payload, *route, reference, criteria, options.timeout, same_draws=drawn) for route in routes]
 
 
 def run(workload: Workload, options: Options) -> Report:
-    """`check`, for arguments that are already in order."""
-    return checked(workload, options).report
+    """`check`, for arguments that are already in order, on the given inputs alone."""
+    return checked(workload, options, other_inputs=False).report
 
 
-def checked(workload: Workload, options: Options, afterwards: Callable[[Job], Afterwards] | None = None) -> Checked:
-    """The same, with what a search needs next. `afterwards` gives more work for each compiled model."""
+def checked(
+    workload: Workload,
+    options: Options,
+    afterwards: Callable[[Job], Afterwards] | None = None,
+    other_inputs: bool = True,
+) -> Checked:
+    """`check`, with what a search needs next. `afterwards` gives more work for each compiled model."""
     workload, facts = prepared(workload, options) if options.ir else (workload, Facts())
     planned = jobs(workload, options)
     reference = planned[0].reference
@@ -127,22 +140,70 @@ def checked(workload: Workload, options: Options, afterwards: Callable[[Job], Af
         key = Key(uuid.uuid4().bytes, planned[0].payload.size)
         for number, following in itertools.zip_longest(numbers, numbers[1:]):
             job = replace(planned[number], afterwards=afterwards(planned[number]) if afterwards else None)
-            limit = None
-            if isinstance(capture, SavedModel):
-                examination = examine(job, options, facts)
-                execution = replace(examination.execution, result=examination.result)
-                result, limit = execution.result, examination.limit if examination.too_lossy else None
-                found.examinations[result.label] = examination
-            else:
-                execution = execute(replace(job, capture_key=key, keep_capture=following is not None))
-                result = _with_capture_blamed(execution)
-            results[number] = with_inputs(result, reference.outputs, execution.run.outputs, limit)
-            found.tracked[result.label] = execution.outcome.tracked
+            if not isinstance(capture, SavedModel):
+                job = replace(job, capture_key=key, keep_capture=following is not None or other_inputs)
+            one = _judged(job, options, facts, audits=other_inputs)
+            result = with_inputs(one.result, reference.outputs, one.execution.run.outputs, one.exceeded)
+            found.tracked[result.label] = one.execution.outcome.tracked
             # Outputs can be gigabytes, and only pairs need them.
-            executions |= {number: execution} if paired else {}
-            del execution
+            executions |= {number: one.execution} if paired else {}
+            if other_inputs and result.status is Status.PASS:
+                one, call = _on_other_inputs(one, result, options, facts)
+                result = one.result
+                found = replace(found, workload=found.workload.with_call(call, "other inputs")) if call else found
+            if one.examination:
+                found.examinations[result.label] = one.examination
+            results[number] = result
+            del one
+        if other_inputs and not isinstance(capture, SavedModel):
+            worker.run(forget_capture, key, timeout=options.timeout)
     compared = pairs([executions[number] for number in sorted(executions)], reference)
     return replace(found, report=Report(tuple(results[number] for number in sorted(results)), tuple(compared)))
+
+
+@dataclass(frozen=True)
+class _Judged:
+    execution: Execution
+    result: Result
+    examination: Examination | None = None
+
+    @property
+    def exceeded(self) -> float | None:
+        """The limit of the loss, if the result failed by that."""
+        return self.examination.limit if self.examination and self.examination.too_lossy else None
+
+
+def _judged(job: Job, options: Options, facts: Facts, audits: bool = False) -> _Judged:
+    if not isinstance(job.capture, SavedModel):
+        execution = execute(job)
+        return _Judged(execution, _with_capture_blamed(execution))
+    examination = examine(job, options, facts, audits)
+    return _Judged(replace(examination.execution, result=examination.result), examination.result, examination)
+
+
+def _on_other_inputs(one: _Judged, passed: Result, options: Options, facts: Facts) -> tuple[_Judged, Call | None]:
+    """With the call that fails, if one does."""
+    job, examination = replace(one.execution.job, afterwards=None), one.examination
+    assert isinstance(job.reference, EagerReference)
+    workload, confirmed = job.reference.workload, list[Examination | None]()
+
+    def confirm(call: Call, name: str) -> Result:
+        reference = EagerReference(workload.with_call(call, name), job.timeout, "later", same_draws=job.same_draws)
+        again = replace(job, payload=reference.payload, reference=reference)
+        if examination is None:
+            return execute(again).result
+        confirmed.append(found := examine(again, options, facts))
+        # What compression loses on inputs of ours is no fault of the model.
+        return passed if found.by_compression else found.verdict
+
+    streamed = one.execution.outcome.latest(Shapes) or Shapes()
+    varying = varying_axes([*streamed, *([x.shape for x in call.tensors] for call in workload.calls)])
+    exact = replace(examination.exact, afterwards=None) if examination else job
+    tried = with_other_inputs(replace(one.execution, job=job, result=passed), exact, workload, varying, confirm)
+    if examination:
+        noted = replace(examination, verdict=examination.verdict.noting(*tried.result.notes))
+        examination = confirmed[-1] if tried.call else noted
+    return _Judged(one.execution, tried.result, examination), tried.call
 
 
 @cachetools.cached(cachetools.LRUCache(64), key=lambda backend, timeout: repr(backend))
@@ -156,8 +217,8 @@ def _with_capture_blamed(execution: Execution) -> Result:
     """Where a device disagrees, the captured graph is run in PyTorch too."""
     job, result = execution.job, execution.result
     if not (result.status.wrong and execution.info.replayable):
-        return with_constants_noted(execution)
-    again = execute(Job(job.payload, job.capture, PyTorch("PyTorch"), job.reference, timeout=job.timeout)).result
+        return result
+    again = execute(in_pytorch(job)).result
     if not (again.status.wrong or (again.status is Status.ERROR and again.stage is Stage.INFER)):
         return result
     note = f"The graph that {result.mode} captured already differs from eager in PyTorch, before OpenVINO sees it."

@@ -18,6 +18,7 @@ from layer_tests.core.options import Options
 from layer_tests.core.outputs import Outputs, arrange, layout_of, snapshot
 from layer_tests.core.result import Report, Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
+from layer_tests.inputs.sizes import Shapes
 from layer_tests.judge import Criteria, Expected, Verdict, judge
 from layer_tests.pipeline.checking import Checked, checked
 from layer_tests.pipeline.inputs import row_of, worst_first
@@ -27,8 +28,10 @@ from layer_tests.pipeline.saved.examination import compression_of, ran
 from layer_tests.pipeline.saved.facts import Facts, facts_of
 from layer_tests.pipeline.saved.outputs import matched
 from layer_tests.pipeline.saved.variants import Restored
-from layer_tests.reference.eager import in_float64, minus
+from layer_tests.reference.draws import drawing
+from layer_tests.reference.eager import Fresh, in_float64, minus
 from layer_tests.reference.evaluation import evaluating
+from layer_tests.reference.nudging import find_signal
 from layer_tests.reference.rounding import InFloat64
 from layer_tests.worker.payload import Payload
 
@@ -152,7 +155,7 @@ class _DataSet:
 
     def _checked(self, wanted: Sequence[int], streaming: bool = False) -> Checked:
         numbers, workload = self._workload(wanted)
-        found = checked(workload, self._options, self._stream if streaming else None)
+        found = checked(workload, self._options, self._stream if streaming else None, other_inputs=streaming)
         names = [self._samples[number].name for number in numbers]
 
         def named(result: Result) -> Result:
@@ -174,7 +177,9 @@ class _DataSet:
     def _stream(self, job: Job) -> Any:
         facts = self._facts if job.capture.mode == "ir" else None
         criteria = replace(job.criteria, float64=job.backend.native_float64)
-        return functools.partial(_stream, self._samples, criteria, facts, isinstance(job.capture, Restored))
+        return functools.partial(
+            _stream, self._samples, criteria, facts, isinstance(job.capture, Restored), job.same_draws
+        )
 
 
 def _latest(tracked: Sequence[object], kind: Any) -> Any:
@@ -194,14 +199,15 @@ def _stream(
     criteria: Criteria,
     facts: Facts | None,
     is_exact: bool,
+    same_draws: bool,
     payload: Payload[Workload],
     captured: Captured,
     executable: Executable,
     info: RunInfo,
 ) -> None:
     """In the worker."""
-    position, found = progress.track(_Position()), _Streamed()
-    given = payload.open()
+    position, found, shapes = progress.track(_Position()), _Streamed(), Shapes()
+    given = replace(payload.open(), same_draws=same_draws)
     module, first = given.ready().module, given.calls[0]
     decoder = module if isinstance(module, decoding.Decoder) else None
     criteria = replace(criteria, precision=info.precision)
@@ -213,30 +219,45 @@ def _stream(
         call = sample.load(decoder.model if decoder else given.module)
         call = decoder.continued(decoding.prompt_of(call, decoder.model)) if decoder else call
         call = Workload.of(module, first, [call]).calls[1]
-        with evaluating():
-            eager = snapshot(call.copy()(module))
+        shapes.add(tuple(tensor.shape for tensor in call.tensors))
+        with evaluating() as seen, drawing(given):
+            result = call.copy()(module)
+        eager = snapshot(result)
+        del result
         progress.enter(Stage.INFER)
         got = executable(call)
         if facts or captured.plain:
             tensors, names = [each.tensor for each in got], [] if decoder else info.output_names
             got = matched(tensors, names, eager)[0] if facts else arrange(tensors, layout_of(eager))
-        verdict = _quick_look(eager, got, criteria, lambda: replace(widened(), calls=(call.copy(),)))  # noqa: B023
+        alone = {"calls": (call,), "same_draws": same_draws, "dtypes_read": seen.dtypes_read}
+        narrow, wide = (functools.partial(_with_own_inputs, each, alone) for each in (payload.open, widened))
+        verdict = _quick_look(eager, got, criteria, narrow, wide, seen.only_casts)
         found.rows.append(row_of(sample.name, position.number, verdict.status, eager, got, decoder is not None))
         found.max_error = max(found.max_error, verdict.max_error or 0.0)
         found.tokens += [decoding.differing_tokens(eager, got)] if decoder else []
     # Only now, since all that is tracked is sent again with each stage.
     progress.track(found)
+    progress.track(shapes)
 
 
-def _quick_look(eager: Outputs, got: Outputs, criteria: Criteria, fresh: Callable[[], Workload]) -> Verdict:
-    expected = [Expected(each, by_parts=True) for each in eager]
+def _with_own_inputs(fresh: Fresh, changes: dict[str, Any]) -> Workload:
+    workload = replace(fresh(), **changes)
+    return replace(workload, calls=tuple(call.copy() for call in workload.calls))
+
+
+def _quick_look(eager: Outputs, got: Outputs, criteria: Criteria, narrow: Fresh, wide: Fresh, casts: bool) -> Verdict:
+    """`wide` may give the same module each time, which saves making its weights float64 for each input."""
+    expected = [Expected(each, by_parts=True).all_offset() for each in eager]
     verdict = judge(expected, got, criteria, ("", ""))
     if not (verdict.status.failed and verdict.roundable):
         return verdict
     try:
-        (exact,) = in_float64(fresh, mode := InFloat64())
+        (exact,) = in_float64(wide, mode := InFloat64(casts))
+        errors = (minus(wider.tensor, each.tensor) for wider, each in zip(exact, eager, strict=False))
+        expected = [replace(e, error=x, has_steps=mode.saw_steps) for e, x in zip(expected, errors, strict=False)]
+        if not (verdict := judge(expected, got, criteria, ("", ""))).status.failed:
+            return verdict
+        signal = find_signal(narrow)
+        return judge([replace(e, signal=signal.get((0, n))) for n, e in enumerate(expected)], got, criteria, ("", ""))
     except Exception:
         return verdict
-    errors = (minus(wide.tensor, each.tensor) for wide, each in zip(exact, eager, strict=False))
-    expected = [replace(e, error=error, has_steps=mode.saw_steps) for e, error in zip(expected, errors, strict=False)]
-    return judge(expected, got, criteria, ("", ""))

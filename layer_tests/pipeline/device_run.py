@@ -14,6 +14,7 @@ from layer_tests.core import progress
 from layer_tests.core.outputs import Outputs, arrange, layout_of
 from layer_tests.core.result import Stage
 from layer_tests.core.workload import Workload
+from layer_tests.reference.draws import drawing
 from layer_tests.reference.eager import EagerRun, evaluate
 from layer_tests.worker.payload import Payload
 
@@ -62,6 +63,11 @@ class DeviceJob:
     with_eager: bool = False
     refusal: str = ""
     """Why the plain call does not work, if an earlier worker has shown that."""
+    same_draws: bool = False
+
+
+def forget_capture(key: Key) -> None:
+    _captures.take(key)
 
 
 def run_on_device(job: DeviceJob) -> DeviceRun:
@@ -92,6 +98,7 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         job.backend.describe(info)
         detached: list[torch.Tensor] = []
         workload = job.capture.prepare(job.payload.open(job.backend.torch_device, detached))
+        workload = replace(workload, same_draws=job.same_draws)
         info.loaded, info.tries_plain_call = True, job.capture.is_plain(workload)
     if captured:
         info.reused.append(Stage.CAPTURE)
@@ -99,7 +106,9 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         # Users convert with gradients on, and some modules take another path then.
         for tensor in detached if info.tries_plain_call else ():
             tensor.requires_grad_()
-        captured = job.capture(workload)
+        # A trace records the branch that a draw takes, and still keeps the operations that draw.
+        with drawing(workload, in_torch=job.capture.bakes_values):
+            captured = job.capture(workload)
         captured.notes += notes
     info.ops, info.notes = captured.ops, captured.notes
     info.replayable, info.plain_call = bool(captured.replay), captured.plain

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from layer_tests import worker
 from layer_tests.backends.base import Backend, RunInfo
 from layer_tests.backends.cache import Key
+from layer_tests.backends.pytorch import PyTorch
 from layer_tests.capture import Capture
 from layer_tests.core.causes import cause_of
 from layer_tests.core.options import DEFAULT
@@ -39,6 +40,8 @@ class Job:
     afterwards: Afterwards | None = None
     with_eager: bool = False
     """Eager also runs, after the device, which saves an `EagerReference` its trip to the worker."""
+    same_draws: bool = False
+    """The module is random, and the device is given the fixed numbers that eager had."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,13 @@ class Execution:
     def criteria(self) -> Criteria:
         """The job's, at the precision that was really used."""
         return replace(self.job.criteria, precision=self.info.precision, float64=self.job.backend.native_float64)
+
+
+def in_pytorch(job: Job) -> Job:
+    """Its captured graph, run by PyTorch itself."""
+    return Job(
+        job.payload, job.capture, PyTorch("PyTorch"), job.reference, timeout=job.timeout, same_draws=job.same_draws
+    )
 
 
 def execute(job: Job) -> Execution:
@@ -91,6 +101,7 @@ def _attempt(job: Job, plain_refusal: str = "") -> Execution:
     replay = bool(reference and reference.replays)
     sent = DeviceJob(job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
     sent = replace(sent, afterwards=job.afterwards, with_eager=job.with_eager, refusal=plain_refusal)
+    sent = replace(sent, same_draws=job.same_draws)
     if isinstance(job.payload, Unsent):
         outcome = worker.run_here(run_on_device, sent, stage=backend.first_stage)
     else:

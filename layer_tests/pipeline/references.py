@@ -15,12 +15,10 @@ from layer_tests.judge import Criteria, Expected, Verdict, judge, worst_of
 from layer_tests.judge.structure import conform
 from layer_tests.judge.tolerance import flat
 from layer_tests.pipeline.device_run import DeviceRun
-from layer_tests.reference import eager, leeway
+from layer_tests.reference import eager, leeway, nudging
 from layer_tests.worker import Outcome
 from layer_tests.worker.payload import Payload
 
-# From here on, a plain float32 loop over like terms can be wrong in the third digit.
-_LONG_SUM = 100_000
 _COMPILED = (
     "The module, or a part of it, is wrapped by torch.compile, which OpenVINO's plain call refuses. What is inside "
     "was checked, so convert that."
@@ -61,7 +59,7 @@ class CapturedReference(Reference):
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
         pairs = zip(run.replayed, run.outputs, strict=True)
         return _worst(
-            [judge(list(map(Expected, wanted)), got, criteria, (self._title, title)) for wanted, got in pairs]
+            [judge(list(map(Expected, wanted)), got, criteria, (self._title, title)) for wanted, got in pairs], {}
         )
 
 
@@ -69,7 +67,8 @@ class EagerReference(Reference):
     """Runs the module eagerly, and judges any number of devices against that.
 
     All else that can be learnt about eager only widens what is allowed, so it is learnt once a device disagrees:
-    which outputs are random, the float64 result, the spread of rounding, the steps that it can cross, and ties.
+    which outputs are random, the float64 result, how much of an output is no offset, the spread of rounding, the
+    steps that it can cross, and ties.
     """
 
     def __init__(
@@ -80,26 +79,33 @@ class EagerReference(Reference):
         *,
         packed: Payload[Workload] | None = None,
         known: eager.EagerRun | None = None,
+        same_draws: bool = False,
     ) -> None:
-        """`packed` and `known` are for a caller whose job has already packed this workload, and run it eagerly."""
+        """`packed` and `known` are for a caller whose job has already packed this workload, and run it eagerly.
+
+        With `same_draws`, a random module is given fixed numbers, and the jobs must then give their devices those.
+        """
         self.workload, self._timeout = workload, timeout
         self.payload = packed or pack(workload)
         self._survey: leeway.Survey | None = None
         self._spreads: dict[torch.dtype, leeway.Spread] = {}
-        self._bounds: dict[torch.dtype, dict[leeway.Where, tuple[torch.Tensor, torch.Tensor]]] = {}
+        self._bounds: dict[torch.dtype, dict[eager.Where, tuple[torch.Tensor, torch.Tensor]]] = {}
+        self._signal: dict[eager.Where, torch.Tensor] | None = None
+        self._recast: dict[eager.Where, torch.Tensor] | None = None
         self._notes = [_COMPILED] * self.payload.unwrapped
-        outcome = Outcome(Stage.REFERENCE, value=known) if known else self._run(eager.evaluate, float64)
+        self.known = eager.EagerRun(())
+        outcome = Outcome(Stage.REFERENCE, value=known) if known else self._run(eager.evaluate, float64, same_draws)
         if (state := outcome.latest(eager.EagerProgress)) and state.unknown_operator:
             # The module's file registers the operator, so the worker has to import that file.
             self.payload = Payload.of(workload, by_value=False)
-            outcome = self._run(eager.evaluate, float64)
+            outcome = self._run(eager.evaluate, float64, same_draws)
         state = outcome.latest(eager.EagerProgress) or eager.EagerProgress()
         self.unknown_operator = state.unknown_operator
         if outcome.failure and state.in_float64:
-            cause, outcome = outcome.message, self._run(eager.evaluate, "later")
+            cause, outcome = outcome.message, self._run(eager.evaluate, "later", same_draws)
             outcome.value = outcome.value and eager.without_float64(outcome.value, cause)
         self.times = outcome.times
-        self.known: eager.EagerRun = outcome.value or eager.EagerRun(())
+        self.known = outcome.value or self.known
         if outcome.failure:
             self.refusal = replace(outcome, message=f"Eager PyTorch itself fails. {outcome.message}")
         elif not any(self.known.calls):
@@ -126,48 +132,76 @@ class EagerReference(Reference):
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
         if self.known.draws_random or self.known.uninitialised or self.known.swamped:
             self._learn_survey(criteria)
+        if self._signal is None and (verdict := self._without_signal(run, criteria, title)):
+            return verdict
+        verdict = self._learning(run, criteria, title)
+        if not verdict.status.failed and self._learn_signal(criteria):
+            return self._learning(run, criteria, title)
+        return verdict
+
+    def at_a_glance(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
+        """Without the further eager runs that `judge` makes before it refuses."""
+        if self._signal is None and (verdict := self._without_signal(run, criteria, title)):
+            return verdict
         verdict = self._compare(self.expected(criteria), run.outputs, criteria, ("eager", title))
-        for learn in (self._learn_survey, self._learn_float64, self._learn_spread, self._learn_bounds):
-            could_help = verdict.roundable or learn == self._learn_survey
-            if verdict.status in (Status.WRONG_SHAPE, Status.WRONG_VALUE) and could_help and learn(criteria):
-                verdict = self._compare(self.expected(criteria), run.outputs, criteria, ("eager", title))
-        if verdict.status is Status.WRONG_VALUE and self._survey and self._survey.has_ties:
-            verdict = self._with_ties(run, criteria, title) or verdict
-        longest = max((spread.longest_sum for spread in self._spreads.values()), default=0)
-        if verdict.roundable and longest >= _LONG_SUM:
-            hint = f"But the module sums {longest:,} terms, and adding those one by one can lose this much."
-            return replace(verdict, message=f"{verdict.message}\n{hint}")
+        if not verdict.status.failed and self._learn_signal(criteria):
+            return self.at_a_glance(run, criteria, title)
         return verdict
 
     def fully_known(self, criteria: Criteria) -> eager.Calls:
         """With all that can be learnt without a device."""
-        for learn in (self._learn_survey, self._learn_float64, self._learn_spread, self._learn_bounds):
+        for learn in (*self._lessons, self._learn_signal):
             learn(criteria)
         return self.expected(criteria)
 
     def expected(self, criteria: Criteria) -> eager.Calls:
         """With all that has been learnt so far."""
 
-        def informed(where: leeway.Where, each: Expected) -> Expected:
+        def informed(where: eager.Where, each: Expected) -> Expected:
             if self._survey and where in self._survey.unstable:
                 return replace(each, values_known=False, shape_known=self._survey.unstable[where])
             dtype, count = _working_dtype(each, criteria), len(flat(each.output.tensor))
             spread = self._spreads.get(dtype, leeway.Spread()).sizes.get(where)
             bounds = self._bounds.get(dtype, {}).get(where)
+            signal, recast = ((found or {}).get(where) for found in (self._signal, self._recast))
             return replace(
                 each,
+                signal=signal if signal is not None and each.by_parts and len(signal) == count else None,
+                recast=recast if recast is not None and len(recast) == count else None,
+                longest_sum=max((found.longest_sum for found in self._spreads.values()), default=0),
                 spread=spread if spread is not None and each.error is not None and len(spread) == count else None,
                 bounds=bounds if bounds and len(bounds[0]) == count else None,
             )
 
         return _mapped(informed, self.known.calls)
 
+    @property
+    def _lessons(self) -> tuple[Callable[[Criteria], bool], ...]:
+        """Each tells whether it has learnt something."""
+        return self._learn_survey, self._learn_float64, self._learn_recast, self._learn_spread, self._learn_bounds
+
+    def _without_signal(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict | None:
+        """A pass, if the device is so near that no offset can hide an error."""
+        strictest = _mapped(lambda _, each: each.all_offset(), self.expected(criteria))
+        verdict = self._compare(strictest, run.outputs, criteria, ("eager", title))
+        return None if verdict.status.failed else verdict
+
+    def _learning(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
+        verdict = self._compare(self.expected(criteria), run.outputs, criteria, ("eager", title))
+        for learn in self._lessons:
+            could_help = verdict.roundable or learn == self._learn_survey
+            if verdict.status in (Status.WRONG_SHAPE, Status.WRONG_VALUE) and could_help and learn(criteria):
+                verdict = self._compare(self.expected(criteria), run.outputs, criteria, ("eager", title))
+        if verdict.status is Status.WRONG_VALUE and self._survey and self._survey.has_ties:
+            return self._with_ties(run, criteria, title) or verdict
+        return verdict
+
     def _with_ties(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict | None:
         """Against eager with its ties broken as the device broke them."""
         if self.workload.invariants or not (ties := self._ask("ties", leeway.find_ties, run.outputs, criteria)):
             return None
 
-        def rebroken(where: leeway.Where, each: Expected) -> Expected:
+        def rebroken(where: eager.Where, each: Expected) -> Expected:
             output = ties.outputs[where[0]][where[1]]
             if output.tensor.shape != each.output.tensor.shape:
                 return Expected(output)
@@ -193,7 +227,7 @@ class EagerReference(Reference):
             if len(own) < len(expected) and not verdict.status.failed:
                 verdict = self._compare_invariants(number, expected[len(own) :], outputs, criteria, names)
             verdicts.append(verdict)
-        return _worst(verdicts)
+        return _worst(verdicts, self.workload.names)
 
     def between(
         self, first: tuple[Outputs, ...], second: tuple[Outputs, ...], criteria: Criteria, names: tuple[str, str]
@@ -227,7 +261,7 @@ class EagerReference(Reference):
         return replace(verdict, status=Status.WRONG_VALUE) if verdict.status.failed else verdict
 
     def _run(self, function: Any, *arguments: Any) -> Outcome[Any]:
-        return worker.run(function, self.payload.open, *arguments, timeout=self._timeout)
+        return worker.run(function, self.known.alike(self.payload.open), *arguments, timeout=self._timeout)
 
     def _ask(self, subject: str, function: Any, *arguments: Any) -> Any:
         outcome = self._run(function, *arguments)
@@ -247,8 +281,22 @@ class EagerReference(Reference):
     def _learn_float64(self, criteria: Criteria) -> bool:
         if not self.known.postponed:
             return False
-        again = self._run(eager.evaluate, "now")
+        notes, again = self.known.notes, self._run(eager.evaluate, "now")
         self.known = eager.without_float64(self.known, again.message) if again.failure else again.value
+        self.known = replace(self.known, notes=tuple(dict.fromkeys((*notes, *self.known.notes))))
+        return True
+
+    def _learn_signal(self, criteria: Criteria) -> bool:
+        """A module that refuses nudged values is judged at the full size of its outputs."""
+        if self._signal is not None or criteria.explicit or criteria.precision != "FP32":
+            return False
+        self._signal = self._run(nudging.find_signal).value or {}
+        return bool(self._signal)
+
+    def _learn_recast(self, criteria: Criteria) -> bool:
+        if self._recast is not None or not self.known.only_casts:
+            return False
+        self._recast = self._ask("rounding", nudging.find_recast) or {}
         return True
 
     def _learn_spread(self, criteria: Criteria) -> bool:
@@ -274,15 +322,16 @@ def _working_dtype(expected: Expected, criteria: Criteria) -> torch.dtype:
     return criteria.working_dtype(tensor.dtype if tensor.is_floating_point() else torch.float32)
 
 
-def _mapped(change: Callable[[leeway.Where, Expected], Expected], calls: eager.Calls) -> eager.Calls:
+def _mapped(change: Callable[[eager.Where, Expected], Expected], calls: eager.Calls) -> eager.Calls:
     return tuple(tuple(change((c, i), each) for i, each in enumerate(call)) for c, call in enumerate(calls))
 
 
-def _worst(verdicts: list[Verdict]) -> Verdict:
+def _worst(verdicts: list[Verdict], names: Mapping[int, str]) -> Verdict:
     """Of the verdicts on each call."""
 
     def numbered(number: int, verdict: Verdict) -> Verdict:
-        where = f"With more_inputs[{number - 1}], " if number and verdict.status.failed else ""
+        name = names.get(number, f"more_inputs[{number - 1}]")
+        where = f"With {name}, " if number and verdict.status.failed else ""
         rows = tuple(replace(row, call=number) for row in verdict.outputs)
         return replace(verdict, message=where + verdict.message, outputs=rows)
 

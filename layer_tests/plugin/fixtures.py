@@ -70,6 +70,7 @@ def assert_matches_eager(
             "devices": [ie_device, *_riding_along(request)],
             "precision": _meant(precision, request.config),
             "timeout": request.config.option.layer_timeout,
+            "other_inputs": False,
         }
         run = _check_each_shape if _layer_shapes == "static" and "shapes" not in options else check
         report = require(run(module, given, **defaults | options), op, kernel)

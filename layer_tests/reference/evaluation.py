@@ -1,14 +1,15 @@
 """The setting in which a module runs eagerly: no gradients, no dropout and nothing compiled."""
 
 import contextlib
-from collections.abc import Iterator
+import inspect
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch.overrides import TorchFunctionMode
 
-from layer_tests.core.frames import users_line
+from layer_tests.core.frames import is_ours, users_line
 from layer_tests.core.torch_private import uncompiled
 from layer_tests.core.workload import unfused_attention
 
@@ -25,6 +26,15 @@ _READING = {"item", "tolist", "numpy", "equal", "allclose", "is_nonzero"}
 _READING |= {f"__{name}__" for name in ("bool", "int", "float", "index", "array", "contains", "dlpack")}
 _COPYING = (torch.tensor, torch.Tensor.new_tensor)
 _UNTRACED = (vars(torch.Tensor.__base__)["data"].__get__, torch.Tensor.__deepcopy__)
+DTYPE_ANSWERS: dict[Any, Callable[[torch.dtype], Any]] = {
+    vars(torch.Tensor.__base__)["dtype"].__get__: lambda dtype: dtype,
+    vars(torch.Tensor.__base__)["itemsize"].__get__: lambda dtype: dtype.itemsize,
+    torch.Tensor.element_size: lambda dtype: dtype.itemsize,
+}
+"""The ways to ask a tensor for its dtype, and what each makes of one."""
+# These give a 16-bit tensor without computing in 16 bits.
+_MOVING = {"to", "half", "bfloat16", "type", "type_as", "clone", "contiguous", "detach", "cat", "stack", "expand"}
+_MOVING |= {"view", "reshape", "flatten", "squeeze", "unsqueeze", "transpose", "permute", "t", "__get__", "__getitem__"}
 
 
 class Evaluation(TorchFunctionMode):
@@ -32,15 +42,23 @@ class Evaluation(TorchFunctionMode):
 
     dropped = False
     """The module asked for dropout."""
+    _holds_halves = _computes_in_halves = False
 
     def __init__(self) -> None:
         super().__init__()
         self.reads: dict[str, bool] = {}
         """The lines that take a tensor's values out of the graph, and whether the tracer warns of it."""
+        self.dtypes_read: dict[str, list[torch.dtype]] = {}
+        """The answers to each line that asks for a dtype."""
+
+    @property
+    def only_casts(self) -> bool:
+        """The module puts values into 16 bits, and computes nothing in them."""
+        return self._holds_halves and not self._computes_in_halves
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         args, kwargs = list(args), dict(kwargs or {})
-        if getattr(function, "__name__", "") in _READING or (function in _COPYING and _holds_tensor(args)):
+        if reads_values(function, args):
             self.reads.setdefault(users_line(), True)
         elif function in _UNTRACED and not isinstance(args[0], torch.nn.Parameter):
             self.reads[users_line()] = False
@@ -56,10 +74,42 @@ class Evaluation(TorchFunctionMode):
             key = at if at < len(args) else name
             if enabled and (at < len(args) or name in kwargs) and holder[key]:
                 self.dropped, holder[key] = True, 0.0
-        return function(*args, **kwargs)
+        result = function(*args, **kwargs)
+        if line := asks_for_dtype(function):
+            self.dtypes_read.setdefault(line, []).append(args[0].dtype if args else kwargs["input"].dtype)
+        first = result[0] if isinstance(result, tuple) and result else result
+        if isinstance(first, torch.Tensor) and first.dtype in (torch.float16, torch.bfloat16) and not _is_our_call():
+            self._holds_halves = True
+            self._computes_in_halves |= getattr(function, "__name__", "") not in _MOVING
+        return result
 
 
-def _holds_tensor(args: list[Any]) -> bool:
+def reads_values(function: Any, args: Sequence[Any]) -> bool:
+    """Whether this call takes a tensor's values into Python."""
+    return getattr(function, "__name__", "") in _READING or (function in _COPYING and _holds_tensor(args))
+
+
+def asks_for_dtype(function: Any) -> str:
+    """In a mode: the line that is calling this function, if its result depends on a tensor's dtype."""
+    if function not in (*DTYPE_ANSWERS, F.rms_norm, torch.rms_norm):
+        return ""
+    frame = _caller()
+    return "" if is_ours(frame.f_code.co_filename) else f"{frame.f_code.co_filename}:{frame.f_lineno}"
+
+
+def _is_our_call() -> bool:
+    return is_ours(_caller().f_code.co_filename)
+
+
+def _caller() -> Any:
+    """The frame that called the torch function which a mode is handling."""
+    frame: Any = inspect.currentframe().f_back.f_back  # type: ignore[union-attr]
+    while frame.f_code.co_name in ("__torch_function__", "handle_torch_function"):
+        frame = frame.f_back
+    return frame
+
+
+def _holds_tensor(args: Sequence[Any]) -> bool:
     """Whether the data is a tensor, or a short list with one."""
     data = args[-1] if args else None
     return any(isinstance(each, torch.Tensor) for each in (data[:16] if isinstance(data, list | tuple) else [data]))

@@ -1,30 +1,21 @@
 """Other results than eager's that are just as right. Each function runs the module again in some way."""
 
-import time
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from layer_tests.core import progress
 from layer_tests.core.outputs import Outputs
-from layer_tests.core.result import Stage, Status
-from layer_tests.core.seeding import seed_all
-from layer_tests.core.torch_private import DispatchMode
+from layer_tests.core.result import Status
 from layer_tests.judge import Criteria, judge
 from layer_tests.judge.tolerance import flat, noise_factor
 from layer_tests.judge.values import differing
 from layer_tests.reference import ties
-from layer_tests.reference.eager import Calls, Fresh, in_float64, minus, run_calls
-from layer_tests.reference.evaluation import evaluating
+from layer_tests.reference.eager import Calls, Fresh, Where, by_place, in_float64, minus, outputs_under, run_under
 from layer_tests.reference.rounding import FillingEmpty, InFloat64, RoundingAtRandom
 
 _ROUNDING_RUNS, _STEP_SEEDS, _TIE_RUNS = 4, 3, 6
-# A coin lands the same way this often once in 65,536 times. Slow modules stop at the time limit.
-_RANDOM_RUNS, _RANDOM_SECONDS = 16, 2.0
-
-Where = tuple[int, int]
-"""A call, and an output of it."""
+# A coin lands the same way this often once in 65,536 times.
+_RANDOM_RUNS = 16
 
 
 @dataclass
@@ -51,10 +42,10 @@ class Ties:
 
 
 def survey(fresh: Fresh, draws_random: bool) -> Survey:
-    found, deadline = Survey(), time.monotonic() + _RANDOM_SECONDS
+    found = Survey()
     first: Calls = ()
     for run in range(_RANDOM_RUNS if draws_random else 2):
-        calls = _run(fresh, mode := FillingEmpty(junk=101 * (run % 2)), run + 1)
+        calls = run_under(fresh, mode := FillingEmpty(junk=101 * (run % 2)), run + 1)
         first, found.has_steps, found.has_ties = first or calls, mode.saw_steps, not ties.CHOOSING.isdisjoint(mode.ops)
         for number, (before, now) in enumerate(zip(first, calls, strict=True)):
             for index, (one, other) in enumerate(zip(before, now, strict=False)):
@@ -63,18 +54,16 @@ def survey(fresh: Fresh, draws_random: bool) -> Survey:
                 if (status := judge([wanted], (other.output,), Criteria(), ("", "")).status).failed:
                     kept = found.unstable.get((number, index), True)
                     found.unstable[number, index] = kept and status is Status.WRONG_VALUE
-        if run and time.monotonic() > deadline:
-            break
     return found
 
 
 def find_spread(fresh: Fresh, dtype: torch.dtype) -> Spread:
-    exact, found = _by_place(in_float64(fresh, InFloat64())), Spread()
+    exact, found = by_place(in_float64(fresh, InFloat64())), Spread()
     # Nothing wider is at hand to measure float64's rounding with, and small errors scale with their cause.
     simulated = torch.float32 if dtype == torch.float64 else dtype
     scale = torch.finfo(dtype).eps / torch.finfo(simulated).eps
     for seed in range(_ROUNDING_RUNS):
-        rounded = _by_place(in_float64(fresh, mode := RoundingAtRandom(simulated, seed)))
+        rounded = by_place(in_float64(fresh, mode := RoundingAtRandom(simulated, seed)))
         found.longest_sum = mode.longest_sum
         for where in rounded.keys() & exact.keys():
             if (moved := minus(rounded[where], exact[where])) is not None:
@@ -89,7 +78,7 @@ def find_bounds(fresh: Fresh, dtype: torch.dtype) -> dict[Where, tuple[torch.Ten
     simulated = torch.float32 if dtype == torch.float64 else dtype
     gain = noise_factor(dtype) * torch.finfo(dtype).eps / torch.finfo(simulated).eps
     for seed, sign in ((seed, sign) for seed in range(_STEP_SEEDS) for sign in (1, -1)):
-        for where, tensor in _by_place(in_float64(fresh, RoundingAtRandom(simulated, seed, sign * gain))).items():
+        for where, tensor in by_place(in_float64(fresh, RoundingAtRandom(simulated, seed, sign * gain))).items():
             low, high = found.get(where, (values := flat(tensor.resolve_conj()),) * 2)
             if low.shape == values.shape:
                 found[where] = torch.minimum(low, values), torch.maximum(high, values)
@@ -97,8 +86,8 @@ def find_bounds(fresh: Fresh, dtype: torch.dtype) -> dict[Where, tuple[torch.Ten
 
 
 def find_ties(fresh: Fresh, got: tuple[Outputs, ...], criteria: Criteria) -> Ties:
-    eager = _by_place(_outputs(_run(fresh, ties.Choosing(lambda number, choice: None))))
-    theirs = _by_place(got)
+    eager = by_place(outputs_under(fresh, ties.Choosing(lambda number, choice: None)))
+    theirs = by_place(got)
     sides = [[side[where] for where in sorted(eager.keys() & theirs.keys())] for side in (eager, theirs)]
     chosen: dict[int, torch.Tensor | None] = {}
 
@@ -106,30 +95,14 @@ def find_ties(fresh: Fresh, got: tuple[Outputs, ...], criteria: Criteria) -> Tie
         chosen[number] = ties.as_the_device_chose(choice, sides[0], sides[1], criteria)
         return chosen[number]
 
-    found = Ties(_outputs(_run(fresh, ties.Choosing(as_shown))), {})
-    settled = _by_place(found.outputs)
+    found = Ties(outputs_under(fresh, ties.Choosing(as_shown)), {})
+    settled = by_place(found.outputs)
     for seed in range(_TIE_RUNS if any(each is None for each in chosen.values()) else 0):
 
         def otherwise(number: int, choice: ties.Choice, seed: int = seed) -> torch.Tensor | None:
             return ties.at_random(choice, seed) if (shown := chosen.get(number)) is None else shown
 
-        for where, tensor in _by_place(_outputs(_run(fresh, ties.Choosing(otherwise)))).items():
+        for where, tensor in by_place(outputs_under(fresh, ties.Choosing(otherwise))).items():
             if tensor.shape == settled[where].shape and (moved := differing(settled[where], tensor)).any():
                 found.unspecified[where] = moved | found.unspecified.get(where, False)
     return found
-
-
-def _run(fresh: Fresh, mode: DispatchMode, seed: int = 0) -> Calls:
-    progress.enter(Stage.REFERENCE)
-    workload = fresh().ready()
-    seed_all(seed)
-    with evaluating(), mode:
-        return run_calls(workload)
-
-
-def _outputs(calls: Calls) -> tuple[Outputs, ...]:
-    return tuple(tuple(each.output for each in call) for call in calls)
-
-
-def _by_place(calls: Sequence[Outputs]) -> dict[Where, torch.Tensor]:
-    return {(call, index): each.tensor for call, outputs in enumerate(calls) for index, each in enumerate(outputs)}

@@ -8,6 +8,7 @@ import torch
 
 from layer_tests.core.torch_private import DispatchMode, op_name, tree_leaves, tree_map, written_arguments
 
+HALVES = (torch.float16, torch.bfloat16)
 _WIDER = {
     torch.float16: torch.float64,
     torch.bfloat16: torch.float64,
@@ -47,6 +48,12 @@ def widen(value: Any) -> Any:
     return value.to(_WIDER[value.dtype]) if isinstance(value, torch.Tensor) and value.dtype in _WIDER else value
 
 
+def narrowed_to(op: Any, args: Any, kwargs: Any) -> torch.dtype | None:
+    """The dtype that this call casts a wider float to, if it is such a cast."""
+    is_cast = op_name(op) == "aten::_to_copy" and args[0].dtype in (torch.float32, torch.float64)
+    return kwargs.get("dtype") if is_cast else None
+
+
 def has_steps(op: Any, args: Any, kwargs: Any, result: Any) -> bool:
     """Whether a small change of its floats can make this call's result jump."""
     name = str(op_name(op)).removeprefix("aten::").rstrip("_")
@@ -81,6 +88,11 @@ class InFloat64(_WatchingSteps):
 
     saw_uninitialised = False
 
+    def __init__(self, keeps_casts: bool = False) -> None:
+        """With `keeps_casts`, a cast to 16 bits still rounds, as a part of what the module means."""
+        super().__init__()
+        self._keeps_casts = keeps_casts
+
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if op is torch.ops.aten.view.dtype:
@@ -88,6 +100,8 @@ class InFloat64(_WatchingSteps):
         if op_name(op) is None or op.is_view:
             return op(*args, **kwargs)
         self.saw_uninitialised |= str(op_name(op)).removeprefix("aten::") in _UNINITIALISED
+        if self._keeps_casts and narrowed_to(op, args, kwargs) in HALVES:
+            return widen(op(args[0].float(), **kwargs))
         written = {id(tensor) for tensor in written_arguments(op, args, kwargs)}
         args, kwargs = tree_map(lambda value: value if id(value) in written else widen(value), (args, kwargs))
         result = self.compute(op, args, kwargs, written)
@@ -145,10 +159,10 @@ class RoundingAtRandom(InFloat64):
         return result
 
     def _rounded(self, tensor: torch.Tensor) -> torch.Tensor:
-        if all(torch.equal(part.to(self._dtype).double(), part) for part in _parts(tensor, tensor)):
+        if all(torch.equal(part.to(self._dtype).double(), part) for part in in_parts(tensor, tensor)):
             return tensor
         result = torch.empty_like(tensor)
-        for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
+        for part, into in zip(in_parts(tensor, tensor), in_parts(result, tensor), strict=True):
             rounded = self._perturbed(part, torch.finfo(self._dtype).eps / 2)
             rounded = rounded.to(self._dtype) if self._gain == 1 else rounded
             torch.where((part.to(self._dtype) != part) & (rounded.abs() < math.inf), rounded.double(), part, out=into)
@@ -156,7 +170,7 @@ class RoundingAtRandom(InFloat64):
 
     def _perturbed(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
         result = torch.empty_like(tensor)
-        for part, into in zip(_parts(tensor, tensor), _parts(result, tensor), strict=True):
+        for part, into in zip(in_parts(tensor, tensor), in_parts(result, tensor), strict=True):
             noise = torch.empty_like(part, dtype=torch.float32, device="cpu")
             into.copy_(noise.uniform_(-size, size, generator=self._generator)).mul_(self._gain).add_(1).mul_(part)
         return result
@@ -183,7 +197,7 @@ class FillingEmpty(_WatchingSteps):
         return result
 
 
-def _parts(tensor: torch.Tensor, like: torch.Tensor) -> tuple[torch.Tensor, ...]:
+def in_parts(tensor: torch.Tensor, like: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """Views that fit the cache, cut as suits the layout of `like`. Temporaries the size of a weight are slow."""
     if like.numel() <= _PART:
         return (tensor,)

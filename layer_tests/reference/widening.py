@@ -1,7 +1,8 @@
 """What a run in float64 needs besides `InFloat64`: torch compares dtypes before any operator is dispatched."""
 
 import contextlib
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,7 +10,28 @@ from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.overrides import TorchFunctionMode
 
 from layer_tests.core.torch_private import tree_map
+from layer_tests.reference.evaluation import DTYPE_ANSWERS, asks_for_dtype
 from layer_tests.reference.rounding import widen
+
+
+class _Disguising(TorchFunctionMode):
+    """Code that looks at a dtype, as in `finfo(x.dtype).eps`, sees the one that it saw in eager."""
+
+    def __init__(self, answers: Mapping[str, Sequence[torch.dtype]]) -> None:
+        super().__init__()
+        self._answers = {line: itertools.cycle(dtypes) for line, dtypes in answers.items()}
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if (line := asks_for_dtype(function)) not in self._answers:
+            return function(*args, **kwargs)
+        dtype = next(self._answers[line])
+        if function in DTYPE_ANSWERS:
+            return DTYPE_ANSWERS[function](dtype)
+        # The default epsilon of rms_norm is that of the type in which it computes.
+        eps = kwargs.get("eps", args[3] if len(args) > 3 else None)
+        eps = min(torch.finfo(dtype).eps, torch.finfo(torch.float32).eps) if eps is None else eps
+        return function(*args[:3], **kwargs | {"eps": eps})
 
 
 class _Retrying(TorchFunctionMode):
@@ -25,7 +47,7 @@ class _Retrying(TorchFunctionMode):
 
 
 @contextlib.contextmanager
-def widened() -> Iterator[None]:
+def widened(dtypes_read: Mapping[str, Sequence[torch.dtype]]) -> Iterator[None]:
     """New tensors are float64, and so are the weights of each module that runs, even one that a function holds."""
     narrow: list[tuple[torch.Tensor, torch.Tensor]] = []
 
@@ -38,7 +60,7 @@ def widened() -> Iterator[None]:
     before = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
-        with register_module_forward_pre_hook(widen_weights), _Retrying():
+        with register_module_forward_pre_hook(widen_weights), _Retrying(), _Disguising(dtypes_read):
             yield
     finally:
         torch.set_default_dtype(before)

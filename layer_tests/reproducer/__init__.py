@@ -75,7 +75,8 @@ def recorded_module(workload: Workload, options: Options) -> Any:
 
 def _frame(workload: Workload, options: Options, result: Result) -> Frame:
     compares = result.status.wrong or not result.status.failed
-    (job,) = pipeline.jobs(workload, options, judged=compares)
+    # A script has no fixed numbers to give a random module.
+    (job,) = pipeline.jobs(workload, options, judged=compares, same_draws=False)
     judged_apart = workload.invariants is not None and result.status in (Status.WRONG_VALUE, Status.PASS)
     invariants = _write(models.invariants, workload, options) if judged_apart else ""
     job = replace(job, capture=replace(job.capture, plain=result.plain_call))

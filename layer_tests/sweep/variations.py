@@ -5,6 +5,7 @@ import math
 import torch
 
 from layer_tests.core.workload import Call, Workload
+from layer_tests.inputs.sizes import Dimension, axes_by_size
 from layer_tests.pipeline import EagerReference
 
 _SPECIAL = {
@@ -32,9 +33,8 @@ def second_shape(workload: Workload, timeout: float) -> Call | None:
     if any(tensor.layout != torch.strided for tensor in call.tensors):
         return None
     # Growing would repeat values, which makes ties and singular matrices. A size of 1 would broadcast.
-    for size in dict.fromkeys(size for tensor in call.tensors for size in tensor.shape if size > 2):
-        cut = (tensor[tuple(slice(n - (n == size)) for n in tensor.shape)].clone() for tensor in call.tensors)
-        smaller = call.with_tensors(cut)
+    for axes in (axes for size, axes in axes_by_size(call).items() if size > 2):
+        smaller = Dimension.of(call, axes).resized(call, -1)
         if not EagerReference(Workload(workload.module, (smaller,)), timeout, "later").refusal:
             return smaller
     return None

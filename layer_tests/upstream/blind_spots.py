@@ -3,13 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-import torch
-
 from layer_tests import pipeline
 from layer_tests.backends.pytorch import PyTorch
 from layer_tests.core.outputs import Outputs
 from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Call, Workload
+from layer_tests.core.workload import Workload
+from layer_tests.inputs.sizes import Dimension, axes_by_size
 from layer_tests.judge import Criteria, Expected, judge
 from layer_tests.pipeline import EagerReference, Execution
 from layer_tests.upstream.captures import CaptureEffects
@@ -72,10 +71,11 @@ def _wrong_keys(execution: Execution) -> Iterator[Result]:
 def _baked_shapes(execution: Execution, workload: Workload) -> Result | None:
     """A model with free dimensions claims to take other sizes. The trace is tried on some that eager takes."""
     job, (call,) = execution.job, workload.calls
-    sizes = sorted({size for tensor in call.tensors for size in tensor.shape} - {0})
+    axes = axes_by_size(call)
+    sizes = sorted(axes.keys() - {0})
     singly = [{size} for size in sizes[:_SIZES_TRIED]] if len(sizes) > 1 else []
     for chosen in [set(sizes), *singly] if sizes else ():
-        other = _grown(call, chosen)
+        other = Dimension.of(call, (axis for size in chosen for axis in axes[size])).resized(call, 1)
         eager = EagerReference(replace(workload, calls=(other,)), job.timeout, "later")
         if eager.refusal:
             continue
@@ -89,17 +89,6 @@ def _baked_shapes(execution: Execution, workload: Workload) -> Result | None:
         if len(chosen) == len(sizes):
             break
     return None
-
-
-def _grown(call: Call, sizes: set[int]) -> Call:
-    """One longer wherever it has one of these sizes. Repeated values are valid ones, for indices too."""
-
-    def grown(tensor: torch.Tensor) -> torch.Tensor:
-        for dim in (dim for dim, size in enumerate(tensor.shape) if size in sizes):
-            tensor = torch.cat([tensor, tensor.narrow(dim, 0, 1)], dim)
-        return tensor
-
-    return call.with_tensors(map(grown, call.tensors))
 
 
 def _module_keeps_state(workload: Workload, timeout: float) -> bool:

@@ -73,7 +73,7 @@ def test_a_module_is_captured_once_for_all_devices(mode, tmp_path):
                 file.write("x")
         return x.tanh()
 
-    report = check(counted, (X,), modes=[mode], devices=["CPU", "AUTO:CPU", "HETERO:CPU"])
+    report = check(counted, (X,), modes=[mode], devices=["CPU", "AUTO:CPU", "HETERO:CPU"], other_inputs=False)
     assert (report.ok, len(report.pairs), (tmp_path / "captures").read_text()) == (True, 3, "x")
 
 

@@ -52,7 +52,7 @@ def test_a_sound_model_is_the_plain_conversion_and_costs_one_check():
     fixed = fix(model, (x,), progress=steps.append)
     assert fixed.ok and fixed.report.ok and fixed.rewrites == []
     assert operations(fixed.model) == operations(openvino.convert_model(model, example_input=x))
-    assert steps == ["making fresh inputs", "trace, dynamic shapes: checking the whole model"]
+    assert steps == ["making fresh inputs", "trace, dynamic shapes: checking the whole model", "trying other sizes"]
     assert "was not changed" in str(fixed)
 
 

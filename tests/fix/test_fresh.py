@@ -41,4 +41,4 @@ def test_values_stay_in_the_domain():
 def test_a_size_on_which_eager_dies_is_passed_over():
     made = fresh(lambda x: os.abort() if len(x) % 2 else x + 1, torch.randn(4))
     assert shapes(made.values) == [(4,)]
-    assert shapes(made.sizes) == [(8,)]
+    assert shapes(made.sizes) == [(6,)]

@@ -258,8 +258,8 @@ def assertion_on_values():
 
 
 @case(QUIET)
-def sizes_in_python():
-    return Of(lambda x: x.view(int(x.shape[0]), -1) / float(x.shape[-1]) ** 0.5), (randn(4, 2, 8),), {}
+def a_width_in_python():
+    return Of(lambda x, linear: linear(x) / float(x.shape[-1]) ** 0.5, nn.Linear(8, 8)), (randn(4, 2, 8),), {}
 
 
 @case(QUIET)

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import json
+import os
 import random
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -223,8 +224,8 @@ def test_a_count_of_outputs_that_tracing_baked_in():
 
 @pytest.mark.parametrize(
     "function",
-    [torch.randn_like, torch.empty_like, lambda x: x.new_empty(3).long(), lambda x: x + random.random()],
-    ids=["random", "empty", "empty integers", "python's random"],
+    [torch.empty_like, lambda x: x.new_empty(3).long(), lambda x: x + int.from_bytes(os.urandom(2))],
+    ids=["empty", "empty integers", "the system's random"],
 )
 def test_where_eager_disagrees_with_itself_only_the_form_is_judged(function):
     result = only(lambda x: function(x), (X,))
@@ -240,7 +241,7 @@ def test_one_random_output_excuses_no_other():
 
 def test_a_module_that_cannot_run_in_float64_says_so():
     def float32_only(x):
-        assert x.dtype == torch.float32
+        assert torch.get_default_dtype() == torch.float32
         return x.tanh()
 
     assert "does not run in float64" in str(passes(float32_only, (X,)))

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from layer_tests import check
-from tests.pipeline.misjudged_more import FAIL, NOTE, PASS, QUIET
+from tests.pipeline.wrong_verdicts import FAIL, NOTE, PASS, QUIET
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

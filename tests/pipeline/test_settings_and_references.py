@@ -41,7 +41,7 @@ def test_the_precision_of_products_does_not_leak_into_the_next_check():
 def test_a_rounding_run_that_fails_is_noted():
     def exacting(x):
         y = x * 0.1
-        assert y.dtype == torch.float32 or bool((y * 3 == y * 3).all())
+        assert torch.get_default_dtype() == torch.float32 or bool((y * 3 == y * 3).all())
         return F.softplus(y, beta=3)
 
     (result,) = check(exacting, torch.randn(256)).results

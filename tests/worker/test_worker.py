@@ -122,7 +122,7 @@ def test_a_wrong_memory_limit(monkeypatch):
 
 
 def test_a_float64_run_that_dies_costs_only_the_measure_of_rounding():
-    report = check(lambda x: segfault() if x.dtype == torch.float64 else x.tanh(), (X,))
+    report = check(lambda x: segfault() if torch.get_default_dtype() == torch.float64 else x.tanh(), (X,))
     assert report.ok
     assert "does not run in float64" in str(report)
 

@@ -15,6 +15,7 @@ __all__ = [
     "forget_scripted_classes",
     "is_operator",
     "keystr",
+    "named_arguments",
     "op_name",
     "script_function",
     "script_source",
@@ -28,6 +29,7 @@ __all__ = [
     "uncompiled",
     "unknown_operator",
     "untyped_storage",
+    "writes_to",
     "written_arguments",
 ]
 
@@ -79,6 +81,18 @@ def unknown_operator(error: AttributeError) -> str:
 def op_name(op: Any) -> str | None:
     """A name such as aten::add, for any overload of that operator; None for what is no operator."""
     return op._schema.name if isinstance(op, torch._ops.OpOverload) else None
+
+
+def named_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """Those of this call of an operator, with the defaults."""
+    declared = op._schema.arguments
+    defaults = {each.name: each.default_value for each in declared if each.has_default_value()}
+    return defaults | dict(zip((each.name for each in declared), args, strict=False)) | kwargs
+
+
+def writes_to(tensor: torch.Tensor) -> int:
+    """How often it, or a view of it, has been written to."""
+    return 0 if tensor.is_inference() else tensor._version
 
 
 def written_arguments(op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[torch.Tensor]:

@@ -2,7 +2,7 @@
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -80,7 +80,7 @@ def audit(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> Audit:
     for capture in twins:
         # Without one, more constants have no known source, and the verdict allows for that.
         with contextlib.suppress(Exception):
-            _add_conversion(pool, fresh, capture)
+            with_conversion(fresh, capture, pool.add_conversion)
             break
     matcher = _Matcher(model, paths, pool)
     weights = [matcher.weight(each) for each in storage.stored_in(model)]
@@ -91,16 +91,16 @@ def audit(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> Audit:
     return Audit(tuple(matcher.balanced(weights)), tuple(quantisers), bool(storage.quantisers(model)))
 
 
-def _add_conversion(pool: Pool, fresh: Fresh, capture: Capture) -> None:
+def with_conversion(fresh: Fresh, capture: Capture, use: Callable[[Any], None]) -> None:
+    """The model shares the memory of what was captured, so it lasts only as long as `use` runs."""
     progress.enter(Stage.CAPTURE)
     workload = capture.prepare(fresh())
     try:
         captured = capture(workload)
     except Refused:
-        _add_conversion(pool, fresh, replace(capture, plain=False))
-        return
+        return with_conversion(fresh, replace(capture, plain=False), use)
     progress.enter(Stage.CONVERT)
-    pool.add_conversion(convert(captured, workload.calls[0]).model)
+    return use(convert(captured, workload.calls[0]).model)
 
 
 def placed(node: Any, paths: Paths, name: str, format: str) -> Weight:

@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from layer_tests.capture.ir import parameters_of, spans, token_inputs, without_padding
+from layer_tests.capture.ir import spans, token_inputs, without_padding
 from layer_tests.core import progress
 from layer_tests.core.measures import Decoding
 from layer_tests.core.outputs import Outputs, flatten, name_of
 from layer_tests.core.result import Result, Stage
-from layer_tests.core.workload import Call
+from layer_tests.core.workload import Call, parameters_of
 from layer_tests.judge.similarity import similarity
 from layer_tests.reference.eager import Fresh
 from layer_tests.reference.evaluation import evaluating

@@ -13,7 +13,7 @@ import torch
 from layer_tests import worker
 from layer_tests.backends.base import RunInfo
 from layer_tests.backends.openvino import OpenVino
-from layer_tests.capture import capture_for
+from layer_tests.capture import Capture, capture_for
 from layer_tests.capture.ir import SavedModel
 from layer_tests.core.measures import COMPRESSION
 from layer_tests.core.options import Options
@@ -28,6 +28,7 @@ from layer_tests.pipeline.saved import decoding, words
 from layer_tests.pipeline.saved.audit import Audit, Weight, audit
 from layer_tests.pipeline.saved.facts import Facts
 from layer_tests.pipeline.saved.outputs import matched
+from layer_tests.pipeline.saved.uncompressed import Departure, WithSource, departures
 from layer_tests.pipeline.saved.variants import Restored, Unpacked
 from layer_tests.reference.eager import minus
 
@@ -36,6 +37,8 @@ FP16_LIMIT = 0.01
 _OF_MOVED = 3 / 16
 _ANY_SIZE = 1e300
 _DERAILED = 0.01
+_MOST_DEPARTURES = 8
+_UNLIKE = "A constant unlike its source"
 
 
 @dataclass
@@ -113,8 +116,9 @@ def compression_of(facts: Facts, info: RunInfo) -> tuple[str, ...]:
     )
 
 
-def examine(job: Job, options: Options, facts: Facts) -> Examination:
-    return _Examiner(job, options, facts).run()
+def examine(job: Job, options: Options, facts: Facts, audits: bool = False) -> Examination:
+    """With `audits`, each constant is compared with its source even where the outputs agree."""
+    return _Examiner(job, options, facts).run(audits)
 
 
 def ran(job: Job) -> Execution:
@@ -139,7 +143,7 @@ class _AsKnown(Reference):
         self._eager = eager
 
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
-        return self._eager.between(self._eager.outputs, run.outputs, criteria, ("eager", title))
+        return self._eager.at_a_glance(run, criteria, title)
 
 
 class _Examiner:
@@ -149,7 +153,7 @@ class _Examiner:
         self._pinned = replace(job, backend=job.backend.exact(), afterwards=None)
         self._path, self._decode = str(options.ir), options.decode
 
-    def run(self) -> Examination:
+    def run(self, audits: bool) -> Examination:
         actual = ran(self._job)
         found = Examination(actual, self._job, actual.result, limit=self._options.max_loss, steps=self._decode)
         if not actual.run.outputs:
@@ -163,8 +167,12 @@ class _Examiner:
             found.verdict = judged(actual, self._reference, anything)
             is_whole = found.verdict.status not in (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE)
             # More inputs may follow, for which the restored model is needed.
-            if is_whole and (self._job.afterwards or not (is_fp32 and self._plainly_agrees(actual))):
+            if is_whole and (self._job.afterwards or audits or not (is_fp32 and self._plainly_agrees(actual))):
                 self._seek_defects(found)
+        if audits and found.verdict.status is Status.PASS and (defects := self._unreached(actual)):
+            message = words.defects(defects, rounded=False)
+            verdict = found.verdict.ending(Status.WRONG_VALUE, Stage.COMPARE, message, _UNLIKE)
+            found.defects, found.verdict = defects, replace(verdict, max_error=found.verdict.max_error)
         errors = self._errors(actual)
         found.worst_call, found.stepped = errors.index(max(errors)), self._facts.stateful and self._decode is None
         if found.verdict.status in (Status.PASS, Status.WRONG_VALUE):
@@ -187,7 +195,7 @@ class _Examiner:
         found.exact = exact.job
         if found.defects:
             message = words.defects(found.defects)
-            verdict = measured.ending(Status.WRONG_VALUE, Stage.COMPARE, message, "A constant unlike its source")
+            verdict = measured.ending(Status.WRONG_VALUE, Stage.COMPARE, message, _UNLIKE)
             found.verdict = replace(verdict, max_error=measured.max_error)
         elif verdict.status.failed:
             message = words.graph(verdict.status.wrong, verdict.message)
@@ -214,10 +222,30 @@ class _Examiner:
             restored = self._variant(first.value.weights)
             if not first.value.weights or self._plainly_agrees(restored) or self._derailed(restored):
                 return first.value, restored
-        shapes = "static" if self._facts.static else "dynamic"
-        twins = [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
-        second = worker.run(audit, opened, self._path, twins, timeout=timeout).value or first.value
+        second = worker.run(audit, opened, self._path, self._twins, timeout=timeout).value or first.value
         return second, self._variant(second.weights)
+
+    @property
+    def _twins(self) -> list[Capture]:
+        shapes = "static" if self._facts.static else "dynamic"
+        return [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
+
+    def _unreached(self, actual: Execution) -> list[Weight]:
+        """The uncompressed constants that differ from their source where the given inputs do not reach.
+
+        If putting a source back changes the outputs, it was no source: conversion may have folded a factor in.
+        """
+        opened, timeout = self._job.payload.open, self._job.timeout
+        outcome = worker.run(departures, opened, self._path, self._twins, timeout=timeout)
+        outcome = worker.run(departures, opened, self._path, (), timeout=timeout) if outcome.failure else outcome
+        if outcome.failure:
+            raise RuntimeError(f"the constants of {self._path} could not be read: {outcome.message}")
+
+        def is_unreached(departure: Departure) -> bool:
+            capture = WithSource("ir", path=self._path, decode=self._decode, departure=departure)
+            return self._error(ran(replace(self._job, capture=capture, afterwards=None)), actual.run.outputs) < 1e-6
+
+        return [each.weight for each in outcome.value[:_MOST_DEPARTURES] if each.source is None or is_unreached(each)]
 
     def _weigh(self, audited: Audit, restored: Execution) -> tuple[list[Weight], Execution, Result]:
         """The constants at fault, the variant that tells whether the graph is, and the verdict on that."""

@@ -211,6 +211,11 @@ def _is_constant(node: Any) -> bool:
     return kind(node) == "Constant" or (joins and all(_is_constant(source_node(node, port)) for port in (1, 0)))
 
 
+def ancestry(node: Any) -> set[str]:
+    """Its name, and those of the nodes that it is computed from."""
+    return {node.get_name(), *_ancestors(node)}
+
+
 def _ancestors(node: Any) -> Iterator[str]:
     for value in node.input_values():
         yield value.get_node().get_name()

@@ -38,10 +38,9 @@ def damage(weights: Sequence[Weight]) -> str:
     return _listing([f"{each}: {each.damage}" for each in weights if each.damage])
 
 
-def defects(weights: Sequence[Weight]) -> str:
-    return "The saved model has a defect, which rounding to fewer bits does not explain." + _listing(
-        [f"{each}: {each.fault}" for each in weights]
-    )
+def defects(weights: Sequence[Weight], rounded: bool = True) -> str:
+    why = "which rounding to fewer bits does not explain" if rounded else "although its outputs agree for these inputs"
+    return f"The saved model has a defect, {why}." + _listing([f"{each}: {each.fault}" for each in weights])
 
 
 def graph(ran: bool, message: str) -> str:

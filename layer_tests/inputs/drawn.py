@@ -1,4 +1,4 @@
-"""The numbers in a generated input."""
+"""Tensors that are drawn anew, of any shape, and with extreme values. They may lie outside the example's range."""
 
 import math
 from enum import StrEnum
