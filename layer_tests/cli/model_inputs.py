@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors.torch
 import torch
 
 from layer_tests.core.names import suggestion
@@ -121,10 +120,16 @@ def _torch(path: Path) -> Any:
         return torch.load(file, map_location="cpu", weights_only=True)
 
 
+def _safetensors(path: Path) -> Any:
+    import safetensors.torch
+
+    return safetensors.torch.load_file(path)
+
+
 _READERS: dict[str, Callable[[Path], Any]] = {
     ".npz": _numpy,
     ".npy": _numpy,
-    ".safetensors": lambda path: safetensors.torch.load_file(path),
+    ".safetensors": _safetensors,
     ".pt": _torch,
     ".pth": _torch,
 }
