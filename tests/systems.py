@@ -20,8 +20,8 @@ needs_posix = pytest.mark.skipif(WINDOWS, reason="Windows has no fork, no signal
 needs_windows = pytest.mark.skipif(not WINDOWS, reason="this is a rule of Windows alone")
 
 SEGFAULT = "died of an access violation" if WINDOWS else "died of SIGSEGV"
-# On Windows any number but those of the console's keys ends a process at once, and becomes its exit code.
-KILL = 1 if WINDOWS else signal.SIGKILL
+# On Windows any signal but 0 and 1, the console's keys, ends a process at once. Its number is the exit code.
+KILL = signal.SIGTERM if WINDOWS else signal.SIGKILL
 _PRESS = """
 import ctypes, sys
 console = ctypes.WinDLL("kernel32")

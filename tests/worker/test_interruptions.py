@@ -80,7 +80,7 @@ print(check(torch.sin, (torch.ones(1),)).ok)
     assert (done.returncode, done.stdout, done.stderr) == (0, "True\n", "")
 
 
-@pytest.mark.parametrize("sent", [1, 15, -1] if systems.WINDOWS else [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
+@pytest.mark.parametrize("sent", [15, -1] if systems.WINDOWS else [signal.SIGKILL, signal.SIGTERM, signal.SIGINT])
 def test_a_worker_that_is_killed_once_is_not_the_module_s_crash(sent, tmp_path):
     once = tmp_path / "once"
 

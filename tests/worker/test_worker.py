@@ -275,7 +275,7 @@ def test_no_process_outlives_the_caller(ending, tmp_path):
     with systems.in_a_terminal(command, cwd=tmp_path) as caller:
         assert eventually((tmp_path / "pids").exists)
         caller.kill() if ending == "killed" else systems.press_ctrl_c(caller.pid)
-    assert caller.returncode == (7 if ending == "ctrl-c" else KILL if WINDOWS else -KILL)
+    assert caller.returncode == (7 if ending == "ctrl-c" else 1 if WINDOWS else -KILL)
     assert gone((tmp_path / "pids").read_text().split())
 
 
