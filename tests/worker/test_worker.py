@@ -263,7 +263,8 @@ def test_no_process_outlives_the_caller(ending, tmp_path):
         def stuck(x):
             child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(600)"])
             with open("pids.part", "w") as file:
-                print(os.getpid(), os.getppid(), child.pid, file=file)
+                # Windows has no supervisor.
+                print(os.getpid(), child.pid, "" if os.name == "nt" else os.getppid(), file=file)
             os.rename("pids.part", "pids")
             time.sleep(600)
         try:
@@ -273,7 +274,7 @@ def test_no_process_outlives_the_caller(ending, tmp_path):
         """,
     )
     with systems.in_a_terminal(command, cwd=tmp_path) as caller:
-        assert eventually((tmp_path / "pids").exists)
+        assert eventually(lambda: (tmp_path / "pids").exists() or caller.poll() is not None)
         caller.kill() if ending == "killed" else systems.press_ctrl_c(caller.pid)
     assert caller.returncode == (7 if ending == "ctrl-c" else 1 if WINDOWS else -KILL)
     assert gone((tmp_path / "pids").read_text().split())
