@@ -16,7 +16,7 @@ _INTERRUPTED = 130
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+    if isinstance(sys.stdout, io.TextIOWrapper):
         # Windows gives a pipe or a file the encoding of its region, which lacks most characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     parser = argparse.ArgumentParser(

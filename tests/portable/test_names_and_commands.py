@@ -73,6 +73,8 @@ def test_variables_come_before_the_command():
 def test_an_output_that_is_not_utf_8(tmp_path, monkeypatch):
     results = Path(tmp_path, "r.jsonl")
     results.write_text('{"op": "sin", "status": "pass", "notes": ["модель µ"]}', encoding="utf-8")
-    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), "cp1252", write_through=True))
+    # As Python sets up a pipe on a Windows in western Europe.
+    pipe = io.TextIOWrapper(printed := io.BytesIO(), "cp1252", "surrogateescape", write_through=True)
+    monkeypatch.setattr(sys, "stdout", pipe)
     assert main(["report", str(results), "--html", str(tmp_path / "page.html")]) == 0
     assert rb"\u043c\u043e" in printed.getvalue() and "µ".encode("cp1252") in printed.getvalue()
