@@ -112,5 +112,5 @@ def test_a_file_of_another_system_resumes(pytester, run_pytest):
     """Cases are named with slashes everywhere, and a tool may have changed the ends of the lines."""
     pytester.makepyfile(**{"my tests/test_act": RIGHT})
     record = {"op": "test_act", "case": "my tests/test_act.py::test_act[CPU-FP32-trace]", "status": "pass"}
-    Path("r.jsonl").write_bytes(json.dumps(record | {"outcome": "passed"}).encode() + b"\r\n")
+    Path("r.jsonl").write_bytes(json.dumps(record | {"format": 1, "outcome": "passed"}).encode() + b"\r\n")
     run_pytest(RESULTS, RESUME).assert_outcomes(deselected=1)
