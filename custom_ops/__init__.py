@@ -1,4 +1,4 @@
-"""CUDA kernels for activations, add, fill and arange. They are built on first use, and cached."""
+"""CUDA kernels for activations, norms, softmax, rope, add, fill and arange. They are built on first use."""
 
 from custom_ops import _activations
 from custom_ops._activations import *  # noqa: F403  (three functions for each row of _table.py)
@@ -7,6 +7,7 @@ from custom_ops._build import BuildError, UnavailableError
 from custom_ops._native import load
 from custom_ops._override import Usage, use_custom_ops
 from custom_ops._prepared import PreparedOp, prepare_arange, prepare_fill, prepare_vector_add
+from custom_ops._rows import layer_norm, rms_norm, rope, softmax
 
 __all__ = [
     "BuildError",
@@ -17,10 +18,14 @@ __all__ = [
     "arange_",
     "fill",
     "fill_",
+    "layer_norm",
     "load",
     "prepare_arange",
     "prepare_fill",
     "prepare_vector_add",
+    "rms_norm",
+    "rope",
+    "softmax",
     "use_custom_ops",
     "vector_add",
     "vector_add_",

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from custom_ops import _codegen, _native
-from custom_ops._dispatch import BACKEND, allocate, number, tensor, word, write
+from custom_ops._dispatch import BACKEND, allocate, number, optional, tensor, word, write
 from custom_ops._prepared import PreparedOp
 
 __all__ = _codegen.function_names()

@@ -39,10 +39,11 @@ def relu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`torch.relu(src)`, or `leaky_relu` if the slope is not 0.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `relu(src + add) * mul`.
     """
 
 def relu_(
@@ -52,6 +53,7 @@ def relu_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `relu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -62,6 +64,7 @@ def prepare_relu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `relu_`."""
 
@@ -71,10 +74,11 @@ def leaky_relu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`src * negative_slope` below zero, else `src`.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `leaky_relu(src + add) * mul`.
     """
 
 def leaky_relu_(
@@ -84,6 +88,7 @@ def leaky_relu_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `leaky_relu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -94,6 +99,7 @@ def prepare_leaky_relu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `leaky_relu_`."""
 
@@ -103,10 +109,11 @@ def celu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`alpha * expm1(src / alpha)` below zero, else `src`.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `celu(src + add) * mul`.
     """
 
 def celu_(
@@ -116,6 +123,7 @@ def celu_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `celu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -126,6 +134,7 @@ def prepare_celu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `celu_`."""
 
@@ -135,10 +144,11 @@ def elu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`alpha * expm1(src)` below zero, else `src`.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `elu(src + add) * mul`.
     """
 
 def elu_(
@@ -148,6 +158,7 @@ def elu_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `elu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -158,6 +169,7 @@ def prepare_elu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `elu_`."""
 
@@ -167,10 +179,11 @@ def gelu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`src * Φ(src)`, or its form with tanh.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `gelu(src + add) * mul`.
     """
 
 def gelu_(
@@ -180,6 +193,7 @@ def gelu_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `gelu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -190,6 +204,7 @@ def prepare_gelu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `gelu_`."""
 
@@ -198,10 +213,11 @@ def silu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`src * sigmoid(src)`.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `silu(src + add) * mul`.
     """
 
 def silu_(
@@ -210,6 +226,7 @@ def silu_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `silu(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -219,6 +236,7 @@ def prepare_silu(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `silu_`."""
 
@@ -227,10 +245,11 @@ def mish(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`src * tanh(softplus(src))`.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `mish(src + add) * mul`.
     """
 
 def mish_(
@@ -239,6 +258,7 @@ def mish_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `mish(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -248,6 +268,7 @@ def prepare_mish(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `mish_`."""
 
@@ -258,10 +279,11 @@ def softplus(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """`log1p(exp(beta * src)) / beta`, or `src` where `beta * src` exceeds the threshold.
 
-    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.
+    `add` and `mul` broadcast to `src`, and give `softplus(src + add) * mul`.
     """
 
 def softplus_(
@@ -272,6 +294,7 @@ def softplus_(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> Tensor:
     """Writes `softplus(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it."""
 
@@ -283,5 +306,6 @@ def prepare_softplus(
     backend: str = "nvidia",
     *,
     add: Tensor | None = None,
+    mul: Tensor | None = None,
 ) -> PreparedOp:
     """Binds `softplus_`."""

@@ -19,6 +19,7 @@ from custom_ops._codegen import headers
 
 SOURCES = Path(__file__).with_name("csrc")
 USUAL_NVCC = "/usr/local/cuda/bin/nvcc"
+SLOW_UNITS = ("activations", "rows")
 OLDEST_ARCH = 80  # the first with bfloat16
 
 
@@ -140,7 +141,8 @@ def _compile(nvcc: str, archs: list[int], sources: Path, scratch: Path) -> Path:
         run(*common, *includes, "-c", str(unit), "-o", target)
         return target
 
-    units = [*sources.glob("*.cpp"), *sorted(sources.glob("*.cu"))]  # the slowest first
+    kernels = sorted(sources.glob("*.cu"), key=lambda unit: (not unit.name.startswith(SLOW_UNITS), unit.name))
+    units = [*sources.glob("*.cpp"), *kernels]  # the slowest first
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         objects = list(pool.map(compile_unit, units))
     library = scratch / "kernels.so"

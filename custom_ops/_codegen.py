@@ -27,7 +27,7 @@ _BODIES = {
 """,
 }
 _DOCSTRINGS = {
-    "{name}": "{summary}\n\n    `add` is a tensor that broadcasts to `src`. It is added first, in the same pass.\n    ",
+    "{name}": "{summary}\n\n    `add` and `mul` broadcast to `src`, and give `{name}(src + add) * mul`.\n    ",
     "{name}_": "Writes `{name}(src)` into `out`, and returns that. `src` may be `out`, or broadcast to it.",
     "prepare_{name}": "Binds `{name}_`.",
 }
@@ -61,7 +61,7 @@ def _head(activation: Activation, form: str) -> str:
     for name, each in activation.parameters.items():
         kind = f"Literal{list(each)}" if isinstance(each, tuple) else "float"
         parameters.append(f"{name}: {kind} = {activation.defaults[name]!r}".replace("'", '"'))
-    parameters += ['backend: str = "nvidia"', "*", "add: Tensor | None = None"]
+    parameters += ['backend: str = "nvidia"', "*", "add: Tensor | None = None", "mul: Tensor | None = None"]
     lines = "".join(f"    {parameter},\n" for parameter in parameters)
     result = "PreparedOp" if form.startswith("prepare") else "Tensor"
     docstring = _DOCSTRINGS[form].format(name=activation.name, summary=activation.summary)
@@ -75,8 +75,8 @@ def _body(activation: Activation, form: str) -> str:
     ]
     return _BODIES[form].format(
         name=activation.name,
-        arguments=", ".join(["src", *activation.parameters, "add"]),
-        checked=", ".join(['tensor(src, "src")', *checks, 'add if add is None else tensor(add, "add")']),
+        arguments=", ".join(["src", *activation.parameters, "add", "mul"]),
+        checked=", ".join(['tensor(src, "src")', *checks, 'optional(add, "add")', 'optional(mul, "mul")']),
     )
 
 

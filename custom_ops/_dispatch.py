@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from custom_ops import _library, _native  # noqa: F401  (importing _library defines the operators)
+from custom_ops import _autocast, _native  # noqa: F401  (importing _autocast defines the operators and their rules)
 
 BACKEND = "nvidia"
 
@@ -20,6 +20,19 @@ def tensor(value: Any, name: str) -> Tensor:
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a tensor, not {type(value).__name__}")
     return value
+
+
+def optional(value: Any, name: str) -> Tensor | None:
+    return None if value is None else tensor(value, name)
+
+
+def integer(value: Any, name: str) -> Any:
+    # torch.jit.trace gives sizes as tensors.
+    if isinstance(value, torch.SymInt) or (isinstance(value, Tensor) and torch.jit.is_tracing()):
+        return int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{name} takes integers, not {type(value).__name__}")
+    return int(value)
 
 
 def number(value: Any, name: str) -> Any:
@@ -50,7 +63,7 @@ def fill_call(value: Any) -> tuple[str, Any]:
     return ("fill_from", value) if isinstance(value, Tensor) else ("fill", number(value, "value"))
 
 
-def allocate(name: str, backend: str, *arguments: Any) -> Tensor:
+def allocate(name: str, backend: str, *arguments: Any) -> Any:
     check_backend(backend)
     return getattr(torch.ops.custom_ops, name)(*arguments)
 

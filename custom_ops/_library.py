@@ -1,4 +1,4 @@
-"""`torch.ops.custom_ops`: the operations as autograd, torch.compile and torch.export see them."""
+"""The operators of the activations, add, fill and arange."""
 
 from collections.abc import Callable
 from functools import partial
@@ -8,47 +8,8 @@ import torch
 from torch import Tensor
 
 from custom_ops import _native
+from custom_ops._operators import define, define_forms, derive, derive_through, operator
 from custom_ops._table import ACTIVATIONS, Activation
-
-_library = torch.library.Library("custom_ops", "DEF")
-
-
-def _operator(name: str) -> Any:
-    return getattr(torch.ops.custom_ops, name).default
-
-
-def _kernel(name: str, *arguments: Any) -> Tensor | None:
-    result = _native.call(name, _native.Caller.DISPATCHER, *_native.with_defaults(_operator(name), arguments))
-    if result is None:
-        raise RuntimeError(f"torch.ops.custom_ops.{name} takes only real numbers, and has no derivative when it writes")
-    return None if name.endswith("_") else result
-
-
-def _define(name: str, schema: str, fake: Callable[..., Tensor | None]) -> None:
-    _library.define(name + schema, tags=[torch.Tag.pt2_compliant_tag])
-    # For every device, so that a CPU tensor gets our error and not the dispatcher's.
-    _library.impl(name, partial(_kernel, name), "CompositeExplicitAutograd")
-    torch.library.register_fake(f"custom_ops::{name}", fake, lib=_library)
-
-
-def _write_negated(name: str, out: Tensor, *arguments: Any) -> None:
-    """For views such as `z.conj().imag`. torch's own fallback for them expects a writing operator to return `out`."""
-    sources = [each.resolve_neg() if isinstance(each, Tensor) else each for each in arguments]
-    resolved = out.resolve_neg()
-    _operator(name)(resolved, *sources)
-    if resolved is not out:
-        out.copy_(resolved)
-
-
-def _define_forms(name: str, parameters: str, fake: Callable[..., Tensor], after_out: str | None = None) -> None:
-    """Defines an allocating operator, and its form that writes into `out`."""
-    _define(name, f"({parameters}) -> Tensor", fake)
-    _define(f"{name}_", f"(Tensor(a!) out, {after_out or parameters}) -> ()", lambda *arguments: None)
-    _library.impl(f"{name}_", partial(_write_negated, f"{name}_"), "Negative")
-
-
-def _derive(name: str, backward: Callable[..., Any], setup: Callable[..., None] = lambda *arguments: None) -> None:
-    _native.register_derivative(_library, _operator(name), backward, setup)
 
 
 def _like_first(first: Tensor, *others: Any) -> Tensor:
@@ -61,21 +22,35 @@ def _define_activation(activation: Activation) -> None:
         f'str {each}="{default}"' if isinstance(default, str) else f"float {each}={default}"
         for each, default in activation.defaults.items()
     ]
-    parameters = ", ".join(["Tensor src", *own, "Tensor? add=None"])
-    _define_forms(name, parameters, _like_first)
-    _define(backward_name, f"(Tensor grad, {parameters}) -> Tensor", lambda grad, src, *others: torch.empty_like(src))
+    gated_name = f"{name}_gated_backward"
+    shared = ", ".join(["Tensor src", *own, "Tensor? add=None"])
+    define_forms(name, f"{shared}, Tensor? mul=None", _like_first)
+    define(backward_name, f"(Tensor grad, {shared}) -> Tensor", lambda grad, src, *others: torch.empty_like(src))
+    define(
+        gated_name,
+        f"(Tensor grad, {shared}, Tensor? mul=None) -> (Tensor, Tensor)",
+        lambda grad, src, *others: (torch.empty_like(src), torch.empty_like(src)),
+    )
 
-    def gradients(needed: tuple[bool, ...], gradient: Tensor | None) -> tuple[Tensor | None, ...]:
+    def gradients(add_is_needed: bool, gradient: Tensor | None) -> tuple[Tensor | None, ...]:
         """Of src, the parameters and add. The engine sums the last to the shape of a bias."""
-        return gradient, *[None] * len(own), gradient if needed[-1] else None
+        return gradient, *[None] * len(own), gradient if add_is_needed else None
 
     def setup(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-        src, *ctx.parameters, add = inputs
-        ctx.save_for_backward(*((output, None) if activation.keeps_result(*ctx.parameters) else (src, add)))
+        src, *ctx.parameters, add, mul = inputs
+        keeps_result = mul is None and activation.keeps_result(*ctx.parameters)
+        ctx.save_for_backward(*((output, None) if keeps_result else (src, add)), mul)
 
     def backward(ctx: Any, needed: tuple[bool, ...], grad: Tensor) -> tuple[Tensor | None, ...]:
-        src, add = ctx.saved_tensors
-        return gradients(needed, _operator(backward_name)(grad, src, *ctx.parameters, add))
+        src, add, mul = ctx.saved_tensors
+        if mul is None:
+            return *gradients(needed[-2], operator(backward_name)(grad, src, *ctx.parameters, add)), None
+        of_src, of_mul = operator(gated_name)(grad, src, *ctx.parameters, add, mul)
+        return *gradients(needed[-2], of_src), of_mul
+
+    def gated_backward_in_steps(grad: Tensor, src: Tensor, *others: Any) -> tuple[Tensor, Tensor]:
+        *arguments, mul = others
+        return operator(backward_name)(grad * mul, src, *arguments), operator(name)(src, *arguments) * grad
 
     def setup_second(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
         grad, src, *ctx.parameters, add = inputs
@@ -86,10 +61,11 @@ def _define_activation(activation: Activation) -> None:
         of_src = None
         if needed[1] or needed[-1]:
             of_src = _second_derivative(activation, ctx.parameters, src if add is None else src + add, grad, outer)
-        return _operator(backward_name)(outer, src, *ctx.parameters, add), *gradients(needed, of_src)
+        return operator(backward_name)(outer, src, *ctx.parameters, add), *gradients(needed[-1], of_src)
 
-    _derive(name, backward, setup)
-    _derive(backward_name, backward_second, setup_second)
+    derive(name, backward, setup)
+    derive(backward_name, backward_second, setup_second)
+    derive_through(gated_name, gated_backward_in_steps)
 
 
 def _second_derivative(activation: Activation, parameters: list[Any], x: Tensor, grad: Tensor, outer: Tensor) -> Tensor:
@@ -119,14 +95,14 @@ def _fake_arange(start: float, end: float, step: float, dtype: torch.dtype | Non
 for _activation in ACTIVATIONS:
     _define_activation(_activation)
 
-_define_forms("vector_add", "Tensor a, Tensor b", _like_first)
-_derive("vector_add", lambda ctx, needed, grad: (grad, grad))
+define_forms("vector_add", "Tensor a, Tensor b", _like_first)
+derive("vector_add", lambda ctx, needed, grad: (grad, grad))
 
-_define_forms("fill", "Tensor x, Scalar value", _like_first, "Scalar value")
-_derive("fill", lambda ctx, needed, grad: (torch.zeros_like(grad), None))
+define_forms("fill", "Tensor x, Scalar value", _like_first, "Scalar value")
+derive("fill", lambda ctx, needed, grad: (torch.zeros_like(grad), None))
 
-_define_forms("fill_from", "Tensor x, Tensor value", _like_first, "Tensor value")
-_derive("fill_from", lambda ctx, needed, grad: (torch.zeros_like(grad), grad.sum()))
+define_forms("fill_from", "Tensor x, Tensor value", _like_first, "Tensor value")
+derive("fill_from", lambda ctx, needed, grad: (torch.zeros_like(grad), grad.sum()))
 
 _RANGE = "Scalar start, Scalar end, Scalar step"
-_define_forms("arange", f"{_RANGE}, ScalarType? dtype=None", _fake_arange, _RANGE)
+define_forms("arange", f"{_RANGE}, ScalarType? dtype=None", _fake_arange, _RANGE)

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 import torch
+from torch.nn.modules import module as _modules
 
 from custom_ops._build import OLDEST_ARCH, UnavailableError, build, require_linux
 
@@ -78,27 +79,44 @@ def is_transformed(tensor: torch.Tensor) -> bool:
     return torch._C._functorch.is_functorch_wrapped_tensor(tensor)
 
 
+def _below_autograd(op: Any, keys: Any, *arguments: Any) -> Any:
+    with torch._C._AutoDispatchBelowAutograd():
+        return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
+
+
+def _is_differentiated(arguments: tuple[Any, ...]) -> bool:
+    tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
+    if any(torch.autograd.forward_ad.unpack_dual(each).tangent is not None for each in tensors):
+        raise NotImplementedError("custom_ops has no forward-mode derivatives")
+    return torch.is_grad_enabled() and any(each.requires_grad for each in tensors)
+
+
+def register_steps(library: torch.library.Library, op: Any, steps: Callable[..., Any]) -> None:
+    def kernel(keys: Any, *arguments: Any) -> Any:
+        if _is_differentiated(arguments):
+            return steps(*with_defaults(op, arguments))
+        return _below_autograd(op, keys, *arguments)
+
+    library.impl(op, kernel, "Autograd", with_keyset=True)
+
+
 def register_derivative(
     library: torch.library.Library, op: Any, backward: Callable[..., Any], setup: Callable[..., None]
 ) -> None:
     """Like `torch.library.register_autograd`, whose derivatives torch.func refuses.
 
     This records one level of a transform and leaves the others to the dispatcher, as aten's operators do.
-    `backward` takes the context, which inputs need a gradient, and the result's gradient.
+    `backward` takes the context, which inputs need a gradient, and the results' gradients.
     """
-
-    def below_autograd(keys: Any, *arguments: Any) -> Any:
-        with torch._C._AutoDispatchBelowAutograd():
-            return op.redispatch(keys & torch._C._after_autograd_keyset, *arguments)
 
     def forward(keys: Any, *arguments: Any) -> Any:
         if not any(is_transformed(each) for each in arguments if isinstance(each, torch.Tensor)):
-            return below_autograd(keys, *arguments)
+            return _below_autograd(op, keys, *arguments)
         with torch.enable_grad(), torch.autograd.forward_ad._set_fwd_grad_enabled(True):  # for the outer levels
-            return below_autograd(keys, *arguments)
+            return _below_autograd(op, keys, *arguments)
 
-    def backward_after_keys(ctx: Any, grad: torch.Tensor) -> tuple[Any, ...]:
-        return None, *backward(ctx, ctx.needs_input_grad[1:], grad)
+    def backward_after_keys(ctx: Any, *grads: torch.Tensor) -> tuple[Any, ...]:
+        return None, *backward(ctx, ctx.needs_input_grad[1:], *grads)
 
     methods: dict[str, Callable[..., Any]] = {
         "forward": forward,
@@ -109,15 +127,51 @@ def register_derivative(
     function: Any = type(op.name(), (base,), {name: staticmethod(each) for name, each in methods.items()})
 
     def kernel(keys: Any, *arguments: Any) -> Any:
-        tensors = [each for each in arguments if isinstance(each, torch.Tensor)]
-        if any(torch.autograd.forward_ad.unpack_dual(each).tangent is not None for each in tensors):
-            raise NotImplementedError("custom_ops has no forward-mode derivatives")
-        if not (torch.is_grad_enabled() and any(each.requires_grad for each in tensors)):
-            return below_autograd(keys, *arguments)
+        if not _is_differentiated(arguments):
+            return _below_autograd(op, keys, *arguments)
         with torch._functorch.utils.enable_single_level_autograd_function():
             return function.apply(keys, *with_defaults(op, arguments))
 
     library.impl(op, kernel, "Autograd", with_keyset=True)
+
+
+def autocast_key(device: str) -> str:
+    return f"Autocast{device.upper()}"
+
+
+def has_autocast_rule(aten_name: str, device: str) -> bool:
+    name = f"aten::{aten_name}"
+    return torch._C._dispatch_has_kernel(name) and torch._C._dispatch_has_kernel_for_dispatch_key(
+        name, getattr(torch.DispatchKey, autocast_key(device))
+    )
+
+
+def without_autocast(device: str) -> Any:
+    return torch._C._ExcludeDispatchKeyGuard(torch._C.DispatchKeySet(getattr(torch.DispatchKey, autocast_key(device))))
+
+
+def is_hooked(module: torch.nn.Module) -> bool:
+    """Whether calling the module does more than to run the `forward` of its class."""
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or _modules._global_forward_hooks
+        or _modules._global_forward_pre_hooks
+        or _modules._global_backward_hooks
+        or _modules._global_backward_pre_hooks
+        or "forward" in module.__dict__
+    )
+
+
+def twin_of(module: torch.nn.Module, parameters: dict[str, torch.Tensor]) -> torch.nn.Module:
+    """A copy with these parameters, which shares no list, dict or set with the module."""
+    twin = object.__new__(type(module))
+    for name, each in vars(module).items():
+        vars(twin)[name] = each.copy() if isinstance(each, (list, dict, set)) else each
+    vars(twin)["_parameters"].update(parameters)
+    return twin
 
 
 def is_view(tensor: torch.Tensor) -> bool:

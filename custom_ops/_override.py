@@ -48,7 +48,7 @@ class Usage:
 
 @contextmanager
 def use_custom_ops() -> Iterator[Usage]:
-    """Sends torch's activations, their backward passes, add, fill and arange on CUDA tensors to our kernels.
+    """Sends torch's activations, norms, softmax, their backward passes, add, fill and arange to our kernels.
 
     It holds for every thread of the process, until the last open block ends.
     """

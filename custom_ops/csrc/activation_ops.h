@@ -56,8 +56,7 @@ inline void activate(Action action, const AnyActivation& functor, const Tensor& 
     if (each) inputs.push_back(each);
   }
   for (const Tensor* input : inputs) check_floats(out, *input);
-  TORCH_CHECK_VALUE(!add || broadcasts_to(*add, x), "add has shape ", add->sizes(),
-                    ", which is not broadcastable to the source's ", x.sizes());
+  if (add) check_operand("add", *add, x);
   with_checked_plan(action, out, inputs, false, [&](const Plan& plan, Stream stream) {
     if (out.scalar_type() == at::kFloat) return launch_activation<float>(plan, functor, grad, stream);
     if (out.scalar_type() == at::kHalf) return launch_activation<__half>(plan, functor, grad, stream);
@@ -69,6 +68,27 @@ inline Tensor activated(const AnyActivation& functor, const Tensor& x, const Ten
   Tensor out = allocate_like(x);
   activate(Action::kLaunch, functor, out, x, grad, add);
   return out;
+}
+
+// out = functor(x + add) * mul. With `grad`, out gets the gradient of x + add, and `of_mul` that of mul.
+inline void gate(Action action, const AnyActivation& functor, const Tensor& out, const Tensor& x, const Tensor* add,
+                 const Tensor& mul, const Tensor* grad = nullptr, const Tensor* of_mul = nullptr) {
+  check_floats(out, x, grad ? *grad : x);
+  if (add) check_operand("add", *add, x);
+  check_operand("mul", mul, x);
+  const Tensor* inputs[] = {&x, &mul, add ? add : &x, grad, of_mul};
+  with_checked_plan(action, out, {inputs, grad ? 5u : 3u}, false, [&](const Plan& plan, Stream stream) {
+    if (out.scalar_type() == at::kFloat) return launch_gated<float>(plan, functor, add, stream);
+    if (out.scalar_type() == at::kHalf) return launch_gated<__half>(plan, functor, add, stream);
+    launch_gated<__nv_bfloat16>(plan, functor, add, stream);
+  });
+}
+
+inline std::array<Tensor, 2> gated_backward(const AnyActivation& functor, const Tensor& grad, const Tensor& x,
+                                            const Tensor* add, const Tensor& mul) {
+  const Tensor of_x = allocate_like(x), of_mul = allocate_like(x);
+  gate(Action::kLaunch, functor, of_x, x, add, mul, &grad, &of_mul);
+  return {of_x, of_mul};
 }
 
 }  // namespace custom_ops

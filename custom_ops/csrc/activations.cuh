@@ -48,20 +48,6 @@ OUT_OF_LINE __device__ Unit evaluate_any(FunctorList<Functors...>, AnyActivation
   return x;
 }
 
-// Rounded to T, as torch's sum is before an activation reads it.
-template <class T>
-DEVICE T sum(T a, T b) {
-  return T(static_cast<float>(a) + static_cast<float>(b));
-}
-
-template <class T>
-DEVICE Vector sum(Vector a, Vector b) {
-  using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
-  using Word = std::conditional_t<sizeof(T) == 2, Pair, float>;
-  const auto add = [](uint32_t a, uint32_t b) { return bit_cast<uint32_t>(bit_cast<Word>(a) + bit_cast<Word>(b)); };
-  return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
-}
-
 // What a kernel takes as its functor. A Unit is a Vector or a T.
 template <class Functor, bool kBackward, bool kAdds>
 struct Pass {

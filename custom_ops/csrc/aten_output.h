@@ -18,7 +18,23 @@ class Output {
   explicit Output(const Tensor* given) : given_(given) {}
 
   const Tensor& given() const { return *given_; }
-  Tensor take_made() { return std::move(made_); }
+
+  // For a form that makes its results itself.
+  bool give(std::array<Tensor, 3> results) {
+    std::tie(made_, others_[0], others_[1]) = std::tuple_cat(std::move(results));
+    return true;
+  }
+
+  template <class Result>
+  Result take_made() {
+    if constexpr (std::is_same_v<Result, Tensor>) {
+      return std::move(made_);
+    } else if constexpr (std::tuple_size_v<Result> == 2) {
+      return {made_, others_[0]};
+    } else {
+      return {made_, others_[0], others_[1]};
+    }
+  }
 
   bool takes_floats(const Tensor& src) const {
     if (!is_plain(src) || !is_float(src.scalar_type()) || is_too_old(src.device())) return false;
@@ -61,7 +77,7 @@ class Output {
   }
 
   const Tensor* given_;  // null in the functional form
-  Tensor made_;
+  Tensor made_, others_[2];
 };
 
 }  // namespace custom_ops::aten

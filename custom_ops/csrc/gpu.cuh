@@ -4,7 +4,8 @@
 // - `threads`, to start fewer than kThreads;
 // - kResidentBlocks, to be given the registers with which this many blocks share a multiprocessor;
 // - prefetch(block), which one thread calls while the previous kernel may still be running;
-// - a type Shared and stage(block, thread, shared), which the whole block finishes before run(block, thread, shared).
+// - a type Shared and stage(block, thread, shared), which the whole block finishes before run(block, thread, shared);
+// - a type Shared and, in the place of run, cooperate(block, thread, shared), whose threads wait for each other.
 #pragma once
 
 #include <cuda_runtime.h>
@@ -35,6 +36,11 @@ DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
 #endif
 }
 
+// The value of the thread whose number differs in the bit `distance`. The whole warp has to call it.
+DEVICE float exchange_in_warp(float value, uint32_t distance) { return __shfl_xor_sync(~0u, value, distance); }
+
+DEVICE void wait_for_block() { __syncthreads(); }
+
 template <class Kernel>
 inline constexpr int kResidentBlocks = 0;  // the compiler's choice
 template <class Kernel>
@@ -43,7 +49,7 @@ inline constexpr int kResidentBlocks<Kernel> = Kernel::kResidentBlocks;
 
 template <class Kernel>
 __global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
-    elementwise(const __grid_constant__ Kernel kernel) {
+    run_kernel(const __grid_constant__ Kernel kernel) {
 #if __CUDA_ARCH__ >= 900
   // This grid may have been placed while the one before it still runs. Nothing is read or written until that ends.
   if constexpr (requires { kernel.prefetch(0); }) {
@@ -52,7 +58,10 @@ __global__ void __launch_bounds__(Kernel::kThreads, kResidentBlocks<Kernel>)
   cudaGridDependencySynchronize();
   cudaTriggerProgrammaticLaunchCompletion();
 #endif
-  if constexpr (requires { typename Kernel::Shared; }) {
+  if constexpr (requires { &Kernel::cooperate; }) {
+    __shared__ typename Kernel::Shared shared;
+    kernel.cooperate(blockIdx.x, threadIdx.x, shared);
+  } else if constexpr (requires { typename Kernel::Shared; }) {
     __shared__ typename Kernel::Shared shared;
     kernel.stage(blockIdx.x, threadIdx.x, shared);
     __syncthreads();
@@ -74,6 +83,13 @@ inline bool can_overlap_kernels(int device) {
   return major >= 9;
 }
 
+inline int multiprocessors(int device) {
+  thread_local int last_device = -1, count = 0;
+  if (device != last_device) check_cuda(cudaDeviceGetAttribute(&count, cudaDevAttrMultiProcessorCount, device));
+  last_device = device;
+  return count;
+}
+
 OUT_OF_LINE inline void launch_function(const void* function, const void* argument, uint32_t blocks, uint32_t threads,
                                         Stream stream) {
   cudaLaunchAttribute overlap{};
@@ -92,7 +108,7 @@ OUT_OF_LINE inline void launch_function(const void* function, const void* argume
 
 template <class Kernel>
 void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream stream) {
-  launch_function(reinterpret_cast<const void*>(elementwise<Kernel>), &kernel, blocks, threads, stream);
+  launch_function(reinterpret_cast<const void*>(run_kernel<Kernel>), &kernel, blocks, threads, stream);
 }
 
 }  // namespace custom_ops

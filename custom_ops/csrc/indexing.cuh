@@ -10,6 +10,13 @@ namespace custom_ops {
 inline uint32_t ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 inline int ceil_log2(uint32_t value) { return std::bit_width(value - 1); }
 
+template <class Kernel>
+void start(const Kernel& kernel, Stream stream) {
+  uint32_t threads = Kernel::kThreads;
+  if constexpr (requires { kernel.threads; }) threads = kernel.threads;
+  launch_blocks(kernel, kernel.blocks(), threads, stream);
+}
+
 // Division of numbers below 2^31 by a multiplication (Granlund and Montgomery).
 class Divisor {
  public:

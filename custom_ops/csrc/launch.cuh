@@ -7,13 +7,6 @@
 
 namespace custom_ops {
 
-template <class Kernel>
-void start(const Kernel& kernel, Stream stream) {
-  uint32_t threads = Kernel::kThreads;
-  if constexpr (requires { kernel.threads; }) threads = kernel.threads;
-  launch_blocks(kernel, kernel.blocks(), threads, stream);
-}
-
 // For every path but the flat one and that of whole rows.
 template <class T, class Functor>
 void start_irregular(Path path, const Plan& plan, const Functor& functor, Stream stream) {

@@ -1,108 +1,58 @@
 // The Python module. It uses CPython's own calling convention, because a small kernel costs less than pybind11's.
 #include <ATen/ops/empty.h>
-#include <torch/csrc/Dtype.h>
-#include <torch/csrc/autograd/python_variable.h>
 
 #include <deque>
 
-#include "autograd.h"
 #include "override.h"
+#include "row_calls.h"
 
 namespace custom_ops {
 namespace {
 
-// Every operation's first argument. Mirrors Caller in _native.py.
-enum class Caller {
-  kUser,        // return None, having done nothing, if the call needs the dispatcher: autograd, tracing, subclasses
-  kDispatcher,  // all that has been seen to
-  kChecker,     // only check the arguments, or return None if they are not plain
-};
+PyObject* wrap(Tensor tensor) { return THPVariable_Wrap(std::move(tensor)); }
 
-// Reads Python arguments, and notes whether the call can be served here.
-struct Reader {
-  Caller caller;
-  bool servable = caller != Caller::kUser || !is_intercepted();
-  bool can_record = false;  // whether the function gives its result a gradient itself
-  bool needs_gradient = false;
-
-  Action action() const { return caller == Caller::kChecker ? Action::kCheckOnly : Action::kLaunch; }
-
-  const Tensor& read(PyObject* object, std::type_identity<Tensor>) {
-    static const Tensor none;
-    servable &= caller == Caller::kDispatcher ? THPVariable_Check(object) : THPVariable_CheckExact(object);
-    if (!servable) return none;
-    const Tensor& tensor = THPVariable_Unpack(object);
-    TORCH_CHECK_NOT_IMPLEMENTED(!tensor._fw_grad(0).defined(), "custom_ops has no forward-mode derivatives");
-    if (caller != Caller::kDispatcher) servable &= is_plain(tensor) || is_host_number(tensor);
-    needs_gradient |= tensor.requires_grad() && at::GradMode::is_enabled();
-    if (caller != Caller::kChecker && !can_record) servable &= !needs_gradient;
-    return tensor;
+PyObject* wrap(const Results& results) {
+  if (results.empty()) Py_RETURN_NONE;
+  if (results.size() == 1) return wrap(results[0]);
+  pybind11::tuple tuple(results.size());
+  for (size_t i = 0; i < results.size(); ++i) {
+    tuple[i] = pybind11::reinterpret_steal<pybind11::object>(wrap(results[i]));
   }
-
-  static bool is_host_number(const Tensor& tensor) {
-    return tensor.is_cpu() && tensor.dim() == 0 && tensor.has_storage() && !tensor.is_neg();
-  }
-
-  Scalar read(PyObject* object, std::type_identity<Scalar>) {
-    if (PyFloat_Check(object)) return PyFloat_AS_DOUBLE(object);
-    if (PyBool_Check(object)) return object == Py_True;
-    if (PyLong_Check(object)) {
-      int overflow = 0;
-      const int64_t value = PyLong_AsLongLongAndOverflow(object, &overflow);
-      if (overflow == 0) return value;
-      const uint64_t large = PyLong_AsUnsignedLongLong(object);
-      if (PyErr_Occurred()) throw python_error();
-      return large;
-    }
-    servable = false;
-    return 0;
-  }
-
-  std::optional<ScalarType> read(PyObject* object, std::type_identity<std::optional<ScalarType>>) {
-    if (THPDtype_Check(object)) return reinterpret_cast<THPDtype*>(object)->scalar_type;
-    servable &= object == Py_None;
-    return std::nullopt;
-  }
-
-  const Tensor* read_optional(PyObject* object) {
-    return object == Py_None ? nullptr : &read(object, std::type_identity<Tensor>());
-  }
-
-  double read(PyObject* object, const Parameter& parameter) {
-    if (parameter.words.empty()) return read(object, std::type_identity<Scalar>()).toDouble();
-    servable &= PyUnicode_Check(object);
-    if (!servable) return 0;
-    Py_ssize_t size = 0;
-    const char* word = PyUnicode_AsUTF8AndSize(object, &size);
-    if (!word) throw python_error();
-    return parameter.position_of({word, static_cast<size_t>(size)});
-  }
-};
+  return tuple.release().ptr();
+}
 
 // Binds `function(Action, arguments...)`, which returns a new tensor, or nothing if it writes to its first argument.
+// A function of row_calls.h takes the reader instead, and records its own gradient.
 template <auto kFunction>
 struct Binding;
 
-template <class Result, class... Parameters, Result (*kFunction)(Action, const Parameters&...)>
+template <class Result, class First, class... Parameters, Result (*kFunction)(First, const Parameters&...)>
 struct Binding<kFunction> {
   static PyObject* call(PyObject*, PyObject* const* args, Py_ssize_t count) {
     HANDLE_TH_ERRORS
     TORCH_CHECK_TYPE(count == 1 + sizeof...(Parameters), "expected a caller and ", sizeof...(Parameters), " arguments");
+    constexpr bool kTakesReader = std::is_same_v<First, Reader&>;
     Reader reader{static_cast<Caller>(PyLong_AsLong(*args))};
+    reader.can_record = kTakesReader && reader.caller == Caller::kUser;
     PyObject* const* next = args;
     // Braces evaluate from left to right. Tensors stay references: the caller holds them.
     const std::tuple<decltype(reader.read(*next, std::type_identity<Parameters>()))...> values{
         reader.read(*++next, std::type_identity<Parameters>())...};
+    if constexpr (!std::is_void_v<Result>) reader.mind_autocast();
     if (!reader.servable) Py_RETURN_NONE;
     const auto run = [&] {
       const pybind11::gil_scoped_release released;  // a launch blocks while the stream's queue is full
-      return std::apply([&](const auto&... each) { return kFunction(reader.action(), each...); }, values);
+      if constexpr (kTakesReader) {
+        return std::apply([&](const auto&... each) { return kFunction(reader, each...); }, values);
+      } else {
+        return std::apply([&](const auto&... each) { return kFunction(reader.action(), each...); }, values);
+      }
     };
     if constexpr (std::is_void_v<Result>) {
       run();
       return Py_NewRef(args[1]);
     } else {
-      return THPVariable_Wrap(run());
+      return wrap(run());
     }
     END_HANDLE_TH_ERRORS
   }
@@ -137,14 +87,17 @@ struct Forms<kOp> {
   }
 };
 
-enum class Form { kAllocating, kInto, kBackward };
+enum class Form { kAllocating, kInto, kBackward, kGatedBackward };
 
-// Takes a caller; `out` or `grad` if the form has one; src; the parameters; and `add` or None.
+// Takes a caller; `out` or `grad` if the form has one; src; the parameters; `add` or None; and, in all forms but the
+// plain backward pass, `mul` or None.
 template <Form kForm>
-PyObject* call_activation(PyObject* row, PyObject* const* args, Py_ssize_t count) {
+PyObject* call_activation(PyObject* bound, PyObject* const* args, Py_ssize_t count) {
   HANDLE_TH_ERRORS
-  const Activation& activation = activations[PyLong_AsLong(row)];
-  const Py_ssize_t expected = (kForm == Form::kAllocating ? 2 : 3) + activation.parameters.size();
+  const int row = PyLong_AsLong(bound);
+  const Activation& activation = activations[row];
+  const Py_ssize_t expected =
+      2 + (kForm != Form::kAllocating) + (kForm != Form::kBackward) + activation.parameters.size();
   TORCH_CHECK_TYPE(count == 1 + expected, "expected a caller and ", expected, " arguments");
   Reader reader{static_cast<Caller>(PyLong_AsLong(*args))};
   reader.can_record = kForm == Form::kAllocating && reader.caller == Caller::kUser;
@@ -153,22 +106,36 @@ PyObject* call_activation(PyObject* row, PyObject* const* args, Py_ssize_t count
   const Tensor& src = kForm == Form::kAllocating ? first : reader.read(*++next, std::type_identity<Tensor>());
   Values values{};
   for (size_t i = 0; i < activation.parameters.size(); ++i) values[i] = reader.read(*++next, activation.parameters[i]);
-  const Tensor* add = reader.read_optional(*++next);
-  if (!reader.servable) Py_RETURN_NONE;
+  const Tensor* add = reader.read(*++next, std::type_identity<const Tensor*>());
+  const Tensor* mul = kForm == Form::kBackward ? nullptr : reader.read(*++next, std::type_identity<const Tensor*>());
+  if (kForm == Form::kAllocating) reader.mind_autocast(activation.name);
+  if (!reader.servable || (kForm == Form::kGatedBackward && !mul)) Py_RETURN_NONE;
 
   const AnyActivation functor = activation.functor(values);
-  Tensor result;
+  const auto forward = [&](const Tensor& out) {
+    if (mul) return gate(reader.action(), functor, out, src, add, *mul);
+    activate(reader.action(), functor, out, src, nullptr, add);
+  };
+  Results results;
   {
     const pybind11::gil_scoped_release released;
     if constexpr (kForm == Form::kInto) {
-      write_to(reader.action(), first, [&] { activate(reader.action(), functor, first, src, nullptr, add); });
+      write_to(reader.action(), first, [&] { forward(first); });
+    } else if constexpr (kForm == Form::kAllocating) {
+      forward(results.emplace_back(allocate_like(src)));
+    } else if constexpr (kForm == Form::kBackward) {
+      results = {activated(functor, src, &first, add)};
     } else {
-      result = activated(functor, src, kForm == Form::kBackward ? &first : nullptr, add);
+      for (const Tensor& each : gated_backward(functor, first, src, add, *mul)) results.push_back(each);
     }
   }
   if (kForm == Form::kInto) return Py_NewRef(args[1]);
-  if (reader.needs_gradient) record(activation, values, functor, result, src, add);
-  return THPVariable_Wrap(std::move(result));
+  if (reader.needs_gradient) {
+    const bool keeps_result = functor.keeps_result() && !mul;
+    record(activation_gradients, activation.name, row, values, {&src, add, mul}, {&results[0]},
+           {keeps_result ? &results[0] : &src, keeps_result ? nullptr : add, mul});
+  }
+  return wrap(results);
   END_HANDLE_TH_ERRORS
 }
 
@@ -225,6 +192,13 @@ PyMethodDef methods[] = {
     method<Forms<fill_from>::into>("fill_from_"),
     method<new_arange>("arange"),
     method<Forms<arange>::into>("arange_"),
+    method<call_norm<false>>("rms_norm"),
+    method<call_norm_backward<false>>("rms_norm_backward"),
+    method<call_norm<true>>("layer_norm"),
+    method<call_norm_backward<true>>("layer_norm_backward"),
+    method<call_softmax>("softmax"),
+    method<call_softmax_backward>("softmax_backward"),
+    method<call_rope>("rope"),
     {"set_override", set_override, METH_O},
     {"override_counts", override_counts, METH_NOARGS},
     {"set_too_old", set_too_old, METH_O},
@@ -237,7 +211,8 @@ int add_activations(PyObject* module) {
   for (size_t row = 0; row < std::size(activations); ++row) {
     for (const auto& [suffix, function] : {std::pair{"", &call_activation<Form::kAllocating>},
                                            std::pair{"_", &call_activation<Form::kInto>},
-                                           std::pair{"_backward", &call_activation<Form::kBackward>}}) {
+                                           std::pair{"_backward", &call_activation<Form::kBackward>},
+                                           std::pair{"_gated_backward", &call_activation<Form::kGatedBackward>}}) {
       const char* name = names.emplace_back(activations[row].name + std::string(suffix)).c_str();
       PyObject* bound = PyCFunction_New(&definitions.emplace_back(method(name, function)), pybind11::int_(row).ptr());
       if (PyModule_AddObject(module, name, bound) < 0) return -1;

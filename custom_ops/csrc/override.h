@@ -1,4 +1,4 @@
-// Puts aten_forms.h in the place of torch's own CUDA kernels, and counts the calls.
+// Puts aten's forms in the place of torch's own CUDA kernels, and counts the calls.
 //
 // torch reads its dispatch table without a lock, so ours are registered once and stay; a flag says whether they serve.
 // They are plain functions with no state of their own, and have both an unboxed and a boxed form as torch's have. So a
@@ -6,10 +6,16 @@
 #pragma once
 
 #include <ATen/core/dispatch/Dispatcher.h>
+#include <ATen/ops/_fused_rms_norm_backward_ops.h>
+#include <ATen/ops/_fused_rms_norm_ops.h>
+#include <ATen/ops/_softmax_backward_data_ops.h>
+#include <ATen/ops/_softmax_ops.h>
 #include <ATen/ops/add_ops.h>
 #include <ATen/ops/arange_ops.h>
 #include <ATen/ops/copy_ops.h>
 #include <ATen/ops/fill_ops.h>
+#include <ATen/ops/native_layer_norm_backward_ops.h>
+#include <ATen/ops/native_layer_norm_ops.h>
 #include <ATen/ops/threshold_backward_ops.h>
 #include <c10/util/ScopeExit.h>
 #include <torch/library.h>
@@ -18,6 +24,7 @@
 #include <mutex>
 
 #include "aten_forms.h"
+#include "aten_rows.h"
 
 namespace custom_ops::aten {
 
@@ -99,7 +106,8 @@ struct Override<Op, Form, Result(Arguments...)> {
       Tensor& given = std::get<kOutIsLast ? kLast : 0>(all);
       if (Output out(&given); served(out, all, std::make_index_sequence<kLast + !kOutIsLast>())) return given;
     } else {
-      if (Output out(nullptr); served(out, all, std::make_index_sequence<kLast + 1>())) return out.take_made();
+      Output out(nullptr);
+      if (served(out, all, std::make_index_sequence<kLast + 1>())) return out.take_made<Result>();
     }
     if (!slot.shortcut) ++slot.fallbacks;
     handed_back = !slot.shortcut;
@@ -146,6 +154,12 @@ inline const std::vector<Slot*>& slots() {
       slot<ops::fill_Tensor_out, Filling>("fill", true),
       slot<ops::copy_, CopyOfOneValue>("fill", true),
       slot<ops::arange_start_out, Range>("arange"),
+      slot<ops::_fused_rms_norm, Normalizing<false>>("rms_norm"),
+      slot<ops::_fused_rms_norm_backward, NormalizingBackward>("rms_norm_backward"),
+      slot<ops::native_layer_norm, Normalizing<true>>("layer_norm"),
+      slot<ops::native_layer_norm_backward, NormalizingBackward>("layer_norm_backward"),
+      slot<ops::_softmax, Softmaxing>("softmax"),
+      slot<ops::_softmax_backward_data, Softmaxing>("softmax_backward"),
   };
   return all;
 }

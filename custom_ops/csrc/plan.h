@@ -13,7 +13,7 @@ inline constexpr int kWarp = 32;
 inline constexpr int kVectorBytes = 16;
 inline constexpr int kSectorBytes = 32;
 inline constexpr int kCacheLineBytes = 128;
-inline constexpr int kMaxOperands = 4;  // the output, then the inputs
+inline constexpr int kMaxOperands = 6;  // the output, then the inputs
 
 struct Dim {
   int64_t size;
@@ -54,7 +54,7 @@ struct Plan {
 
 // Orders the dimensions as the output lies in memory, and merges neighbours that every operand crosses in one stride.
 OUT_OF_LINE inline void collapse(Plan& plan) {
-  if (plan.rank == 0) plan.dims[plan.rank++] = {1, {1, 1, 1, 1}};
+  if (plan.rank == 0) plan.dims[plan.rank++] = {1, {1, 1, 1, 1, 1, 1}};
   if (!plan.indexed) {
     std::sort(plan.dims, plan.dims + plan.rank, [](const Dim& a, const Dim& b) { return a.stride[0] < b.stride[0]; });
   }

@@ -53,6 +53,23 @@ HOST_DEVICE float fast_reciprocal(float x) {
 #endif
 }
 
+HOST_DEVICE float inverse_root(float x) {
+#ifdef __CUDA_ARCH__
+  return rsqrtf(x);
+#else
+  return 1 / sqrtf(x);
+#endif
+}
+
+// The compiler may not merge it with an addition.
+HOST_DEVICE float unfused_product(float a, float b) {
+#ifdef __CUDA_ARCH__
+  return __fmul_rn(a, b);
+#else
+  return a * b;
+#endif
+}
+
 // 2^(x * scale) for a 16-bit T. bfloat16 reaches down to float32's subnormals, and squaring gets there.
 template <class T>
 HOST_DEVICE float narrow_exp2(float x, float scale = 1) {

@@ -30,6 +30,10 @@ inline bool is_intercepted() {
   return !c10::default_included_set.isSupersetOf(c10::impl::tls_local_dispatch_key_set().included_);
 }
 
+inline c10::DispatchKey autocast_key() {
+  return c10::getAutocastRelatedKeySetFromBackend(c10::toBackendComponent(kDispatchKey)).highestPriorityTypeId();
+}
+
 // A dense tensor on the GPU whose memory holds its values: no subclass, wrapper or lazy negation.
 inline bool is_plain(const Tensor& tensor) {
   static const c10::DispatchKeySet plain =
@@ -137,6 +141,13 @@ void check_floats(const Tensor& out, const Inputs&... inputs) {
   (check_dtype(out, inputs), ...);
   TORCH_CHECK_TYPE(is_float(out.scalar_type()), "unsupported dtype ", out.scalar_type(),
                    ": this operation takes float16, bfloat16 and float32");
+}
+
+// What is added to a source, or multiplies its result.
+inline void check_operand(const char* name, const Tensor& operand, const Tensor& src) {
+  check_floats(src, operand);
+  TORCH_CHECK_VALUE(broadcasts_to(operand, src), name, " has shape ", operand.sizes(),
+                    ", which is not broadcastable to the source's ", src.sizes());
 }
 
 template <class Functor, class... Inputs>

@@ -1,4 +1,4 @@
-// Every number that decides speed and not results. Measured on an H200 with benchmarks/kernel_speed.py.
+// Every number that decides speed and not results. Measured on an H200 with the benchmarks/kernel_* scripts.
 #pragma once
 
 #include <cstdint>
@@ -22,6 +22,30 @@ inline constexpr int kMaxLineBytesOfNarrowTiles = 64;
 template <int kElementBytes>
 inline constexpr Block kElementTiles = kElementBytes == 2 ? Block{256, 32} : Block{512, 16};
 inline constexpr Block kElements{256, 8};
+inline constexpr Block kGated{256, 1};
+inline constexpr Block kGatedElements{256, 4};
+inline constexpr int kRopeThreads = 128;
+
+struct RowBlock {
+  int threads, resident;  // the largest team, and how many such share a multiprocessor's registers
+  int vectors, elements;  // that a thread holds of each input, where rows are whole vectors and where they are not
+};
+inline constexpr RowBlock kRowsForward{1024, 1, 4, 8};
+inline constexpr RowBlock kRowsOfSoftmaxBackward{1024, 1, 4, 8};
+inline constexpr RowBlock kRowsOfNormBackward{1024, 1, 2, 8};
+inline constexpr RowBlock kRowsWithOneSum{768, 1, 2, 8};
+inline constexpr RowBlock kRowsWithTwoSums{512, 1, 2, 8};
+inline constexpr int kThreadsForSmallTeams = 128;
+inline constexpr int kTeamOnAChunk = 256;
+inline constexpr int kMinTeamThatPrefetches = 257;
+
+// With fewer threads the GPU waits for each one's arithmetic, so they hold less and the teams grow.
+inline constexpr int kMinThreadsOfRows = 1 << 15;
+
+// More rows than this are added up in two launches.
+inline constexpr Block kColumnTotals{512, 8};
+inline constexpr int kMaxRowsOfColumnTotals = 1200;
+inline constexpr int kGroupsOfColumnTotals = 32;
 
 struct RaggedTile {
   int threads;

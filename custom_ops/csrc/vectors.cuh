@@ -58,15 +58,26 @@ DEVICE T apply(const Functor& functor, const Arguments<T, Functor>& in, int64_t 
   return round_to<T>(call<T>(functor, in, index, 0));
 }
 
-template <class T, TakesElements Functor>
-DEVICE Vector apply(const Functor& functor, const Arguments<Vector, Functor>& in, int64_t first) {
-  const auto result = [&](int lane) {
-    Arguments<T, Functor> elements;
-#pragma unroll
-    for (int k = 0; k < Functor::kInputs; ++k) elements.at[k] = bit_cast<Lanes<T>>(in.at[k]).at[lane];
-    return call<T>(functor, elements, first, lane);
-  };
-  if constexpr (sizeof(T) == 2 && std::is_floating_point_v<decltype(result(0))>) {
+// A Unit is a Vector or a T.
+template <class T, class Unit>
+inline constexpr int kLanesOf = sizeof(Unit) / sizeof(T);
+
+template <class T, class Unit>
+DEVICE float lane_of(const Unit& unit, int lane) {
+  if constexpr (std::is_same_v<T, __nv_bfloat16> && std::is_same_v<Unit, Vector>) {
+    const uint32_t pair = bit_cast<Lanes<uint32_t>>(unit).at[lane / 2];  // one instruction for either half
+    return bit_cast<float>(lane % 2 ? pair & 0xffff0000u : pair << 16);
+  } else {
+    return bit_cast<Lanes<T, kLanesOf<T, Unit>>>(unit).at[lane];
+  }
+}
+
+// The unit whose lanes are result(0), result(1) and so on.
+template <class T, class Unit, class Result>
+DEVICE Unit rounded(const Result& result) {
+  if constexpr (!std::is_same_v<Unit, Vector>) {
+    return round_to<T>(result(0));
+  } else if constexpr (sizeof(T) == 2 && std::is_floating_point_v<decltype(result(0))>) {
     Lanes<uint32_t> pairs;  // one instruction rounds two lanes
 #pragma unroll
     for (int i = 0; i < 4; ++i) {
@@ -83,6 +94,41 @@ DEVICE Vector apply(const Functor& functor, const Arguments<Vector, Functor>& in
     for (int lane = 0; lane < kLanes<T>; ++lane) lanes.at[lane] = round_to<T>(result(lane));
     return bit_cast<Vector>(lanes);
   }
+}
+
+template <class T, TakesElements Functor>
+DEVICE Vector apply(const Functor& functor, const Arguments<Vector, Functor>& in, int64_t first) {
+  return rounded<T, Vector>([&](int lane) {
+    Arguments<T, Functor> elements;
+#pragma unroll
+    for (int k = 0; k < Functor::kInputs; ++k) elements.at[k] = bit_cast<Lanes<T>>(in.at[k]).at[lane];
+    return call<T>(functor, elements, first, lane);
+  });
+}
+
+// Rounded to T, as each of torch's steps is before the next reads it.
+template <class T, class Unit, class Operation>
+DEVICE Unit lane_by_lane(Unit a, Unit b, Operation operation) {
+  if constexpr (std::is_same_v<Unit, Vector>) {
+    using Pair = std::conditional_t<std::is_same_v<T, __half>, __half2, __nv_bfloat162>;
+    using Word = std::conditional_t<sizeof(T) == 2, Pair, float>;
+    const auto of = [&](uint32_t a, uint32_t b) {
+      return bit_cast<uint32_t>(operation(bit_cast<Word>(a), bit_cast<Word>(b)));
+    };
+    return {of(a.x, b.x), of(a.y, b.y), of(a.z, b.z), of(a.w, b.w)};
+  } else {
+    return T(operation(static_cast<float>(a), static_cast<float>(b)));
+  }
+}
+
+template <class T, class Unit>
+DEVICE Unit sum(Unit a, Unit b) {
+  return lane_by_lane<T>(a, b, [](auto a, auto b) { return a + b; });
+}
+
+template <class T, class Unit>
+DEVICE Unit product(Unit a, Unit b) {
+  return lane_by_lane<T>(a, b, [](auto a, auto b) { return a * b; });
 }
 
 template <class T>

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import custom_ops
-from custom_ops import _build, _native
+from custom_ops import _autocast, _build, _native
 
 # With low limits, small tensors are treated as huge ones are: split over launches, and visited from the end.
 EMULATED_LIMITS = {"kMaxElementsPerLaunch": 1 << 18, "kMaxOffsetPerLaunch": 1 << 20, "kMinBytesToGoBackwards": 1 << 14}
@@ -56,11 +56,16 @@ def emulator(nvcc, tmp_path_factory):
         text, found = re.subn(rf"({name} =).*;", rf"\1 {limit};", tuning.read_text())
         assert found == 1
         tuning.write_text(text)
+    # torch fuses rms_norm only on a GPU. Given such a kernel for the CPU, it would look for a backward pass there too.
+    text, found = re.subn(r".*slot<ops::_fused_rms_norm.*\n", "", (sources / "override.h").read_text())
+    assert found == 2
+    (sources / "override.h").write_text(text)
     # As one unit of plain C++, which builds in half the time.
     units = sorted(sources.glob("*.cu"))
     (sources / "kernels.cpp").write_text("".join(unit.read_text() for unit in units))
     for unit in units:
         unit.unlink()
+    _autocast.register("cpu")
     return _native.import_library(_build.build([90], sources))
 
 
@@ -103,3 +108,21 @@ def assert_same_bits():
         assert not differ.any(), f"{int(differ.sum())} differ: {got[differ][:5]} for {expected[differ][:5]}"
 
     return check
+
+
+@pytest.fixture
+def launches(device, request):
+    """Counts the kernels of ours that a call launches."""
+
+    def count(call):
+        if device == "cpu":
+            trace = request.getfixturevalue("emulated")
+            trace.reset()
+            call()
+            return trace.launches
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profiler:
+            call()
+            torch.cuda.synchronize()
+        return sum("run_kernel" in event.name for event in profiler.events())
+
+    return count

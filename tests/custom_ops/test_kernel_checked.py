@@ -92,3 +92,44 @@ OTHERS = {
 def test_the_other_operations(check, device, name):
     ours, torchs, shapes, may_refuse = OTHERS[name]
     check(ours, torchs, *(torch.randn(shape, device=device) for shape in shapes), may_refuse=may_refuse)
+
+
+def turned(x, cos, sin):
+    first, second = x.chunk(2, -1)
+    return x * cos + torch.cat([-second, first], -1) * sin
+
+
+def rotary(query, key, cos, sin):
+    if not (query.shape == key.shape == cos.shape == sin.shape and query.shape[-1] % 2 == 0):
+        raise ValueError("the four must have one shape, of even width")
+    return turned(query, cos, sin), turned(key, cos, sin)
+
+
+def with_residual(x, y, weight):
+    total = x + y.expand_as(x)
+    return F.rms_norm(total, x.shape[-1:], weight), total
+
+
+# name: (ours, torch's own, the inputs' shapes)
+FUSED = {
+    "rms_norm": (*[lambda x, w, of=of: of.rms_norm(x, x.shape[-1:], w) for of in (custom_ops, F)], [(9, 64), 64]),
+    "layer_norm": (
+        *[lambda x, w, b, of=of: of.layer_norm(x, x.shape[-1:], w, b) for of in (custom_ops, F)],
+        [(9, 64), 64, 64],
+    ),
+    "residual": (lambda x, y, w: custom_ops.rms_norm(x, x.shape[-1:], w, add=y), with_residual, [(9, 64), (9, 64), 64]),
+    "softmax": (lambda x: custom_ops.softmax(x, -1), lambda x: x.softmax(-1), [(9, 64)]),
+    "softmax of columns": (lambda x: custom_ops.softmax(x, 0), lambda x: x.softmax(0), [(9, 64)]),
+    "mul": (lambda x, y: custom_ops.silu(x, mul=y), lambda x, y: F.silu(x) * y, [(9, 64), (9, 64)]),
+    "rope": (custom_ops.rope, rotary, [(9, 64)] * 4),
+}
+
+
+def fused_inputs(name, dtype, device):
+    return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in FUSED[name][2]]
+
+
+@on_devices(FUSED, emulated="layer_norm")
+def test_a_fused_operation_and_its_gradients(check, device, name):
+    for dtype in (torch.float32, torch.bfloat16) if device == "cuda" else (torch.float32,):
+        check(*FUSED[name][:2], *fused_inputs(name, dtype, device))

@@ -70,3 +70,36 @@ def test_relu(view):
     out = torch.full(src.shape, torch.nan, dtype=src.dtype, device="cuda")
     custom_ops.relu_(out, src)
     assert all(torch.equal(got, x.relu()) for got, x in chunks(out, src))
+
+
+@pytest.mark.parametrize("width", [4096, 2**18])
+@pytest.mark.parametrize("name", ["rms_norm", "layer_norm", "softmax"])
+def test_rows(name, width):
+    def call(of, x, weight):
+        return of.softmax(x, 1) if name == "softmax" else getattr(of, name)(x, [width], weight)
+
+    x, weight = random(COUNT // width + 1, width).requires_grad_(), random(width).requires_grad_()
+    y = call(custom_ops, x, weight)
+    of_x, of_weight = torch.autograd.grad(y, (x, weight), x.detach()[:1].expand_as(x), materialize_grads=True)
+    total = torch.zeros(width, device="cuda")
+    for part, got, gradient in chunks(x.detach(), y.detach(), of_x):
+        wide = part.float().requires_grad_(), weight.detach().float().requires_grad_()
+        expected = call(torch.nn.functional, *wide)
+        gradients = torch.autograd.grad(expected, wide, x.detach()[:1].float().expand_as(part), materialize_grads=True)
+        torch.testing.assert_close((got, gradient), (expected.half(), gradients[0].half()))
+        total += gradients[1]
+    finite = total.abs() < 6e4
+    torch.testing.assert_close(of_weight[finite].float(), total[finite], rtol=1e-3, atol=0.05)
+
+
+def test_mul():
+    a, b = random(COUNT), random(COUNT)
+    assert all(torch.equal(got, x.relu() * y) for got, x, y in chunks(custom_ops.relu(a, mul=b), a, b))
+
+
+def test_rope():
+    query, key, cos, sin = random(COUNT // 128 + 1, 128), random(3, 128), random(128), random(128)
+    for x, result in zip((query, key), custom_ops.rope(query, key, cos, sin), strict=True):
+        for part, got in chunks(x, result):
+            first, second = part.float().chunk(2, -1)
+            torch.testing.assert_close(got, (part.float() * cos + torch.cat([-second, first], -1) * sin).half())

@@ -3,6 +3,7 @@
 import math
 import re
 import warnings
+from contextlib import nullcontext
 
 import pytest
 import torch
@@ -67,6 +68,17 @@ SERVED = {
     "silu_backward": [lambda x, y: aten.silu_backward(x.t(), y.view(6, 4))],
     "mish_backward": [lambda x, y: aten.mish_backward(x.t(), y.view(6, 4))],
     "softplus_backward": [lambda x, y: aten.softplus_backward(x.t(), y.view(6, 4), 2, 1)],
+    "layer_norm": [
+        lambda x, y: F.layer_norm(x, [6], y[0], y[1]),
+        lambda x, y: F.layer_norm(x.t().half(), [4]),
+        lambda x, y: F.layer_norm(x, [4, 6], bias=y),
+    ],
+    "softmax": [
+        lambda x, y: x.softmax(-1),
+        lambda x, y: F.softmax(x.t().bfloat16(), 1),
+        lambda x, y: x[0, 0].softmax(0),
+    ],
+    "softmax_backward": [lambda x, y: aten._softmax_backward_data(x.t(), y.view(6, 4), 1, x.dtype)],
     "add": [
         lambda x, y: x + y,
         lambda x, y: x.add_(y, alpha=2),
@@ -115,6 +127,8 @@ HANDED_BACK = {
         lambda x, y: x + 1j,
         lambda x, y: torch.add(x, y, out=y.double()),
     ],
+    "layer_norm": [lambda x, y: F.layer_norm(x.double(), [6]), lambda x, y: F.layer_norm(x[:0], [6])],
+    "softmax": [lambda x, y: x.softmax(0), lambda x, y: x.double().softmax(1)],
     "fill": [lambda x, y: x.cfloat().fill_(1j), lambda x, y: x[0].expand(3, 6).fill_(1)],
 }
 WRONG = [
@@ -135,6 +149,9 @@ WRONG = [
     lambda x, y: aten.silu_backward(x, y.t()),
     lambda x, y: aten.leaky_relu_backward(x, y, -1, True),
     lambda x, y: aten.elu_backward(x, -1, 1, 1, True, y),
+    lambda x, y: F.layer_norm(x, [4]),
+    lambda x, y: F.layer_norm(x, [6], y),
+    lambda x, y: x.int().softmax(1),
     lambda x, y: x.fill_(y[0]),
     lambda x, y: x.char().fill_(300),
     lambda x, y: x.fill_(1j),
@@ -165,6 +182,13 @@ def both_ways(call, device):
 def test_served(device, name, call):
     used = both_ways(call, device)
     assert (used.launches, used.fallbacks) == ({name: 1}, {})
+
+
+@pytest.mark.gpu
+def test_rms_norm_is_served(cuda):
+    for call in (lambda x, y: F.rms_norm(x, [6], y[0], 1e-6), lambda x, y: F.rms_norm(x.t(), [6, 4])):
+        used = both_ways(call, cuda)
+        assert (used.launches, used.fallbacks) == ({"rms_norm": 1}, {})
 
 
 @pytest.mark.parametrize(("name", "call"), numbered(HANDED_BACK))
@@ -226,6 +250,31 @@ def test_a_model_trains_the_same(device, inplace):
     torch.testing.assert_close(got, gradients())
 
 
+@pytest.mark.parametrize("inside", ["forward", "backward", "both"])
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [
+        *[(name, "emulated") for name in ("layer_norm", "softmax")],  # the CPU has no fused rms_norm
+        *[pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in ("layer_norm", "softmax", "rms_norm")],
+    ],
+    indirect=["device"],
+)
+def test_either_pass_of_a_row_operation_goes_with_torchs_other(device, name, inside):
+    x, weight, bias = inputs = [torch.randn(each, device=device, requires_grad=True) for each in [(3, 5, 40), 40, 40]]
+    forward = {
+        "layer_norm": lambda: F.layer_norm(x, [40], weight, bias),
+        "rms_norm": lambda: F.rms_norm(x, [40], weight, 1e-6),
+        "softmax": lambda: x.softmax(-1),
+    }[name]
+    expected = forward()
+    with use_custom_ops() if inside != "backward" else nullcontext():
+        got = forward()
+    with use_custom_ops() if inside != "forward" else nullcontext() as used:
+        gradients = torch.autograd.grad(got.sin().sum(), inputs, materialize_grads=True)
+    assert used is None or used.launches[f"{name}_backward"] == 1
+    torch.testing.assert_close(gradients, torch.autograd.grad(expected.sin().sum(), inputs, materialize_grads=True))
+
+
 @settings(max_examples=500, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
 @given(shape=st.lists(st.sampled_from([1, 2, 3]), max_size=5), data=st.data())
 def test_a_new_tensor_has_the_strides_that_torch_gives_it(device, shape, data):
@@ -264,7 +313,7 @@ def op_db():
 
 OPINFOS = [
     *[f"nn.functional.{name}" for name in ("relu", "leaky_relu", "celu", "elu", "gelu", "silu", "mish", "softplus")],
-    *["add", "fill", "arange", "full"],
+    *["add", "fill", "arange", "full", "softmax", "nn.functional.layer_norm"],
 ]
 
 

@@ -27,7 +27,7 @@ def test_a_function_is_an_ordinary_one(name):
     assert pickle.loads(pickle.dumps(function)) is function
     assert name.removeprefix("prepare_").removesuffix("_") in inspect.getsource(function)
     assert function.__doc__
-    assert list(inspect.signature(function).parameters)[-2:] == ["backend", "add"]
+    assert list(inspect.signature(function).parameters)[-3:] == ["backend", "add", "mul"]
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_signatures(name, defaults):
             (each.name, each.default) for each in inspect.signature(getattr(custom_ops, function)).parameters.values()
         ]
         required = [(tensor, inspect.Parameter.empty) for tensor in tensors]
-        assert found == [*required, *defaults.items(), ("backend", "nvidia"), ("add", None)]
+        assert found == [*required, *defaults.items(), ("backend", "nvidia"), ("add", None), ("mul", None)]
 
 
 @pytest.mark.slow

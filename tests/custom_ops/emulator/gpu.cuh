@@ -3,6 +3,7 @@
 
 #include <typeinfo>
 
+#include "fibers.h"
 #include "launch.h"
 
 #define DEVICE inline
@@ -48,17 +49,36 @@ void store(T* address, const T& value) {
   memcpy(static_cast<void*>(address), &value, sizeof value);
 }
 
+inline void wait_for_block() { Fibers::of_this_thread().yield(); }
+
+inline float exchange_in_warp(float value, uint32_t distance) {
+  Fibers& fibers = Fibers::of_this_thread();
+  thread_local float offered[2][Fibers::kMost];
+  float* all = offered[fibers.round() % 2];
+  const uint32_t thread = fibers.current();
+  all[thread] = value;
+  fibers.yield();
+  return all[thread ^ distance];
+}
+
+inline int multiprocessors(int) { return 2; }
+
 template <class Kernel>
 void launch_blocks(const Kernel& kernel, uint32_t blocks, uint32_t threads, Stream) {
   trace.kernel = typeid(Kernel).name();
   ++trace.launches;
+  if (blocks == 0 || threads > Kernel::kThreads) throw std::runtime_error("a GPU would refuse this launch");
   for (uint32_t block = 0; block < blocks; ++block) {
     if constexpr (requires { kernel.prefetch(0); }) kernel.prefetch(block);
     if constexpr (requires { typename Kernel::Shared; }) {
       typename Kernel::Shared shared;
       memset(static_cast<void*>(&shared), 0xff, sizeof shared);  // NaN, so that reading what was not staged shows
-      for (uint32_t thread = 0; thread < threads; ++thread) kernel.stage(block, thread, shared);
-      for (uint32_t thread = 0; thread < threads; ++thread) kernel.run(block, thread, shared);
+      if constexpr (requires { &Kernel::cooperate; }) {
+        Fibers::of_this_thread().run(threads, [&](uint32_t thread) { kernel.cooperate(block, thread, shared); });
+      } else {
+        for (uint32_t thread = 0; thread < threads; ++thread) kernel.stage(block, thread, shared);
+        for (uint32_t thread = 0; thread < threads; ++thread) kernel.run(block, thread, shared);
+      }
     } else {
       for (uint32_t thread = 0; thread < threads; ++thread) kernel.run(block, thread);
     }

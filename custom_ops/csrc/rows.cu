@@ -1,0 +1,8 @@
+#include "launch_rows.cuh"
+
+FOR_FLOATS(ROW_KERNELS, RmsNorm);
+FOR_FLOATS(ROW_KERNELS, LayerNorm);
+FOR_FLOATS(ROW_KERNELS, Softmax);
+FOR_FLOATS(ROW_KERNELS, SoftmaxBackward);
+FOR_FLOATS(NORM_BACKWARD_KERNELS, NormBackward<false>);
+FOR_FLOATS(NORM_BACKWARD_KERNELS, NormBackward<true>);
