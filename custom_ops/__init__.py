@@ -1,6 +1,7 @@
 """CUDA kernels for activations, norms, softmax, rope, add, fill and arange. They are built on first use."""
 
 from custom_ops import _activations
+from custom_ops._accelerate import accelerate
 from custom_ops._activations import *  # noqa: F403  (three functions for each row of _table.py)
 from custom_ops._api import arange, arange_, fill, fill_, vector_add, vector_add_
 from custom_ops._build import BuildError, UnavailableError
@@ -14,6 +15,7 @@ __all__ = [
     "PreparedOp",
     "UnavailableError",
     "Usage",
+    "accelerate",
     "arange",
     "arange_",
     "fill",
