@@ -46,7 +46,7 @@ class Reads:
 
 def reads_of(module: Any, call: Call, flipped: int | None = None) -> Reads | None:
     """None if the module cannot be traced. The comparison with the number `flipped` is given the other outcome."""
-    watching, counting, call = _Watching(flipped), _Counting(), call.copy()
+    watching, counting, call = _Watching(flipped), _ElementCounter(), call.copy()
 
     def watched(*args: Any, **kwargs: Any) -> Any:
         with counting, watching:
@@ -114,7 +114,7 @@ class _Watching(TorchFunctionMode):
             self._known[id(tensor)] = _Size(tensor, margin, period)
 
 
-class _Counting(DispatchMode):
+class _ElementCounter(DispatchMode):
     elements = 0
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

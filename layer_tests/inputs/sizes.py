@@ -109,9 +109,25 @@ def dimensions(call: Call, accepts: Accepts, among: Callable[[Axis], bool]) -> l
 
 
 def parts_of(call: Call, whole: Iterable[Dimension], accepts: Accepts) -> list[Dimension]:
-    """The axes of those dimensions that can also change apart, as the height of a square image can."""
-    parts = (Dimension.of(call, axes, each.steps[0]) for each in whole for axes in _groups(call, each.axes))
+    """The axes of those dimensions that can also change apart, as the height of a square image can.
+
+    Ids and masks stay with each other, and so do axes of size 1. Eager often broadcasts or pads what no user means.
+    """
+
+    def may_part(dimension: Dimension, axes: tuple[Axis, ...]) -> bool:
+        tensors = {at for at, _ in dimension.axes}
+        if tensors == {at for at, _ in axes}:
+            return True
+        return dimension.sizes[0] > 1 and not any(is_whole(call.tensors[at]) for at in tensors)
+
+    groups = ((each, axes) for each in whole for axes in _groups(call, each.axes) if may_part(each, axes))
+    parts = (Dimension.of(call, axes, each.steps[0]) for each, axes in groups)
     return [each for each in itertools.islice(parts, _MOST_APART) if accepts(each, 1)]
+
+
+def is_whole(tensor: torch.Tensor) -> bool:
+    """It may be a mask, or labels."""
+    return not tensor.is_complex() and (not tensor.is_floating_point() or bool((tensor == tensor.round()).all()))
 
 
 def _with_step(call: Call, axes: tuple[Axis, ...], accepts: Accepts) -> Dimension | None:

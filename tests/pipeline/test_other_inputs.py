@@ -120,6 +120,17 @@ def test_axes_of_different_sizes_that_change_together():
     assert "at size 17 in dimension 1 of x" in only(check(forward, (randn(2, 6), torch.ones(2, 10)))).notes[0]
 
 
+@pytest.mark.parametrize("batch", [1, 2])
+def test_a_mask_keeps_the_size_of_its_ids(batch):
+    def forward(ids, mask):
+        missing = ids.shape[1] - mask.shape[1]
+        mask = F.pad(mask, (0, missing)) if missing > 0 else mask
+        return ids.float() * mask[: ids.shape[0], : ids.shape[1]]
+
+    ids = torch.randint(9, (batch, 6))
+    assert not only(check(forward, (ids, torch.ones_like(ids)))).notes
+
+
 BAKED_VALUES = {
     "a scale": (lambda x: x / x.abs().max().item(), lambda: randn(4, 8)),
     "a sign": (lambda x: x * 2 if x.sum() > 0 else x, lambda: randn(4, 8)),

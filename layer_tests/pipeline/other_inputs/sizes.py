@@ -10,7 +10,7 @@ import torch
 from layer_tests.capture.size_reads import Reads, SizeRead
 from layer_tests.core.result import Status
 from layer_tests.core.workload import Call
-from layer_tests.inputs.sizes import Axis, Dimension, dimensions, parts_of
+from layer_tests.inputs.sizes import Axis, Dimension, dimensions, is_whole, parts_of
 from layer_tests.inputs.values import similar
 from layer_tests.judge import Verdict
 from layer_tests.pipeline.other_inputs.trials import Trials
@@ -187,7 +187,7 @@ class SizeSearch:
             call = dimension.resized(self.example, steps)
             # Repeated values would hide a part that is left out.
             floats = [at for at, x in enumerate(call.tensors) if x.is_floating_point() and at in dict(dimension.axes)]
-            floats = [at for at in floats if steps > 0 and not _is_whole(call.tensors[at])]
+            floats = [at for at in floats if steps > 0 and not _holds_labels(call.tensors[at])]
             other = next(similar(call, floats), call)
             verdict = self.trials.verdict(other)
             if verdict is None and other is not call:
@@ -204,6 +204,6 @@ def _aligned(one: Reads, other: Reads) -> Iterator[tuple[SizeRead, SizeRead]]:
         yield pair
 
 
-def _is_whole(tensor: torch.Tensor) -> bool:
-    """Such floats may be a mask, or labels."""
-    return bool((tensor == tensor.round()).all()) and len(tensor.flatten()[:4096].unique()) > 1
+def _holds_labels(tensor: torch.Tensor) -> bool:
+    """Zeros or ones alone are only a lazy example."""
+    return is_whole(tensor) and len(tensor.flatten()[:4096].unique()) > 1
