@@ -31,6 +31,7 @@ class Progress:
     send: Callable[[Entered], object] = id
     tracked: list[object] = field(default_factory=list)
     retiring: bool = False
+    holding: bool = False
     chores: list[Callable[[], object]] = field(default_factory=list)
 
 
@@ -62,6 +63,11 @@ def track(record: T) -> T:
 def after_reply(chore: Callable[[], object]) -> None:
     """Work for a later job, which the worker does while the caller is busy with this one's reply."""
     current.get(Progress()).chores.append(chore)
+
+
+def hold(wanted: bool) -> None:
+    """While the worker holds something that the next job needs, it is not replaced merely for having grown."""
+    current.get(Progress()).holding = wanted
 
 
 def retire() -> None:

@@ -68,6 +68,7 @@ class DeviceJob:
 
 def forget_capture(key: Key) -> None:
     _captures.take(key)
+    progress.hold(False)
 
 
 def run_on_device(job: DeviceJob) -> DeviceRun:
@@ -112,6 +113,7 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         captured.notes += notes
     info.ops, info.notes = captured.ops, captured.notes
     info.replayable, info.plain_call = bool(captured.replay), captured.plain
+    progress.hold(bool(job.key and job.keep))
     if job.key and job.keep:
         _captures.put(job.key, captured)
     outputs = []

@@ -88,7 +88,8 @@ def _run(
         # What the frames hold lives until the reply is out: a device may still be reading the failed request.
         raised, frames = Raised.of(error), error.__traceback__
     buffers.clear()
-    state.retiring |= bool(settled) and memory.resident(os.getpid()) > settled + _GROWTH_LIMIT
+    largest = max(settled + _GROWTH_LIMIT, memory.limit() // 3 if state.holding else 0)
+    state.retiring |= bool(settled) and memory.resident(os.getpid()) > largest
     rest = (time.monotonic(), state.tracked, state.retiring, [name for name in _SLOW_IMPORTS if name in sys.modules])
     try:
         reply = Payload.of(Finished(value, raised, *rest))
