@@ -65,6 +65,8 @@ class Backend:
     """It computes float64 as such, and not as float32."""
     takes_draws: ClassVar[bool] = False
     """It can be given fixed numbers in place of its random ones."""
+    predicts: ClassVar[bool] = False
+    """Its device lacks its precision, and the results are a prediction."""
     absence: ClassVar[str] = ""
     """Why its device can be missing, if it has only one."""
 
@@ -85,6 +87,13 @@ class Backend:
     def captures(self, options: Options) -> list[Capture]:
         """It is run once for each of these."""
         return [capture_for(mode, options.shapes) for mode in options.modes]
+
+    def split(self, default_load: bool) -> "tuple[Backend, Backend | None]":
+        """In the worker: the back end that shows defects, and the one that computes in 16 bits, if there is one.
+
+        With `default_load`, the precision is that of an application which sets none.
+        """
+        return self, None
 
     def refusal(self) -> str:
         """In the worker: what is wrong with its `config`, whatever the model."""

@@ -4,8 +4,7 @@ import contextlib
 import functools
 import itertools
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,10 +12,12 @@ import jinja2
 import numpy as np
 import torch
 
+from layer_tests.backends import openvino_devices as devices
 from layer_tests.backends import openvino_errors
 from layer_tests.backends.base import Backend, Executable, RunInfo
 from layer_tests.backends.cache import Cache, Key, graph_key
 from layer_tests.backends.openvino_draws import with_same_draws
+from layer_tests.backends.sixteen_bits.rounding import simulated
 from layer_tests.capture import Capture, Captured, Snippet
 from layer_tests.capture.ir import SavedModel, Stepped
 from layer_tests.capture.openvino_types import DTYPES, TYPE_NAMES
@@ -27,12 +28,6 @@ from layer_tests.core.outputs import Outputs, arrange
 from layer_tests.core.result import Diagnosis, Stage
 from layer_tests.core.workload import Call, Workload
 
-_VIRTUAL = ("AUTO", "HETERO", "MULTI", "BATCH")
-_HINTS = {"FP32": "f32", "FP16": "f16", "BF16": "bf16"}
-_PRECISIONS = {hint: name for name, hint in _HINTS.items()}
-_HINT, _ON_THE_FLY = "INFERENCE_PRECISION_HINT", "DYNAMIC_QUANTIZATION_GROUP_SIZE"
-_CACHES = ("KV_CACHE_PRECISION", "KEY_CACHE_PRECISION", "VALUE_CACHE_PRECISION")
-_ROUNDING = (_HINT, _ON_THE_FLY, *_CACHES, "EXECUTION_MODE_HINT")
 _FED_BYTES = 16 << 20
 _SCRIPT = jinja2.Template(
     """\
@@ -87,23 +82,51 @@ class OpenVino(Backend):
     @classmethod
     def needs(cls, device: str) -> list[str]:
         # Every installation has the CPU, and asking would load the other plugins.
-        return [name for name in _physical(device) if name != "CPU"]
+        return [name for name in devices.physical(device) if name != "CPU"]
 
     @classmethod
     def devices(cls) -> dict[str, str]:
-        found = {name: _property(name, "FULL_DEVICE_NAME") for name in core().available_devices}
+        found = {name: devices.property_of(name, "FULL_DEVICE_NAME") for name in devices.core().available_devices}
         # "GPU" and "GPU.0" are one device, and OpenVINO lists only one of the two names.
         return found | {name[:-2]: title for name, title in found.items() if name.endswith(".0")}
 
     @classmethod
     def of(cls, device: str, options: Options) -> Backend:
         # The config wins, so what it names is the precision that was asked for.
-        hinted = _PRECISIONS.get(str(options.config.get(_HINT)).lower(), options.precision)
+        hinted = devices.PRECISIONS.get(str(options.config.get(devices.HINT)).lower(), options.precision)
         return cls(device, options.precision if options.precision == DEFAULT else hinted, options.config)
 
     def exact(self) -> "OpenVino":
         """The same device with nothing rounded that need not be."""
-        return replace(self, precision="FP32", config=_without_rounding(self.config))
+        return replace(self, precision="FP32", config=devices.without(self.config, devices.ROUNDING))
+
+    def split(self, default_load: bool) -> tuple[Backend, Backend | None]:
+        shipped = replace(self, precision=DEFAULT) if default_load and self.precision == "FP32" else self
+        ran = devices.probe(self.device, shipped.settings())
+        if ran == "FP32" and self.precision in ("FP32", DEFAULT):
+            return self, None
+        # Whatever else is left to the device stays so, such as the type of a cache.
+        config = devices.without(self.config, devices.OF_PRECISION)
+        config |= {devices.HINT: "f32"} if self.precision == DEFAULT else {}
+        exact = replace(self, precision=DEFAULT if self.precision == DEFAULT else "FP32", config=config)
+        if devices.precision_on(self.device, "FP32") != "FP32":
+            exact = OpenVino("CPU")
+        is_real = shipped.precision in (ran, "FP32", DEFAULT)
+        return exact, shipped if is_real else Predicted(self.device, self.precision)
+
+    def edited(self, model: Any) -> Any:
+        """The model that it compiles."""
+        return model
+
+    def compiled(self, model: Any, settings: dict[str, Any]) -> Any:
+        return compile_model(model, self.device, settings)
+
+    def describe_compiled(self, compiled: Any, stateful: bool, is_saved: bool, info: RunInfo) -> None:
+        is_open = self.precision == DEFAULT or self.config
+        if is_open or len(devices.candidates(self.device)) > 1:
+            info.precision = devices.precision_of(compiled, self.device, self.precision)
+        if is_open or is_saved:
+            info.settings = devices.reported(compiled, self.device, stateful)
 
     def refusal(self) -> str:
         import openvino
@@ -113,9 +136,13 @@ class OpenVino(Backend):
         model = openvino.Model([ops.relu(given)], [given])
         for key, value in self.config.items():
             try:
-                compile_model(model, self.device, {key: value})
+                self.compiled(model, {key: value})
             except RuntimeError as error:
-                known = [each for name in _candidates(self.device) for each in _property(name, "SUPPORTED_PROPERTIES")]
+                known = [
+                    each
+                    for name in devices.candidates(self.device)
+                    for each in devices.property_of(name, "SUPPORTED_PROPERTIES")
+                ]
                 reason = (
                     openvino_errors.reason(str(error)) if key in known else f"It is unknown.{suggestion(key, known)}"
                 )
@@ -130,8 +157,11 @@ class OpenVino(Backend):
     def describe(self, info: RunInfo) -> None:
         import openvino
 
-        title = " + ".join(_property(name, "FULL_DEVICE_NAME") for name in _physical(self.device)) or self.device
-        info.precision = precision_on(self.device, self.precision)
+        title = (
+            " + ".join(devices.property_of(name, "FULL_DEVICE_NAME") for name in devices.physical(self.device))
+            or self.device
+        )
+        info.precision = devices.precision_on(self.device, self.precision)
         info.versions |= {"openvino": openvino.__version__.partition("-")[0], "device": title}
 
     @contextlib.contextmanager
@@ -146,22 +176,15 @@ class OpenVino(Backend):
         if key:
             # With the inputs' sizes, since a model that has met other sizes can compute otherwise.
             tensors = [tensor for call in workload.calls for tensor in call.tensors]
-            digest = key.digest + repr((self.device, settings, [tensor.shape for tensor in tensors])).encode()
+            digest = key.digest + repr((self.device, self.precision, settings, [x.shape for x in tensors])).encode()
             key = Key(digest, key.size + sum(tensor.nbytes for tensor in workload.calls[0].tensors))
         if (kept := compiled_models.take(key)) and self.reuse:
             info.reused.append(Stage.COMPILE)
         else:
             # The compiled model shares the weights of what was captured.
             model = with_same_draws(converted.model) if workload.same_draws else converted.model
-            kept = compile_model(model, self.device, settings), captured
-        if len(_candidates(self.device)) > 1:
-            # Only now is it known which of them computes, and so how much rounding to allow.
-            chosen = re.findall(r"[A-Z][\w.]*", str(kept[0].get_property("EXECUTION_DEVICES")))
-            info.precision = _coarsest(chosen, self.precision) if chosen else info.precision
-        if self.precision == DEFAULT or self.config or not captured.cacheable:
-            info.settings = _reported(kept[0], (_HINT, _ON_THE_FLY, *_CACHES[: 3 * stateful]))
-            if self.precision == DEFAULT and (hinted := _PRECISIONS.get(info.settings.get(_HINT, ""))):
-                info.precision = precision_on(self.device, hinted)
+            kept = self.compiled(self.edited(model), settings), captured
+        self.describe_compiled(kept[0], stateful, not captured.cacheable, info)
 
         inferences = itertools.count()
 
@@ -189,51 +212,29 @@ class OpenVino(Backend):
         return Snippet(code, ("import openvino as ov",))
 
     def settings(self, stateful: bool = False) -> dict[str, Any]:
-        """All that rounds is pinned: a CPU would use bfloat16 if it can, and quantise activations and the KV cache."""
-
-        def supported(name: str) -> dict[str, Any]:
-            # Each device gets a precision that it has: the NPU refuses f32.
-            hint = _HINTS[precision_on(name, self.precision)]
-            pinned = {_HINT: hint, _ON_THE_FLY: "0"} | ({_CACHES[0]: hint} if stateful else {})
-            # Several workers would all pin their threads to the same cores.
-            own = ({} if self.precision == DEFAULT else pinned) | {"ENABLE_CPU_PINNING": False}
-            known = _property(name, "SUPPORTED_PROPERTIES")
-            return {key: value for key, value in own.items() if key in known}
-
-        each = {name: supported(name) for name in _candidates(self.device)}
-        # BATCH has one device, hands its settings on to that, and refuses DEVICE_PROPERTIES.
-        if self.device.partition(":")[0] not in _VIRTUAL or self.device.startswith("BATCH"):
-            return next(iter(each.values()), {}) | dict(self.config)
-        # AUTO would let the CPU answer while another device is compiling, or after it has failed.
-        falls_back = self.device.startswith("AUTO") and len(each) > 1
-        fallbacks = ("ENABLE_STARTUP_FALLBACK", "ENABLE_RUNTIME_FALLBACK") if falls_back else ()
-        return {"DEVICE_PROPERTIES": each} | dict.fromkeys(fallbacks, False) | dict(self.config)
+        return devices.settings(self.device, self.precision, self.config, stateful)
 
 
-@functools.cache
-def core() -> Any:
-    import openvino
+class Predicted(OpenVino):
+    """A precision that the device lacks. The CPU computes in FP32, and rounds wherever such a device would."""
 
-    return openvino.Core()
+    predicts = True
 
+    def describe(self, info: RunInfo) -> None:
+        super().describe(info)
+        info.precision = self.precision
 
-def precision_on(device: str, wanted: str) -> str:
-    """What the device will really compute in. One that lacks a precision ignores the hint silently."""
-    return _coarsest(_candidates(device), wanted)
+    def settings(self, stateful: bool = False) -> dict[str, Any]:
+        return devices.settings("CPU", "FP32", {}, stateful)
 
+    def edited(self, model: Any) -> Any:
+        return simulated(model, self.precision)
 
-def _coarsest(devices: Sequence[str], wanted: str) -> str:
-    asked = [_own_choice(name) if wanted == DEFAULT else wanted for name in devices]
-    capabilities = [_property(name, "OPTIMIZATION_CAPABILITIES") for name in devices]
-    used = [
-        next((e for e in (own, *_HINTS) if e in listed), own) for own, listed in zip(asked, capabilities, strict=True)
-    ]
-    return max(used, key=list(_HINTS).index, default="FP32" if wanted == DEFAULT else wanted)
+    def compiled(self, model: Any, settings: dict[str, Any]) -> Any:
+        return compile_model(model, "CPU", settings)
 
-
-def _own_choice(device: str) -> str:
-    hint = _property(device, _HINT)
-    return _PRECISIONS.get(hint.to_string() if hint else "", "FP32")
+    def describe_compiled(self, compiled: Any, stateful: bool, is_saved: bool, info: RunInfo) -> None:
+        """The CPU's settings tell nothing."""
 
 
 def to_model(program: Any, **hints: Any) -> Any:
@@ -275,26 +276,7 @@ def _describe_inputs(converted: _Converted, captured: Captured, call: Call, info
 
 
 def compile_model(model: Any, device: str, settings: dict[str, Any]) -> Any:
-    return core().compile_model(model, device, settings)
-
-
-def _reported(compiled: Any, keys: Sequence[str]) -> dict[str, str]:
-    """Behind AUTO and its like, they are those of the device that computes."""
-    found = {}
-    for key in keys:
-        with contextlib.suppress(RuntimeError):
-            found[key] = compiled.get_property(key)
-    with contextlib.suppress(RuntimeError):
-        for own in compiled.get_property("DEVICE_PROPERTIES").values() if not found else ():
-            found |= {key: own[key] for key in keys if key in own}
-    # The halves of the cache matter only where they are not like the whole.
-    texts = {key: value.to_string() if hasattr(value, "to_string") else str(value) for key, value in found.items()}
-    return {key: text for key, text in texts.items() if key not in _CACHES[1:] or text != texts.get(_CACHES[0])}
-
-
-def _without_rounding(config: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {key: value for key, value in config.items() if key not in _ROUNDING}
-    return {key: _without_rounding(value) if isinstance(value, Mapping) else value for key, value in kept.items()}
+    return devices.core().compile_model(model, device, settings)
 
 
 class Request:
@@ -353,21 +335,3 @@ def _from_openvino(tensor: Any) -> torch.Tensor:
 def _bytes(tensor: Any) -> torch.Tensor:
     """NumPy has no bfloat16, and would read other numbers."""
     return torch.from_numpy(tensor.data.reshape(-1).view(np.uint8))
-
-
-def _physical(device: str) -> list[str]:
-    """HETERO:GPU,CPU names two. AUTO alone names none."""
-    first, _, rest = device.partition(":")
-    return re.findall(r"(?<![-\w.(])[A-Z][\w.]*", rest) if first in _VIRTUAL else [device]
-
-
-def _candidates(device: str) -> list[str]:
-    """The devices that may do the computing."""
-    return _physical(device) or list(core().available_devices)
-
-
-@functools.cache
-def _property(device: str, name: str) -> Any:
-    with contextlib.suppress(RuntimeError):
-        return core().get_property(device, name)
-    return ""

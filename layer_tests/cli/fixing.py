@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from layer_tests.cli.models import _MODEL
+from layer_tests.cli.models import _MODEL, LOSS_HELP, PRECISION_HELP, share
 
 
 def add_commands(commands: Any) -> None:
@@ -23,7 +23,8 @@ def add_commands(commands: Any) -> None:
     add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
     add("--device", action="append", metavar="NAME", help="an OpenVINO device (default: CPU)")
     add("--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx")
-    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16, BF16, or DEFAULT to pin nothing")
+    add("--precision", metavar="NAME", help=PRECISION_HELP)
+    add("--max-loss", type=share, metavar="X", help=LOSS_HELP)
     add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
     add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
     add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
@@ -43,7 +44,7 @@ def _fix(given: argparse.Namespace) -> int:
 
     modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
     rules = (given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout)
-    options = Options(modes, devices, *rules, config=model_run._config(given.config or ()))
+    options = Options(modes, devices, *rules, config=model_run._config(given.config or ()), max_loss=given.max_loss)
     name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")

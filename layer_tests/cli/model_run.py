@@ -53,9 +53,9 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     with _progress() as tell:
         tell("checking the whole model")
         if len(files) > 1:
-            found = datasets.run(module, samples, options, tell, searching=locating)
+            found = datasets.run(module, samples, options, tell, searching=locating, forecasts=not locating)
         else:
-            found = checking.checked(workload, options)
+            found = checking.checked(workload, options, forecasts=not locating)
         _refuse_wrong_call(report := found.report, given)
         if locating:
             findings = search(
@@ -69,7 +69,7 @@ def run(given: argparse.Namespace, locating: bool) -> int:
             except OSError as error:
                 refusal = error
         else:
-            data = report.to_dict()
+            data = report.to_dict() | {"precisions": [each.to_dict() for each in found.forecasts]}
     data = {"version": __version__, "model": given.model, **with_verdicts(data)}
     try:
         if given.json:
@@ -87,7 +87,7 @@ def run(given: argparse.Namespace, locating: bool) -> int:
 def list_devices() -> int:
     worker.shared.start()
 
-    from layer_tests.backends.openvino import precision_on
+    from layer_tests.backends.openvino_devices import precision_on
     from layer_tests.backends.registry import NAMED
     from layer_tests.pipeline.devices import available
 
@@ -129,6 +129,9 @@ def _write_reproducers(
     culprits: Sequence["Culprit"], folder: Path, tell: Callable[[str], object]
 ) -> Iterator[str | None]:
     for number, culprit in enumerate(culprits, 1):
+        if culprit.kind in ("overflow", "precision"):
+            yield None
+            continue
         tell(f"writing reproducer {number} of {len(culprits)}")
         try:
             script = culprit.reproducer

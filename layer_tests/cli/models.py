@@ -8,6 +8,11 @@ _MODEL = (
     "FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns (module, inputs); or an exported FILE.pt2. "
     "It is code, and runs as such"
 )
+PRECISION_HELP = (
+    "at which the loss is measured: FP16 or BF16 (predicted where the device lacks it), FP32 for defects alone, or "
+    "DEFAULT to pin nothing (default: the device's own precision)"
+)
+LOSS_HELP = "what an output may lose in norm (default: 1%% for FP16 weights, 10%% for 16 bits, 50%% for quantisation)"
 
 
 def add_commands(commands: Any) -> None:
@@ -35,15 +40,14 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     inputs = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
     add("--inputs", type=Path, action="append", metavar="FILE", help=inputs)
     add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
-    loss = "what a compressed --ir may lose in norm, such as 0.05 (default: 0.01 for FP16, none for quantisation)"
-    add("--max-loss", type=_share, metavar="X", help=loss)
+    add("--max-loss", type=share, metavar="X", help=LOSS_HELP)
     add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N tokens after a prompt")
     add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
     add("--device", action="append", metavar="NAME", help="an OpenVINO device, CUDA or ORT; repeatable (default: CPU)")
     add(
         "--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx; repeatable"
     )
-    add("--precision", default="FP32", metavar="NAME", help="FP32 (default), FP16, BF16, or DEFAULT to pin nothing")
+    add("--precision", metavar="NAME", help=PRECISION_HELP)
     add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
     add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
     add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
@@ -53,7 +57,7 @@ def _add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--html", type=Path, metavar="FILE", help="write the result as one page")
 
 
-def _share(text: str) -> float:
+def share(text: str) -> float:
     try:
         return float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
     except ValueError:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 COMPRESSION = "Compression"
 """The cause of a failure that a saved model does not have without its compression."""
+PRECISION = "Precision"
+"""The cause of a failure that a model does not have in FP32."""
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class InputResult:
     """Its place among the inputs, from 0."""
     status: str
     error: float | None
-    """|device − eager| / |eager|, in norm. None where shapes differ, or NaN and infinity are in other places."""
+    """Its loss, as in `Result`. None where shapes differ, or NaN and infinity are in other places."""
     cosine: float | None = None
     top1: float | None = None
     """The share of rows, along the last dimension, whose largest element is eager's. Only scores have one."""

@@ -1,6 +1,8 @@
 """The options of a check, validated."""
 
+import json
 import math
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from numbers import Integral, Real
@@ -15,6 +17,7 @@ DEFAULT = "DEFAULT"
 """As a precision: the device chooses, as it does for users."""
 MAX_DECODE = 4096
 SHAPES = ("dynamic", "static")
+_NESTED = "DEVICE_PROPERTIES"
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,7 @@ class Options:
     modes: tuple[str, ...] = ("trace",)
     devices: tuple[str, ...] = ("CPU",)
     precision: str = "FP32"
+    """It may be given as None, which means FP32 with `default_load`."""
     shapes: str = "dynamic"
     strict: bool = False
     rtol: float | None = None
@@ -35,9 +39,11 @@ class Options:
     config: Mapping[str, Any] = field(default_factory=dict, hash=False)
     """For OpenVINO's `compile_model`. It wins over what `precision` pins."""
     max_loss: float | None = None
-    """What a compressed `ir` may lose, as a relative error in norm."""
+    """What the model may lose as it is shipped, as a relative error in norm."""
     decode: int | None = None
     """How many tokens a stateful `ir` is stepped through after each prompt."""
+    default_load: bool = False
+    """The loss is measured at the precision that the device chooses, as for an application that sets nothing."""
 
     @property
     def fixed_precision(self) -> str:
@@ -45,10 +51,12 @@ class Options:
         return "FP32" if self.precision == DEFAULT else self.precision
 
     def __post_init__(self) -> None:
+        is_open = self.precision is None
         spelt = {
             "modes": tuple(dict.fromkeys(choose(mode, MODES, "mode") for mode in _names(self.modes, "modes"))),
             "devices": _names(self.devices, "devices"),
-            "precision": choose(self.precision, (*PRECISIONS, DEFAULT), "precision"),
+            "precision": "FP32" if is_open else choose(self.precision, (*PRECISIONS, DEFAULT), "precision"),
+            "default_load": is_open or self.default_load,
             "shapes": choose(self.shapes, SHAPES, "value of shapes"),
             "ir": None if self.ir is None else path_of(self.ir),
             "config": _plain({} if self.config is None else self.config),
@@ -65,9 +73,8 @@ class Options:
             raise TypeError(f"decode must be a number of steps, not {self.decode!r}")
         if self.decode is not None and not 0 <= self.decode <= MAX_DECODE:
             raise ValueError(f"decode must be from 0 to {MAX_DECODE:,} steps, not {self.decode}")
-        for name in ("max_loss", "decode"):
-            if getattr(self, name) is not None and self.ir is None:
-                raise ValueError(f"{name} is for a saved model, so it needs ir (--ir)")
+        if self.decode is not None and self.ir is None:
+            raise ValueError("decode is for a saved model, so it needs ir (--ir)")
 
 
 def _names(names: str | Iterable[str], argument: str) -> tuple[str, ...]:
@@ -93,7 +100,24 @@ def _plain(config: Any) -> dict[str, Any]:
             return value.to_string()
         return value.name if hasattr(type(value), "__members__") else str(value)
 
-    return {str(key() if callable(key) else key): value_of(value) for key, value in config.items()}
+    plain = {str(key() if callable(key) else key): value_of(value) for key, value in config.items()}
+    for key in sorted(each for each in plain if each.startswith(_NESTED)):
+        # OpenVINO has three ways to spell the properties of one device.
+        given = _parsed(key, value) if isinstance(value := plain.pop(key), str) else value
+        given = {key.removeprefix(f"{_NESTED}_"): given} if key != _NESTED else given
+        if not (isinstance(given, dict) and all(isinstance(each, dict) for each in given.values())):
+            raise ValueError(f"{key} must hold a dict of properties for each device, not {value!r}")
+        before = plain.get(_NESTED, {}) if key != _NESTED else {}
+        plain[_NESTED] = before | {name: before.get(name, {}) | own for name, own in given.items()}
+    return plain
+
+
+def _parsed(key: str, text: str) -> Any:
+    """OpenVINO writes a dict as JSON without the quotes."""
+    try:
+        return json.loads(re.sub(r"[^{}:,\s][^{}:,]*", lambda word: json.dumps(word[0].strip()), text))
+    except ValueError:
+        raise ValueError(f"{key} must be like {{CPU:{{NUM_STREAMS:2}}}}, not {text!r}") from None
 
 
 def _number(value: object, argument: str) -> float:

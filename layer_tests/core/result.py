@@ -83,7 +83,7 @@ class Result:
     mode: str
     device: str
     precision: str
-    """The precision that the device really used."""
+    """The precision that the device really used, unless it is `predicted`. A defect is found in FP32."""
     message: str = ""
     notes: tuple[str, ...] = ()
     max_error: float | None = None
@@ -120,8 +120,10 @@ class Result:
     compression: tuple[str, ...] = ()
     """What is compressed in a saved model, such as "int8 weights"."""
     loss: float | None = None
-    """Of a saved model: |device − eager| / |eager| in norm, for the worst input and output."""
+    """|device − eager| / |eager| in norm, for the worst part of any output. None where that is NaN or infinite."""
     decoding: Decoding | None = None
+    predicted: bool = False
+    """The device lacks this precision, so its rounding was simulated."""
 
     @property
     def label(self) -> str:
@@ -139,7 +141,8 @@ class Result:
         return self.ending(Status.ERROR, Stage.CAPTURE, message) if ops else self
 
     def __str__(self) -> str:
-        setting = self.precision + (f", OpenVINO {release}" if (release := self.versions.get("openvino")) else "")
+        setting = self.precision + " predicted" * self.predicted
+        setting += f", OpenVINO {release}" if (release := self.versions.get("openvino")) else ""
         stage = "" if self.stage is Stage.COMPARE else f", in {self.stage}"
         details = "".join(f"\n{indent(text, '  ')}" for text in (self.message, *self.notes) if text)
         return f"{self.status}: {self.label} ({setting}){stage}{details}"

@@ -12,16 +12,14 @@ from layer_tests.backends.pytorch import PyTorch
 from layer_tests.capture import capture_for
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
-from layer_tests.fix import precision
 from layer_tests.fix.converted import Converted, ReadBack, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.search import Experience, RewriteSearch, runner_for
-from layer_tests.judge.criteria import PRECISION_DTYPES
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
-from layer_tests.locate.findings import Culprit, Kind
+from layer_tests.locate.findings import Culprit
 from layer_tests.locate.graph import Graph, Step, Tap
 from layer_tests.locate.origin import Source
 from layer_tests.locate.reading import read_graph
@@ -34,7 +32,6 @@ from layer_tests.pipeline.other_inputs.search import search as other_inputs
 from layer_tests.worker.payload import Payload
 
 _MOST_ROUNDS = 6
-_OF_PRECISION = (Kind.OVERFLOW, Kind.PRECISION)
 _WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
@@ -105,14 +102,12 @@ class Attempt:
                 if self.ok:
                     break
                 found = self._located(graph) if number else found
-                mended = self._mended(graph, [each for each in found if each[0].kind not in _OF_PRECISION])
+                mended = self._mended(graph, found)
                 if mended is graph:
                     break
                 self._check(graph := mended)
                 if self.unmended and not self.result.status.wrong:
                     break
-            if self.result.status.wrong and self.result.precision != "FP32" and not self.unmended:
-                self._keep_in_fp32(graph, found)
         except Inconclusive as obstacle:
             self.notes.append(f"The model could not be taken apart, because {obstacle}")
         if self.ok:
@@ -166,7 +161,7 @@ class Attempt:
         self._tell("locating")
         for calls in (self._calls[: self.goal.given], self._calls):
             self._runner = runner_for(graph, calls, self._options, sizes)
-            self._search = search = CulpritSearch(self._runner, self.result)
+            search = CulpritSearch(self._runner, self.result)
             search.run()
             if search.culprits or len(calls) == len(self._calls):
                 break
@@ -202,28 +197,14 @@ class Attempt:
         sound = sum(time for stage, time in first.times.items() if stage != first.stage)
         return min(timeout, 10 + 5 * sound) if first.status is Status.HANG else timeout
 
-    def _keep_in_fp32(self, graph: Graph, found: Sequence[tuple[Culprit, tuple[Step, ...]]]) -> None:
-        if self._runner.graph is not graph:
-            found = self._located(graph)
-        seeds = {step for culprit, steps in found if culprit.kind in _OF_PRECISION for step in steps}
-        seeds |= precision.overflowing(self._runner, PRECISION_DTYPES[self.result.precision])
-        seeds = seeds or {graph.steps[layer.step] for layer in self._search.profile().jumps}
-        for region in precision.regions(graph, seeds):
-            self._check(graph, *precision.borders(graph, region))
-            if self.ok:
-                self.rewrites += precision.described(graph, region)
-                return
-        self.unmended = [culprit for culprit, _ in found]
-        self.notes += self._search.notes
-
-    def _check(self, graph: Graph, entering: Sequence[int] = (), leaving: Sequence[int] = ()) -> None:
+    def _check(self, graph: Graph) -> None:
         self._tell("checking the rewritten model")
         for suffix in (".xml", ".bin") if self.path != self.first_path else ():
             self.path.with_suffix(suffix).unlink(missing_ok=True)
         self.path, self._edited = next(self._paths), graph
         inner = capture_for(self._options.modes[0], self._options.shapes)
-        capture = Converted(self.mode, inner=inner, in_fp32=(len(entering), len(leaving)))
-        payload = pipeline.pack(Workload(Rewritten(graph, [*entering, *leaving]), self._calls))
+        capture = Converted(self.mode, inner=inner)
+        payload = pipeline.pack(Workload(Rewritten(graph), self._calls))
         self.result = self._on_device(payload, capture)
 
     def _on_device(self, payload: Payload[Workload], capture: Converted) -> Result:

@@ -8,7 +8,8 @@ from typing import Any
 
 import torch
 
-from layer_tests.backends.openvino import convert, core
+from layer_tests.backends.openvino import convert
+from layer_tests.backends.openvino_devices import core
 from layer_tests.capture import Capture, Captured
 from layer_tests.capture.flat import replaying
 from layer_tests.capture.openvino_types import TYPE_NAMES
@@ -21,8 +22,6 @@ from layer_tests.core.torch_private.graphs import exported_arguments
 from layer_tests.core.workload import Call, Workload
 from layer_tests.inputs.sizes import Axis
 from layer_tests.pipeline.other_inputs.sizes import Range
-
-_KEEP_PRECISION = "precise_0"
 
 Shapes = tuple[tuple[int, ...], ...]
 """For each tensor of a call, with -1 for a size that is free."""
@@ -48,8 +47,6 @@ class Converted(Capture):
     in_memory: bool = False
     """The conversion itself is run, as `check` does. Saving drops marks that decide what is fused."""
     shapes: Shapes | None = None
-    in_fp32: tuple[int, int] = (0, 0)
-    """How many further outputs lead into the layers that stay in FP32, and how many come from those layers."""
 
     @property
     def plain_call(self) -> str:  # type: ignore[override]
@@ -91,10 +88,6 @@ class Converted(Capture):
         import openvino
         import openvino.opset13 as opset
 
-        entering, leaving = self.in_fp32
-        results = model.get_results()
-        results, extra = results[: len(results) - entering - leaving], results[len(results) - entering - leaving :]
-        _keep_in_fp32(extra[:entering], extra[entering:])
         known, parameters = dict(zip(positions, model.get_parameters(), strict=True)), []
         for port in self.ports:
             tensor = call.tensors[port.position]
@@ -103,7 +96,7 @@ class Converted(Capture):
                 shape = openvino.PartialShape([-1] * real.dim() if self.dynamic else list(real.shape))
                 known[port.position] = opset.parameter(shape, getattr(openvino.Type, TYPE_NAMES[real.dtype]))
             parameters.append(known[port.position])
-        return openvino.Model(results, model.get_sinks(), parameters, model.get_friendly_name())
+        return openvino.Model(model.get_results(), model.get_sinks(), parameters, model.get_friendly_name())
 
     def _name(self, model: Any) -> None:
         keys = [place[0] if len(place) == 1 and isinstance(place[0], str) else "" for place, _ in self.layout]
@@ -184,19 +177,3 @@ def _signature(module: Any) -> inspect.Signature:
         return inspect.signature(getattr(module, "forward", module))
     kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
     return inspect.Signature([inspect.Parameter(name, kind, default=None) for name in names])
-
-
-def _keep_in_fp32(entering: Sequence[Any], leaving: Sequence[Any]) -> None:
-    """Marks the operations between two sets of results, as OpenVINO's own passes mark what is sensitive."""
-    pending = [result.input_value(0).get_node() for result in leaving]
-    seen = {result.input_value(0).get_node().get_name() for result in entering}
-    seen -= {node.get_name() for node in pending}
-    while pending:
-        node = pending.pop()
-        if node.get_name() not in seen and node.get_type_name() not in ("Parameter", "ShapeOf"):
-            seen.add(node.get_name())
-            node.get_rt_info()[_KEEP_PRECISION] = ""
-            pending += [each.get_node() for each in node.input_values()]
-    for result in (*entering, *leaving):
-        # Or it would still count as a consumer.
-        result.input_value(0).remove_target_input(result.input(0))

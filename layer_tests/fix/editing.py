@@ -98,10 +98,10 @@ def plan_of(graph: Graph, values: Sequence[int], before: int | None = None) -> P
 
 
 class Rewritten(Subgraph):
-    """A whole graph. After its own outputs it gives the `extra` values."""
+    """A whole graph."""
 
-    def __init__(self, graph: Graph, extra: Sequence[int] = ()) -> None:
-        super().__init__(graph, plan_of(graph, [*graph.outputs, *extra]))
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(graph, plan_of(graph, graph.outputs))
 
     def forward(self, *feeds: torch.Tensor) -> tuple[torch.Tensor, ...]:
         # OpenVINO computes with complex tensors, but cannot return one.

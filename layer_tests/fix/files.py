@@ -10,7 +10,8 @@ from typing import Any
 import torch
 
 from layer_tests import pipeline
-from layer_tests.backends.openvino import OpenVino, Request, compile_model, core
+from layer_tests.backends.openvino import OpenVino, Request
+from layer_tests.backends.openvino_devices import core
 from layer_tests.core import output_files, progress
 from layer_tests.core.options import Options
 from layer_tests.core.result import CheckFailed, Stage
@@ -28,15 +29,15 @@ def read(path: Path) -> Any:
     return reader.read_model(path)
 
 
-def inference_seconds(paths: Sequence[Path], backend: OpenVino, tensors: Sequence[torch.Tensor]) -> list[float]:
+def inference_seconds(runs: Sequence[tuple[Path, OpenVino]], tensors: Sequence[torch.Tensor]) -> list[float]:
     """In the worker. The models take turns, so that the machine's load falls on all alike."""
     progress.enter(Stage.COMPILE)
-    compiled = [compile_model(core().read_model(path), backend.device, backend.settings()) for path in paths]
+    compiled = [backend.compiled(core().read_model(path), backend.settings()) for path, backend in runs]
     progress.enter(Stage.INFER)
     requests = [Request(each) for each in compiled]
     for request in requests:
         request.infer(tensors)
-    times: list[list[float]] = [[] for _ in paths]
+    times: list[list[float]] = [[] for _ in runs]
     while len(times[0]) < _FEWEST_RUNS or (len(times[0]) < _MOST_RUNS and sum(map(sum, times)) < _TIMED_SECONDS):
         progress.enter(Stage.INFER)
         for request, own in zip(requests, times, strict=True):

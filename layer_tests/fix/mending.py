@@ -8,7 +8,9 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from layer_tests import pipeline, worker
+from layer_tests.backends.base import Backend
 from layer_tests.backends.openvino import OpenVino
+from layer_tests.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.backends.registry import backend_of
 from layer_tests.core import scratch
 from layer_tests.core.options import Options
@@ -17,15 +19,17 @@ from layer_tests.core.workload import Workload
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt
 from layer_tests.fix.bounds import Bounds, bounds_for
-from layer_tests.fix.converted import Shapes, ports_of
+from layer_tests.fix.converted import ReadBack, Shapes, ports_of
 from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import fresh_calls
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
+from layer_tests.fix.precision import Lowered, within_limit
 from layer_tests.fix.search import Experience
 from layer_tests.locate.findings import Culprit, Operation
 from layer_tests.locate.origin import Source
 from layer_tests.locate.search import Progress
+from layer_tests.pipeline import loss
 from layer_tests.pipeline.devices import resolve
 from layer_tests.pipeline.other_inputs.sizes import Edge
 
@@ -42,7 +46,7 @@ def fix(
     more_inputs: Sequence[Any] = (),
     modes: Sequence[str] | None = None,
     devices: Sequence[str] = ("CPU",),
-    precision: str = "FP32",
+    precision: str | None = None,
     shapes: str = "dynamic",
     strict: bool = False,
     rtol: float | None = None,
@@ -51,6 +55,7 @@ def fix(
     *,
     config: Mapping[str, Any] | None = None,
     progress: Progress | None = None,
+    max_loss: float | None = None,
 ) -> Fixed:
     """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
 
@@ -60,7 +65,8 @@ def fix(
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = pipeline.default_modes(module) if modes is None else modes
     named: Any = devices
-    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, config=config or {})
+    asked: Any = precision
+    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, None, config or {}, max_loss)
     return mend(workload, options, progress)
 
 
@@ -79,7 +85,11 @@ def mend(workload: Workload, options: Options, progress: Progress | None = None)
 
 class _Mending:
     def __init__(self, workload: Workload, options: Options, folder: Path, tell: Progress) -> None:
-        self._workload, self._options, self._folder, self._tell = workload, options, folder, tell
+        self._workload, self._shipped, self._folder, self._tell = workload, options, folder, tell
+        exact, _ = loss.split(OpenVino.of(options.devices[0], options), options)
+        config = without(exact.config, OF_PRECISION)
+        self._options = replace(options, devices=(exact.device,), precision="FP32", config=config, max_loss=None)
+        """For the defects, which are mended first."""
         self._experience: dict[bool, Experience] = defaultdict(Experience)
         self._unbounded: list[str] = []
         """Why attempts that passed could not be made to refuse the sizes at which they are wrong."""
@@ -183,20 +193,57 @@ class _Mending:
             causes += [] if causes else [Operation("", "python.size", Source(e.line)) for e in kept[:1] if e.line]
             rewrites += [each for action, text in whole for each in _on_behalf(causes, action, text)]
         rewrites += bounds.rewrites(self._workload)
-        timing = self._timing(first, attempt) if rewrites else None
         proved = replace(attempt.goal.workload, calls=tuple(filter(bounds.admit, attempt.goal.workload.calls)))
-        save = functools.partial(files.save, proved, attempt.goal.options)
-        model, notes = bounds.applied(files.read(attempt.path), proved), (*self._notes(attempt.goal), *bounds.notes)
-        return Fixed(Report((attempt.result,)), model, _counted(rewrites), [], timing, notes, save)
+        lowered = self._lowered(attempt, proved)
+        notes = (*self._notes(attempt.goal), *bounds.notes, *lowered.notes)
+        if lowered.result.status is not Status.PASS:
+            return Fixed(Report((lowered.result,)), None, _counted(rewrites), notes=notes)
+        rewrites += lowered.rewrites
+        timing = self._timing(first, attempt, lowered) if rewrites else None
+        if lowered.rewrites and lowered.backend and lowered.backend.predicts:
+            notes += (
+                f"{lowered.backend.device} cannot compute in {lowered.backend.precision}, so that was not timed.",
+            )
+        shipped = replace(
+            self._shipped, shapes=attempt.goal.options.shapes, config={**self._shipped.config, **lowered.config}
+        )
+        model, save = bounds.applied(files.read(lowered.path), proved), functools.partial(files.save, proved, shipped)
+        return Fixed(
+            Report((lowered.result,)), model, _counted(rewrites), [], timing, notes, save, dict(lowered.config)
+        )
 
-    def _timing(self, first: Attempt, attempt: Attempt) -> Timing | None:
+    def _lowered(self, attempt: Attempt, proved: Workload) -> Lowered:
+        options, job = self._shipped, attempt.goal.job
+        if options.max_loss is None and not loss.split(OpenVino.of(options.devices[0], options), options)[1]:
+            return Lowered(attempt.path, attempt.result)
+        if len(proved.calls) < len(attempt.goal.workload.calls):
+            reference = pipeline.EagerReference(proved, job.timeout, same_draws=True)
+            job = replace(job, payload=reference.payload, reference=reference)
+        ports = ports_of(proved.module, proved.calls[0])
+        capture = ReadBack(attempt.mode, path=str(attempt.path), layout=attempt.goal.layout, ports=ports)
+        lowered = within_limit(replace(job, capture=capture), options, self._tell)
+        result = replace(
+            lowered.result, device=options.devices[0], ops=attempt.result.ops, plain_call=attempt.result.plain_call
+        )
+        return replace(lowered, result=result.noting(*attempt.result.notes))
+
+    def _timing(self, first: Attempt, attempt: Attempt, lowered: Lowered) -> Timing | None:
         self._tell("timing the model")
-        call = self._workload.calls[0]
+        call, exact = self._workload.calls[0], attempt.goal.job.backend
         tensors = [call.tensors[port.position] for port in ports_of(self._workload.module, call)]
-        paths = [attempt.path, *([first.first_path] if first.first_result.status.wrong else [])]
-        backend, timeout = attempt.goal.job.backend, self._options.timeout
-        outcome = worker.run(files.inference_seconds, paths, backend, tensors, timeout=timeout, confirm_crash=False)
-        return None if outcome.failure else Timing(next(iter(outcome.value[1:]), None), outcome.value[0])
+        real = lowered.backend if lowered.backend and not lowered.backend.predicts else None
+        runs: dict[str, tuple[Path, Backend]] = {"after": (lowered.path, exact if lowered.config else real or exact)}
+        if first.first_result.status is Status.PASS or first.first_result.status.wrong:
+            runs["before"] = first.first_path, real or exact
+        if lowered.rewrites and real:
+            runs |= {"in_fp32": (attempt.path, exact), "in_16_bits": (attempt.path, real)}
+        elif lowered.rewrites and not first.first_result.status.wrong and first.first_path == attempt.path:
+            return None
+        outcome = worker.run(
+            files.inference_seconds, [*runs.values()], tensors, timeout=self._options.timeout, confirm_crash=False
+        )
+        seconds = dict(zip(runs, outcome.value or (), strict=False))
+        return None if outcome.failure else Timing(seconds.pop("before", None), **seconds)
 
     def _notes(self, goal: Goal) -> tuple[str, ...]:
         tensors = self._workload.calls[0].tensors

@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from textwrap import indent
@@ -11,6 +13,8 @@ from typing import Any
 
 from layer_tests.core.result import CheckFailed, Report
 from layer_tests.locate.findings import Culprit, Operation
+
+_NAMED = 3
 
 
 class Action(StrEnum):
@@ -50,9 +54,15 @@ class Timing:
     before: float | None
     """None if the model did not run before."""
     after: float
+    in_fp32: float | None = None
+    in_16_bits: float | None = None
+    """With all of the model in that precision, where some of it was kept in FP32."""
 
     def __str__(self) -> str:
         now = f"An inference takes {self.after * 1e3:.3g} ms"
+        if self.in_fp32 and self.in_16_bits:
+            others = f"{self.in_fp32 * 1e3:.3g} ms all in FP32 and {self.in_16_bits * 1e3:.3g} ms all in 16 bits"
+            return f"{now}, against {others}."
         if self.before is None:
             return f"{now}. Before, the model did not run."
         return f"{now}, against {self.before * 1e3:.3g} ms before ({self.after / self.before:.2f} times)."
@@ -70,6 +80,8 @@ class Fixed:
     timing: Timing | None = None
     notes: tuple[str, ...] = ()
     _save: Callable[[Any, Path], None] | None = field(default=None, repr=False, compare=False)
+    config: dict[str, Any] = field(default_factory=dict)
+    """What `compile_model` needs for this model to be right. It is empty wherever the file alone is enough."""
 
     @property
     def ok(self) -> bool:
@@ -98,16 +110,27 @@ class Fixed:
             "unmended": [culprit.to_dict() for culprit in self.unmended],
             "timing": self.timing and asdict(self.timing),
             "notes": self.notes,
+            "config": self.config,
         }
 
     def to_json(self) -> str:
         return json.dumps(self.to_dict(), indent=2, allow_nan=False)
 
     def __str__(self) -> str:
-        parts = [f"Rewrite {number}: {rewrite}" for number, rewrite in enumerate(self.rewrites, 1)]
+        alike: dict[object, list[Rewrite]] = defaultdict(list)
+        for each in self.rewrites:
+            alike[replace(each, module_path=re.sub(r"\d+", "*", each.module_path))].append(each)
+        parts = []
+        for number, (first, *others) in enumerate(alike.values(), 1):
+            paths = ", ".join(each.module_path for each in others[:_NAMED])
+            more = f" and {len(others) - _NAMED} more" * (len(others) > _NAMED)
+            parts.append(f"Rewrite {number}: {first}" + f"\n  The same was done in {paths}{more}." * bool(others))
         parts += [f"No rewrite was found for this {culprit}" for culprit in self.unmended]
         if not self.ok:
             verdict = "The model could not be mended."
+        elif self.config:
+            call = f"core.compile_model(model, {json.dumps(self.report.results[0].device)}, {json.dumps(self.config)})"
+            verdict = f"The mended model agrees with eager PyTorch, but only if it is compiled like this:\n  {call}"
         elif self.rewrites:
             verdict = "The mended model agrees with eager PyTorch."
         else:

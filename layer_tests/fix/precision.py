@@ -1,48 +1,98 @@
-"""Which layers stay in FP32 when the rest computes in FP16 or BF16."""
+"""A model without a defect is brought within its limit in 16 bits: by marks in the file, or else by a setting."""
 
-from collections.abc import Iterator, Sequence
+import contextlib
+import functools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
 
-import torch
-
+from layer_tests import pipeline, worker
+from layer_tests.backends.base import Backend
+from layer_tests.backends.openvino import OpenVino
+from layer_tests.backends.openvino_devices import HINT, HINTS
+from layer_tests.core.options import Options
+from layer_tests.core.result import Result, Status
+from layer_tests.fix import marks
+from layer_tests.fix.converted import ReadBack
 from layer_tests.fix.outcome import Action, Rewrite
-from layer_tests.judge.tolerance import MASK, largest
-from layer_tests.locate.graph import Graph, Step
-from layer_tests.locate.runner import SubgraphRunner
+from layer_tests.locate.origin import Source
+from layer_tests.locate.search import Progress
+from layer_tests.pipeline import loss
+from layer_tests.pipeline.saved.facts import Facts
 
-# How many neighbours deep a region reaches, in turn. Values that were rounded on their way in can be the cause too.
-_REACH = (0, 1, 2, 4, 8)
-
-
-def overflowing(runner: SubgraphRunner, dtype: torch.dtype) -> set[Step]:
-    """The steps that give or take a value which `dtype` cannot hold."""
-    graph, end, found = runner.graph, torch.finfo(dtype).max, set[Step]()
-    for batch in runner.batches(graph.steps):
-        values = runner.values([tap for step in batch for tap in (*step.results, *graph.needs[step])])
-        floats = {tap: tensors for tap, tensors in values.items() if tensors[0].is_floating_point()}
-        large = {tap for tap, tensors in floats.items() if any(largest(x, below=MASK) > end for x in tensors)}
-        found |= {step for step in batch if large.intersection((*step.results, *graph.needs[step]))}
-    return found
+# Each try has a share of the limit as its budget, and may assume a device that rounds every tensor.
+_TRIES = ((1 / 3, False), (1 / 3, True), (1 / 20, True))
+_BY_A_SETTING = "No marks in the file were enough, so the model must be compiled in FP32."
 
 
-def regions(graph: Graph, seeds: set[Step]) -> Iterator[list[Step]]:
-    """Ever larger ones."""
-    makers = {step: {graph.step_at.get(tap.after) for tap in graph.needs[step]} - {None} for step in graph.steps}
-    region, last = set(seeds), set[Step]()
-    for reach in range(_REACH[-1] + 1):
-        if reach in _REACH and region != last:
-            yield sorted(last := set(region))
-        takers = {step for step in graph.steps if makers[step] & region}
-        region |= takers | {maker for step in region for maker in makers[step] if maker}
+@dataclass(frozen=True)
+class Lowered:
+    path: Path
+    result: Result
+    backend: Backend | None = None
+    """It computes in 16 bits."""
+    rewrites: tuple[Rewrite, ...] = ()
+    config: Mapping[str, Any] = field(default_factory=dict)
+    notes: tuple[str, ...] = ()
 
 
-def borders(graph: Graph, region: Sequence[Step]) -> tuple[list[int], list[int]]:
-    """The values that enter the region from other steps, and those that it computes."""
-    own = dict.fromkeys(tap.value for step in region for tap in step.results)
-    taken = dict.fromkeys(tap.value for step in region for tap in graph.needs[step] if tap.value in graph.producers)
-    return [value for value in taken if value not in own], list(own)
+def within_limit(job: pipeline.Job, options: Options, tell: Progress) -> Lowered:
+    """`job` reads a saved model back, and passes in FP32. `options` are the user's."""
+    assert isinstance(job.capture, ReadBack)
+    capture, path = job.capture, Path(job.capture.path)
+    backend = _lowered(options)
+    tell("measuring the loss")
+    exact = pipeline.execute(job)
+    if exact.result.status is not Status.PASS:
+        return Lowered(path, exact.result)
+
+    def measured(file: Path, on: Backend | None) -> loss.ShippedRun:
+        lowered = loss.lowering(replace(job, capture=replace(capture, path=str(file))), on) if on else None
+        return loss.shipped(exact, lowered, options, Facts())
+
+    first = measured(path, backend)
+    as_it_is = Lowered(path, first.onto(exact.result), backend)
+    if backend is None or as_it_is.result.status is Status.PASS:
+        return as_it_is
+    # Marks are where a prediction is least sure, so a CPU that can emulate the type has a say too.
+    emulated = _emulating(options) if backend.predicts else None
+    for number, choice in enumerate(_choices(job, first, tell)):
+        tell(f"checking the model with {len(choice.nodes)} of its operations in FP32")
+        marked = path.with_name(f"marked-{number}.xml")
+        saving = worker.run(marks.save_marked, str(path), str(marked), choice, first.precision, timeout=job.timeout)
+        result = as_it_is.result if saving.failure else measured(marked, backend).onto(exact.result)
+        if result.status is Status.PASS and not (emulated and measured(marked, emulated).too_lossy):
+            kept, count = choice.products
+            note = f"{first.precision} is left in {count - kept} of its {count} matrix products and convolutions."
+            return Lowered(marked, result, backend, choice.rewrites, notes=(note,) * bool(count))
+        for suffix in (".xml", ".bin"):
+            marked.with_suffix(suffix).unlink(missing_ok=True)
+    config = {HINT: HINTS["FP32"]}
+    result = measured(path, None).onto(exact.result)
+    if result.status is not Status.PASS or _lowered(replace(options, config={**options.config, **config})):
+        return as_it_is
+    return Lowered(path, result, backend, (Rewrite("", "", Source(), Action.FP32, _BY_A_SETTING),), config)
 
 
-def described(graph: Graph, region: Sequence[Step]) -> list[Rewrite]:
-    heads = map(graph.head, region)
-    kept = (Rewrite(h.origin.module_path, h.op, h.origin.source, Action.FP32, "Kept in FP32.") for h in heads)
-    return list(dict.fromkeys(kept))
+def _lowered(options: Options) -> Backend | None:
+    return loss.split(OpenVino.of(options.devices[0], options), options)[1]
+
+
+def _emulating(options: Options) -> Backend | None:
+    with contextlib.suppress(ValueError):
+        backend = _lowered(replace(options, config={HINT: HINTS[options.precision]}))
+        return None if backend is None or backend.predicts else backend
+    return None
+
+
+def _choices(job: pipeline.Job, first: loss.ShippedRun, tell: Progress) -> Iterator[marks.Marking]:
+    seen: set[marks.Marking] = set()
+    for share, everything in _TRIES if first.losses and first.limit else ():
+        tell(f"choosing what cannot stay in {first.precision}")
+        work = functools.partial(marks.choose, first.precision, share * (first.limit or 0), everything, job.same_draws)
+        outcome = pipeline.execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work)).outcome
+        for choice in outcome.latest(marks.Markings) or ():
+            if choice not in seen:
+                seen.add(choice)
+                yield choice

@@ -63,13 +63,16 @@ def of_call(wanted: Outputs, got: Outputs, together: bool = False) -> tuple[Simi
     """That of the worst output, or of all `together`, and the lowest top-1 agreement."""
     if len(wanted) != len(got):
         return Similarity(apart=math.inf), None
-    pairs = list(zip(wanted, got, strict=True))
-    # One index that a near tie has moved is no measure of floats that are there too.
-    floats = [pair for pair in pairs if flat(pair[0].tensor[..., None][..., :0]).is_floating_point()]
-    found = [similarity(*pair) for pair in floats or pairs]
+    found = [similarity(*pair) for pair in float_pairs(wanted, got)]
     found = [sum(found, Similarity())] if together else found
     tops = [each.top1 for each in found if each.top1 is not None]
     return max(found, key=lambda each: each.error, default=Similarity()), min(tops, default=None)
+
+
+def float_pairs(wanted: Outputs, got: Outputs) -> list[tuple[Output, Output]]:
+    """One index that a near tie has moved is no measure of floats that are there too. Without floats, all count."""
+    pairs = list(zip(wanted, got, strict=True))
+    return [pair for pair in pairs if flat(pair[0].tensor[..., None][..., :0]).is_floating_point()] or pairs
 
 
 def worst_error(wanted: Iterable[Outputs], got: Iterable[Outputs], together: bool = False) -> float:

@@ -46,6 +46,9 @@ class CulpritSearch:
         status = self._result.status
         if status.failed and not status.wrong and not self._find_what_stops():
             return
+        if self._result.precision != "FP32":
+            # It stops only in 16 bits, where rounding would be taken for defects.
+            return
         self._find_wrong_operations()
         if status.failed:
             self._find_combinations()
@@ -119,20 +122,19 @@ class CulpritSearch:
             touched = [s for s in batch if readings is None or self._differ([*s.results, *self._graph.needs[s]])]
             if touched:
                 runner.progress(f"running {_count(len(touched))} on eager's inputs{part}")
-            suspects = set(scan.suspects(runner, touched, self._result.precision))
-            if self._result.precision == "FP32":
-                # Where a difference begins, the cause may be the free sizes that the suspects were not given.
-                suspects |= {s for s in touched if self._differ(s.results) and not self._differ(self._graph.needs[s])}
+            suspects = set(scan.suspects(runner, touched))
+            # Where a difference begins, the cause may be the free sizes that the suspects were not given.
+            suspects |= {s for s in touched if self._differ(s.results) and not self._differ(self._graph.needs[s])}
             for step in sorted(suspects):
                 runner.progress(f"confirming {self._operation(step)}")
                 trial = runner.check([step])
                 # An error here is the cut's: in the model the operation ran.
                 counts = trial.result.status.wrong or trial.result.status is Status.CRASH
-                if trial.failed and counts and (culprit := self._described(trial)):
-                    confirmed.append((step, culprit, self._is_excusable(trial, culprit)))
+                if trial.failed and counts:
+                    confirmed.append((step, culprit := self._described(trial), self._is_excusable(trial, culprit)))
         self._shown = self._reaching_outputs() if self._result.status.failed else set()
         for step, culprit, excusable in confirmed:
-            if not excusable or (culprit.kind is not Kind.DEFECT and step in self._shown):
+            if not excusable:
                 self.culprits.append(culprit)
                 self._live.remove(step)
             else:
@@ -140,11 +142,10 @@ class CulpritSearch:
 
     def _find_combinations(self) -> None:
         """What is still wrong with every culprit taken out."""
-        precision = "FP32"
 
         def attempt(steps: Sequence[Step], **changes: Any) -> Trial | None:
             self._runner.progress(f"trying {_count(len(steps))} together")
-            trial = self._runner.check(steps, None, precision=precision, **changes)
+            trial = self._runner.check(steps, None, **changes)
             return trial if trial.failed and trial.result.status.wrong else None
 
         # The failure has its explanation, so a quicker look will do: export takes most of its time over free sizes.
@@ -164,24 +165,10 @@ class CulpritSearch:
         if self.culprits or not self._result.status.wrong:
             return
         alive = [step for step in self._graph.steps if step not in self._graph.dead]
-        again = self._runner.check(alive, precision=precision)
+        again = self._runner.check(alive)
         if again.result.status is not Status.PASS:
             raise Inconclusive(f"its graph does not run again: {again.result.message}")
-        if self._result.precision != precision:
-            self._explain_lower_precision()
-        else:
-            self.notes.append("The device computes the captured graph rightly, so look at how it was captured.")
-
-    def _explain_lower_precision(self) -> None:
-        precision = self._result.precision
-        for step in self._graph.steps:
-            if any(self._readings[tap].not_finite for tap in step.results if tap in self._readings):
-                self.notes.append(f"{precision} overflows first at {self._operation(step)}. In FP32 all is right.")
-                return
-        self.notes.append(
-            f"No operation is defective, and in FP32 the outputs agree: this is drift, {precision}'s rounding "
-            "adding up from layer to layer."
-        )
+        self.notes.append("The device computes the captured graph rightly, so look at how it was captured.")
 
     def _sharpened(self, span: Trial) -> Trial:
         """A wrong index stops only the operation that uses it, and the cause is the one that computed it."""
@@ -195,20 +182,12 @@ class CulpritSearch:
         return self._bisections <= MAX_BISECTIONS
 
     def _blame(self, trial: Trial) -> None:
-        self.culprits.extend(filter(None, [self._described(trial)]))
+        self.culprits.append(self._described(trial))
         self._live = [step for step in self._live if step not in trial.steps]
 
-    def _described(self, trial: Trial) -> Culprit | None:
-        """None for an operation that overflows only because an earlier one did."""
+    def _described(self, trial: Trial) -> Culprit:
         kind = Kind.DEFECT if len(trial.steps) == 1 else Kind.COMBINATION
         last, result = trial.steps[-1], trial.result
-        lowered = result.status.wrong and result.precision != "FP32"
-        if lowered and not self._runner.check(trial.steps, precision="FP32").failed:
-            end = torch.finfo(PRECISION_DTYPES[result.precision]).max
-            too_large = [tap for tap in self._taps_of(trial.steps) if end < self._largest([tap]) < torch.inf]
-            kind = Kind.OVERFLOW if too_large else Kind.PRECISION
-            if any(tap.after in self._graph.step_at for tap in too_large if tap not in last.results):
-                return None
         plan = together(self._graph, trial.steps)
         forms = [self._runner.workload_of(plan, in_python) for in_python in (True, False)]
         span = self._invocations(trial.steps)
@@ -229,7 +208,7 @@ class CulpritSearch:
         """Whether it is no culprit, provided that the outputs do not show it."""
         if culprit.status is not Status.WRONG_VALUE:
             return culprit.status.wrong
-        if culprit.kind is not Kind.DEFECT or self._family(trial.steps[0]).removeprefix("aten.") in _BREAKING_TIES:
+        if self._family(trial.steps[0]).removeprefix("aten.") in _BREAKING_TIES:
             return True
         return trial.slight or self._largest(self._taps_of(trial.steps)) >= _INT32_END
 

@@ -4,34 +4,26 @@ From a wrong output, the search goes back through the tensors that the other sid
 right values went in and a wrong one came out.
 """
 
-import contextlib
 import functools
 import math
-import weakref
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 
 from layer_tests.backends.base import Backend, RunInfo
 from layer_tests.capture.ir import SavedModel, Stepped
 from layer_tests.core import progress
-from layer_tests.core.frames import users_line
-from layer_tests.core.outputs import flatten
 from layer_tests.core.result import Stage
-from layer_tests.core.torch_private import tree_leaves
 from layer_tests.core.workload import Call, Workload
-from layer_tests.locate import calls
-from layer_tests.locate.findings import Invocation, Operation
-from layer_tests.locate.origin import Source
+from layer_tests.locate.findings import Operation
+from layer_tests.locate.recording import Value, eager_values
 from layer_tests.pipeline.saved.decoding import unwrapped
 from layer_tests.pipeline.saved.names import Paths
 from layer_tests.pipeline.saved.storage import HALF_END, MOVING, kind
 from layer_tests.reference.eager import Fresh
-from layer_tests.reference.evaluation import evaluating
 
 _BUCKETS = 32
 # Relative errors below which two tensors are the same. The first that leaves a clear step is used.
@@ -51,22 +43,6 @@ class Divergence:
     """The operation is right, and the saved model then changes its result."""
 
 
-@dataclass
-class _Value:
-    inputs: list[int]
-    operation: Operation | None = None
-    node: Any = None
-    varies: bool = True
-    """It depends on the model's inputs."""
-    size: int = 0
-    sketch: torch.Tensor | None = None
-    distance: float = math.inf
-
-    @property
-    def telling(self) -> bool:
-        return self.sketch is not None and self.varies
-
-
 def first_divergence(
     fresh: Fresh, capture: SavedModel, backend: Backend, calls: Sequence[int], step: int | None, budget: int
 ) -> Divergence | None:
@@ -81,7 +57,7 @@ def first_divergence(
         call = workload.calls[-1]
         workload = replace(workload, calls=(call.with_tensors(x[:, : x.shape[1] - later] for x in call.tensors),))
         capture = replace(capture, decode=step)
-    eager, eager_ends = _eager_values(workload, step)
+    eager, eager_ends = eager_values(workload, step, _sketch)
     passes = math.ceil(2 * 4 * sum(each.size for each in eager) / budget) or 1
     saved, saved_ends = _saved_values(workload, capture, backend, passes)
     _match(eager, saved)
@@ -101,12 +77,12 @@ def first_divergence(
     return fallback
 
 
-def _path(value: _Value) -> str | None:
+def _path(value: Value) -> str | None:
     return value.operation.module_path if value.operation else None
 
 
 def _blamed(
-    eager: list[_Value], saved: list[_Value], root: int, theirs: list[int], paths: Paths, same: float
+    eager: list[Value], saved: list[Value], root: int, theirs: list[int], paths: Paths, same: float
 ) -> Divergence:
     """Eager alone cannot tell a wrong operation from a change that was put in ahead of it."""
 
@@ -133,20 +109,20 @@ def _blamed(
     return found(root)
 
 
-def _stands_for(node: Any, value: _Value, paths: Paths) -> bool:
+def _stands_for(node: Any, value: Value, paths: Paths) -> bool:
     """A convolution loses its name when a batch norm is folded into it."""
     if (path := paths.of(node.get_friendly_name())) is not None:
         return path == _path(value)
     return "Convolution" in kind(node) and value.operation is not None and "conv" in value.operation.op
 
 
-def _same(one: _Value, other: _Value, error: float) -> bool:
+def _same(one: Value, other: Value, error: float) -> bool:
     if one.sketch is None or other.sketch is None:
         return False
     return bool(torch.dist(one.sketch, other.sketch) <= error * one.sketch.norm())
 
 
-def _made(values: list[_Value], at: int) -> int:
+def _made(values: list[Value], at: int) -> int:
     """Past views and dropout, to the operation that computed these values."""
     for before in values[at].inputs:
         if values[before].operation and _same(values[at], values[before], 0):
@@ -154,7 +130,7 @@ def _made(values: list[_Value], at: int) -> int:
     return at
 
 
-def _wrong(values: list[_Value], ends: Sequence[int], same: float) -> set[int]:
+def _wrong(values: list[Value], ends: Sequence[int], same: float) -> set[int]:
     """What leads to an output only through tensors that the other side lacks."""
     wrong, waiting = set[int](), list(ends)
     while waiting:
@@ -165,7 +141,7 @@ def _wrong(values: list[_Value], ends: Sequence[int], same: float) -> set[int]:
     return wrong
 
 
-def _roots(values: list[_Value], wrong: set[int]) -> list[int]:
+def _roots(values: list[Value], wrong: set[int]) -> list[int]:
     """In order. Masks, indices and constants are passed over, since the two sides often make them in other ways."""
     tainted, roots = set[int](), []
     for at in sorted(wrong):
@@ -177,7 +153,7 @@ def _roots(values: list[_Value], wrong: set[int]) -> list[int]:
     return roots
 
 
-def _lasting(values: list[_Value], wrong: set[int], root: int) -> float:
+def _lasting(values: list[Value], wrong: set[int], root: int) -> float:
     """The least error among the next few tensors. A fused operation has no match, though nothing is wrong with it."""
     chain = [root]
     for at in sorted(each for each in wrong if each > root):
@@ -186,8 +162,8 @@ def _lasting(values: list[_Value], wrong: set[int], root: int) -> float:
     return min(values[at].distance for at in chain)
 
 
-def _match(eager: list[_Value], saved: list[_Value]) -> None:
-    groups: dict[int, tuple[list[_Value], list[_Value]]] = defaultdict(lambda: ([], []))
+def _match(eager: list[Value], saved: list[Value]) -> None:
+    groups: dict[int, tuple[list[Value], list[Value]]] = defaultdict(lambda: ([], []))
     for side, values in enumerate((eager, saved)):
         for value in values:
             if value.sketch is not None:
@@ -218,72 +194,13 @@ def _signs(count: int) -> torch.Tensor:
     return torch.randint(2, (count,), generator=torch.Generator().manual_seed(0), dtype=torch.int8) * 2 - 1
 
 
-class _Recorder(TorchFunctionMode):
-    def __init__(self) -> None:
-        super().__init__()
-        self.values: list[_Value] = []
-        self.paths = [""]
-        self._latest: dict[int, tuple[Any, int]] = {}
-
-    def number(self, tensor: Any) -> int | None:
-        known = self._latest.get(id(tensor))
-        return known[1] if known and known[0]() is tensor else None
-
-    def add(self, tensor: torch.Tensor, value: _Value) -> None:
-        self._latest[id(tensor)] = weakref.ref(tensor), len(self.values)
-        self.values.append(replace(value, size=tensor.numel(), sketch=_sketch(tensor)))
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        inputs = [at for leaf in tree_leaves((args, kwargs)) if (at := self.number(leaf)) is not None]
-        result, name = function(*args, **(kwargs or {})), getattr(function, "__name__", "call")
-        made = [each for each in tree_leaves(args[0] if name == "__setitem__" else result) if torch.is_tensor(each)]
-        if made:
-            line = users_line()
-            source, name = Source("" if line.startswith("<") else line), name.strip("_")
-            call = calls.of_function(name, args, kwargs or {})
-            operation = Invocation(self.paths[-1], f"aten.{name}", source, call=call)
-            for tensor in made:
-                self.add(tensor, _Value(inputs, operation, varies=any(self.values[at].varies for at in inputs)))
-        return result
-
-
-@contextlib.contextmanager
-def _following(module: Any, paths: list[str]) -> Iterator[None]:
-    """The last of `paths` is that of the module that is running."""
-    with contextlib.ExitStack() as hooks:
-        for path, each in module.named_modules() if isinstance(module, torch.nn.Module) else ():
-            if not isinstance(each, torch.jit.ScriptModule):
-                hooks.enter_context(each.register_forward_pre_hook(lambda *_, path=path: paths.append(path)))
-                hooks.enter_context(each.register_forward_hook(lambda *_: paths.__delitem__(-1), always_call=True))
-        yield
-
-
-def _eager_values(workload: Workload, step: int | None) -> tuple[list[_Value], list[int]]:
-    recorder, call = _Recorder(), workload.calls[-1].copy()
-    with evaluating():
-        if step is None:
-            for earlier in workload.calls[:-1]:
-                earlier.copy()(workload.module)
-            last = functools.partial(call, workload.module)
-        else:
-            steps = workload.module.each(*call.tensors)
-            for _ in range(step):
-                next(steps)
-            last = steps.__next__
-        for tensor in call.tensors:
-            recorder.add(tensor, _Value([]))
-        with _following(unwrapped(workload.module), recorder.paths), recorder:
-            result = last()
-    return recorder.values, [at for each in flatten(result) if (at := recorder.number(each.tensor)) is not None]
-
-
 def _saved_values(
     workload: Workload, capture: SavedModel, backend: Backend, passes: int
-) -> tuple[list[_Value], list[int]]:
+) -> tuple[list[Value], list[int]]:
     import openvino
 
     captured = capture(workload)
-    model, values, outputs = captured.program, list[_Value](), []
+    model, values, outputs = captured.program, list[Value](), []
     numbers: dict[tuple[str, int], int] = {}
     for node in model.get_ordered_ops():
         keys = ((each.get_node().get_name(), each.get_index()) for each in node.input_values())
@@ -291,7 +208,7 @@ def _saved_values(
         for output in node.outputs() if inputs or kind(node) in ("Parameter", "ReadValue") else ():
             numbers[node.get_name(), output.get_index()] = len(values)
             # A size says nothing of the values from which it was read.
-            values.append(_Value([] if kind(node) == "ShapeOf" else inputs, node=node))
+            values.append(Value([] if kind(node) == "ShapeOf" else inputs, node=node))
             if output.get_element_type().is_real() and kind(node) not in ("Result", "Assign"):
                 outputs.append((len(values) - 1, output))
     ends = [at for value in values if kind(value.node) == "Result" for at in value.inputs]

@@ -17,9 +17,9 @@ class Kind(StrEnum):
     COMBINATION = "combination"
     """Each operation of the span is right alone. Together they fail, as when they are fused."""
     OVERFLOW = "overflow"
-    """Right in FP32, but its values do not fit the precision that was asked for."""
+    """Right in FP32, but its values are too large or too small for 16 bits."""
     PRECISION = "precision"
-    """Right in FP32, but it loses more than the lower precision explains."""
+    """Right in FP32, but in 16 bits it loses digits that the outputs need."""
     CAPTURE = "capture"
     """Python code whose outcome the capture has fixed, so that the graph is wrong for other inputs."""
     SAVED = "saved"
@@ -95,6 +95,8 @@ class Layer(Operation):
     """The norm of the device's difference from eager, over the norm of eager's value."""
     growth: float
     """`error` over the largest error among its inputs, or over the precision's epsilon if that is more."""
+    range: tuple[float, float] | None = None
+    """In a profile of 16 bits: the size that a quarter of its nonzero values lie below, and the largest."""
 
 
 @dataclass(frozen=True)

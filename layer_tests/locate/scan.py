@@ -63,7 +63,7 @@ def flowing(runner: SubgraphRunner, live: Sequence[Step], batch: Sequence[Step])
 
 
 @_one_thread()
-def suspects(runner: SubgraphRunner, steps: Sequence[Step], precision: str) -> list[Step]:
+def suspects(runner: SubgraphRunner, steps: Sequence[Step]) -> list[Step]:
     """Those that may be wrong on eager's inputs. The judgement is quick, and errs towards suspicion."""
     if len(steps) <= 1:
         return list(steps)
@@ -73,8 +73,8 @@ def suspects(runner: SubgraphRunner, steps: Sequence[Step], precision: str) -> l
     if got is None:
         # What fails in one layer fails in all, and so ends up in one half.
         steps, half = sorted(steps, key=lambda step: runner.graph.head(step).op), len(steps) // 2
-        return suspects(runner, steps[:half], precision) + suspects(runner, steps[half:], precision)
-    criteria = Criteria(precision, runner.options.strict, runner.options.rtol, runner.options.atol)
+        return suspects(runner, steps[:half]) + suspects(runner, steps[half:])
+    criteria = Criteria(strict=runner.options.strict, rtol=runner.options.rtol, atol=runner.options.atol)
     wrong = {tap for tap, eager, output in _sides(runner, plan, got) if _is_suspect(eager, output, criteria)}
     return [step for step in steps if wrong.intersection(step.results)]
 

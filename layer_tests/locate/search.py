@@ -8,8 +8,9 @@ from numbers import Real
 from typing import Any
 
 from layer_tests import pipeline, worker
+from layer_tests.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.backends.registry import backend_of
-from layer_tests.core.options import DEFAULT, Options
+from layer_tests.core.options import Options
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.locate import saved
@@ -18,6 +19,7 @@ from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Findings
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
+from layer_tests.locate.sixteen_bits import search as sixteen_bits
 from layer_tests.pipeline.checking import Checked, checked
 from layer_tests.pipeline.saved.examination import Examination
 
@@ -32,7 +34,7 @@ def locate(
     more_inputs: Sequence[Any] = (),
     modes: Sequence[str] | None = None,
     devices: Sequence[str] = ("CPU",),
-    precision: str = "FP32",
+    precision: str | None = None,
     shapes: str = "dynamic",
     strict: bool = False,
     rtol: float | None = None,
@@ -56,8 +58,9 @@ def locate(
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = pipeline.default_modes(module) if modes is None else modes
     named: Any = devices
+    asked: Any = precision
     of_ir = (ir, {} if config is None else config, max_loss, decode)
-    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, *of_ir)
+    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, *of_ir)
     return search(workload, options, budget_mib, progress, other_inputs=other_inputs)
 
 
@@ -77,7 +80,7 @@ def search(
         tell("checking the whole model")
         found = checked(workload, options, other_inputs=other_inputs)
     report, workload, budget = found.report, found.workload, int(budget_mib * 2**20)
-    results = [each for each in report.results if each.label not in found.examinations]
+    results = [_of_defects(each, found) for each in report.results if each.label not in found.examinations]
     notes = [f"The search is on the worst input, {found.input_name}."] * bool(found.input_name)
     options, inside = replace(options, ir=None, max_loss=None, decode=None), []
     for examination in found.examinations.values():
@@ -103,16 +106,31 @@ def search(
             own = saved.search(examination, budget, tell)
             culprits, rankings, notes = [*culprits, *own.culprits], rankings + own.rankings, notes + own.notes
     culprits = _merged([each] for each in culprits) if len(inside) > 1 else culprits
+    profiles = {each.label: each for each in (one.profile() for one in searches) if each.layers or each.not_finite}
+    lowered = [
+        sixteen_bits.search(shipped, label, tell)
+        for label, shipped in found.shipped.items()
+        if shipped.is_lowered and shipped.losses and (shipped.too_lossy or not options.default_load)
+    ]
+    culprits += _merged(each.culprits for each in lowered)
+    profiles |= {profile.label: profile for each in lowered for profile in each.profiles}
+    notes += [note for each in lowered for note in each.notes]
     if culprits and report.ok:
         notes.append("With these inputs the outputs agree all the same. With others they may not.")
     return Findings(
         report,
         culprits,
         _merged(each.harmless for each in searches),
-        tuple(profile for each in searches if (profile := each.profile()).layers or profile.not_finite),
+        tuple(profiles.values()),
         (*notes, *_lone_modes(report.results)),
         tuple(rankings),
     )
+
+
+def _of_defects(result: Result, found: Checked) -> Result:
+    """A model that fails only by its loss is searched as the sound one that it is in FP32."""
+    shipped = found.shipped.get(result.label)
+    return replace(result, status=Status.PASS, precision="FP32") if shipped and shipped.losses else result
 
 
 def _new_conversion(examination: Examination, workload: Workload, options: Options, tell: Progress) -> list[Result]:
@@ -128,7 +146,7 @@ def _new_conversion(examination: Examination, workload: Workload, options: Optio
         errors = sorted([result.max_error or 0, wrong.max_error or 0])
         return result.status is wrong.status and errors[1] <= 2 * errors[0]
 
-    results = pipeline.run(workload, replace(options, devices=(wrong.device,))).results
+    results = pipeline.run(workload, _pinned(replace(options, devices=(wrong.device,)), wrong)).results
     return [each for each in results if each.status is Status.PASS or alike(each)]
 
 
@@ -147,9 +165,7 @@ def _runner(workload: Workload, options: Options, result: Result, budget: int, t
         outcome = worker.run(read_graph, payload.open, mode, options.shapes, timeout=options.timeout)
         if not outcome.failure:
             graph, sizes = outcome.value
-            narrowed = replace(options, modes=(capture.parts_mode or mode,), devices=(result.device,))
-            if options.precision == DEFAULT or options.config:
-                narrowed = _pinned(narrowed, result)
+            narrowed = _pinned(replace(options, modes=(capture.parts_mode or mode,), devices=(result.device,)), result)
             return SubgraphRunner(
                 graph, sizes, workload, narrowed, budget, lambda text: tell(f"{result.label}: {text}")
             )
@@ -157,9 +173,8 @@ def _runner(workload: Workload, options: Options, result: Result, budget: int, t
 
 
 def _pinned(options: Options, result: Result) -> Options:
-    """To the precision that ran, as an option of its own, since the search tries FP32 too."""
-    config = {key: value for key, value in options.config.items() if key != "INFERENCE_PRECISION_HINT"}
-    return replace(options, precision=result.precision, config=config)
+    """To the precision that ran. That is FP32, unless the model stops only in 16 bits."""
+    return replace(options, precision=result.precision, config=without(options.config, OF_PRECISION))
 
 
 def _merged(lists: Iterable[list[Culprit]]) -> list[Culprit]:

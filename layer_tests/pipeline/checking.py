@@ -1,6 +1,7 @@
 """`check`: one job for each mode and device, against one eager reference."""
 
 import itertools
+import math
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -20,9 +21,11 @@ from layer_tests.core.workload import Call, Workload
 from layer_tests.inputs.sizes import Shapes, varying_axes
 from layer_tests.judge import Criteria
 from layer_tests.pipeline import devices as known_devices
+from layer_tests.pipeline import loss
 from layer_tests.pipeline.device_run import Afterwards, forget_capture
 from layer_tests.pipeline.inputs import with_inputs
 from layer_tests.pipeline.job import Execution, Job, execute, in_pytorch
+from layer_tests.pipeline.loss import ShippedRun
 from layer_tests.pipeline.other_inputs.verdict import with_other_inputs
 from layer_tests.pipeline.pairs import pairs
 from layer_tests.pipeline.references import EagerReference, pack
@@ -40,6 +43,9 @@ class Checked:
     tracked: dict[str, list[object]] = field(default_factory=dict)
     input_name: str = ""
     """Which input of a data set the workload holds."""
+    shipped: dict[str, ShippedRun] = field(default_factory=dict)
+    """Of each result without a defect, unless its examination has measured the loss."""
+    forecasts: list[ShippedRun] = field(default_factory=list)
 
 
 def check(
@@ -48,7 +54,7 @@ def check(
     more_inputs: Sequence[Any] = (),
     modes: Sequence[str] | None = None,
     devices: Sequence[str] = ("CPU",),
-    precision: str = "FP32",
+    precision: str | None = None,
     shapes: str = "dynamic",
     strict: bool = False,
     rtol: float | None = None,
@@ -72,23 +78,26 @@ def check(
         modes: of "trace", "script", "export" and "onnx". The default is "trace", or "export" for an
             ExportedProgram.
         devices: any OpenVINO device, "CUDA" and "ORT".
-        precision: "FP32", "FP16", "BF16", or "DEFAULT" for what the device chooses.
+        precision: at which the loss is measured. Defects are always sought in FP32. By default it is the device's
+            own choice. "FP32" asks only about defects. "FP16" and "BF16" are predicted where the device lacks them.
+            "DEFAULT" leaves even a cache's type to the device.
         shapes: "dynamic" (every dimension is free) or "static".
         strict: also judge the sign of zero, and allow only a few ULP in each element.
         rtol, atol: replace the judge's rule for floats. The one that is left out is 0.
         timeout: seconds, for each stage.
         ir: the path of a saved model, or an `ov.Model`. OpenVINO's devices run it in place of a new conversion.
         config: properties for OpenVINO's `compile_model`. They win over what `precision` pins.
-        max_loss: what a compressed `ir` may lose, as |IR − eager| / |eager| in norm. FP16 storage may lose 0.01
-            unless this is given. Quantisation has no limit unless it is.
+        max_loss: what any part of an output may lose, as |device − eager| / |eager| in norm. By default that is 0.01
+            for weights stored in FP16, 0.1 for computing in 16 bits, and 0.5 for quantisation.
         decode: for a causal language model's stateful `ir`: each input is a prompt, and this many steps follow it.
         other_inputs: also try other values and sizes, since a capture can bake in those of the example.
     """
     workload = Workload.of(module, inputs, more_inputs)
     chosen: Any = default_modes(module) if modes is None else modes
     named: Any = devices
+    asked: Any = precision
     saved = (ir, {} if config is None else config, max_loss, decode)
-    options = Options(chosen, named, precision, shapes, strict, rtol, atol, timeout, *saved)
+    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, *saved)
     return checked(workload, options, other_inputs=other_inputs).report
 
 
@@ -116,8 +125,8 @@ def jobs(workload: Workload, options: Options, judged: bool = True, same_draws: 
 
 
 def run(workload: Workload, options: Options) -> Report:
-    """`check`, for arguments that are already in order, on the given inputs alone."""
-    return checked(workload, options, other_inputs=False).report
+    """`check`, for arguments that are already in order. It asks only about defects, on the given inputs alone."""
+    return checked(workload, options, other_inputs=False, asks_loss=False).report
 
 
 def checked(
@@ -125,40 +134,99 @@ def checked(
     options: Options,
     afterwards: Callable[[Job], Afterwards] | None = None,
     other_inputs: bool = True,
+    asks_loss: bool = True,
+    forecasts: bool = False,
 ) -> Checked:
-    """`check`, with what a search needs next. `afterwards` gives more work for each compiled model."""
+    """`check`, with what a search needs next. `afterwards` gives more work for each compiled model.
+
+    Without `asks_loss`, the run at the precision that was asked for is the one that is judged.
+    With `forecasts`, the first model that runs is also tried in FP16 and in BF16.
+    """
+    asks_loss = asks_loss or options.ir is not None or options.max_loss is not None
     workload, facts = prepared(workload, options) if options.ir else (workload, Facts())
     planned = jobs(workload, options)
     reference = planned[0].reference
     assert isinstance(reference, EagerReference)
     paired = len({job.backend.device for job in planned}) > 1
-    found = Checked(Report(()), workload)
+    work = _Checking(Checked(Report(()), workload), options, facts, afterwards, other_inputs, asks_loss, forecasts)
     results: dict[int, Result] = {}
     executions: dict[int, Execution] = {}
     for capture in dict.fromkeys(job.capture for job in planned):
         numbers = [number for number, job in enumerate(planned) if job.capture == capture]
-        key = Key(uuid.uuid4().bytes, planned[0].payload.size)
+        key, is_saved = Key(uuid.uuid4().bytes, planned[0].payload.size), isinstance(capture, SavedModel)
         for number, following in itertools.zip_longest(numbers, numbers[1:]):
-            job = replace(planned[number], afterwards=afterwards(planned[number]) if afterwards else None)
-            if not isinstance(capture, SavedModel):
-                job = replace(job, capture_key=key, keep_capture=following is not None or other_inputs)
-            one = _judged(job, options, facts, audits=other_inputs)
-            result = with_inputs(one.result, reference.outputs, one.execution.run.outputs, one.exceeded)
-            found.tracked[result.label] = one.execution.outcome.tracked
+            kept = following is not None or other_inputs or asks_loss
+            job = planned[number] if is_saved else replace(planned[number], capture_key=key, keep_capture=kept)
+            results[number], execution = work.result_of(job)
             # Outputs can be gigabytes, and only pairs need them.
-            executions |= {number: one.execution} if paired else {}
-            if other_inputs and result.status is Status.PASS:
-                one, call = _on_other_inputs(one, result, options, facts)
-                result = one.result
-                found = replace(found, workload=found.workload.with_call(call, "other inputs")) if call else found
-            if one.examination:
-                found.examinations[result.label] = one.examination
-            results[number] = result
-            del one
-        if other_inputs and not isinstance(capture, SavedModel):
+            executions |= {number: execution} if paired else {}
+            del execution
+        if (other_inputs or asks_loss) and not is_saved:
             worker.run(forget_capture, key, timeout=options.timeout)
     compared = pairs([executions[number] for number in sorted(executions)], reference)
-    return replace(found, report=Report(tuple(results[number] for number in sorted(results)), tuple(compared)))
+    return replace(work.found, report=Report(tuple(results[number] for number in sorted(results)), tuple(compared)))
+
+
+@dataclass
+class _Checking:
+    found: Checked
+    options: Options
+    facts: Facts
+    afterwards: Callable[[Job], Afterwards] | None
+    other_inputs: bool
+    asks_loss: bool
+    forecasts: bool
+
+    def result_of(self, planned: Job) -> tuple[Result, Execution]:
+        """With the run that was judged for defects."""
+        exact, lowered = loss.split(planned.backend, self.options) if self.asks_loss else (planned.backend, None)
+        job, label = self._on(planned, exact), f"{planned.capture.mode} on {planned.backend.device}"
+        assert isinstance(job.reference, EagerReference)
+        one = _judged(job, self.options, self.facts, self.other_inputs, lowered is not None)
+        result = with_inputs(one.result, job.reference.outputs, one.execution.run.outputs, one.exceeded)
+        self.found.tracked[label] = one.execution.outcome.tracked
+        if self.other_inputs and result.status is Status.PASS:
+            one, call = _on_other_inputs(one, result, self.options, self.facts)
+            result, workload = one.result, self.found.workload
+            self.found = replace(self.found, workload=workload.with_call(call, "other inputs") if call else workload)
+        if one.examination:
+            self.found.examinations[label] = one.examination
+        if self.asks_loss and result.status is Status.PASS and (lowered or not one.examination):
+            measured = self._shipped(one.execution, lowered, self.afterwards)
+            result = measured.onto(result)
+            if lowered or measured.too_lossy:
+                exceeded = measured.limit if measured.too_lossy else None
+                result = with_inputs(result, job.reference.outputs, measured.execution.run.outputs, exceeded)
+            self.found.shipped[label] = measured.without_outputs()
+        elif self.asks_loss and result.status is Status.WRONG_VALUE and not one.examination:
+            share = max(job.reference.losses(job.reference.outputs, one.execution.run.outputs)).share
+            result = replace(result, loss=share if math.isfinite(share) else None)
+        if self.forecasts and not self.found.forecasts and result.status in (Status.PASS, Status.WRONG_VALUE):
+            self._forecast(planned, one.execution, self.found.shipped.get(label))
+        if exact.device != planned.backend.device:
+            note = f"{planned.backend.device} cannot compute in FP32, so defects were sought on the {exact.device}."
+            result = replace(result, device=planned.backend.device).noting(note)
+        return result, replace(one.execution, result=replace(one.execution.result, device=result.device))
+
+    def _on(self, job: Job, backend: Backend) -> Job:
+        job = replace(job, backend=backend, afterwards=None)
+        return replace(job, afterwards=self.afterwards(job)) if self.afterwards else job
+
+    def _shipped(
+        self, exact: Execution, lowered: Backend | None, afterwards: Callable[[Job], Afterwards] | None
+    ) -> ShippedRun:
+        job = loss.lowering(exact.job, lowered) if lowered else None
+        job = replace(job, afterwards=afterwards(job)) if job and afterwards else job
+        return loss.shipped(exact, job, self.options, self.facts)
+
+    def _forecast(self, planned: Job, exact: Execution, known: ShippedRun | None) -> None:
+        for precision in ("FP16", "BF16"):
+            asked = replace(self.options, precision=precision, config={}, default_load=False)
+            _, lowered = loss.split(type(planned.backend).of(planned.backend.device, asked), asked)
+            if known and known.precision == precision:
+                self.found.forecasts.append(replace(known, by_default=False))
+            elif lowered:
+                self.found.forecasts.append(self._shipped(exact, lowered, None).without_outputs())
 
 
 @dataclass(frozen=True)
@@ -173,11 +241,11 @@ class _Judged:
         return self.examination.limit if self.examination and self.examination.too_lossy else None
 
 
-def _judged(job: Job, options: Options, facts: Facts, audits: bool = False) -> _Judged:
+def _judged(job: Job, options: Options, facts: Facts, audits: bool, lowered: bool) -> _Judged:
     if not isinstance(job.capture, SavedModel):
         execution = execute(job)
         return _Judged(execution, _with_capture_blamed(execution))
-    examination = examine(job, options, facts, audits)
+    examination = examine(job, options, facts, audits, lowered)
     return _Judged(replace(examination.execution, result=examination.result), examination.result, examination)
 
 

@@ -20,12 +20,14 @@ from layer_tests.core.result import Report, Result, Stage, Status
 from layer_tests.core.workload import Call, Workload
 from layer_tests.inputs.sizes import Shapes
 from layer_tests.judge import Criteria, Expected, Verdict, judge
+from layer_tests.judge.loss import Loss
 from layer_tests.pipeline.checking import Checked, checked
 from layer_tests.pipeline.inputs import row_of, worst_first
 from layer_tests.pipeline.job import Job
 from layer_tests.pipeline.saved import decoding
-from layer_tests.pipeline.saved.examination import compression_of, ran
+from layer_tests.pipeline.saved.examination import ran
 from layer_tests.pipeline.saved.facts import Facts, facts_of
+from layer_tests.pipeline.saved.limits import compression_of
 from layer_tests.pipeline.saved.outputs import matched
 from layer_tests.pipeline.saved.variants import Restored
 from layer_tests.reference.draws import drawing
@@ -59,9 +61,14 @@ class _Streamed:
 
 
 def run(
-    module: Any, samples: Sequence[Sample], options: Options, tell: Callable[[str], object], searching: bool = False
+    module: Any,
+    samples: Sequence[Sample],
+    options: Options,
+    tell: Callable[[str], object],
+    searching: bool = False,
+    forecasts: bool = False,
 ) -> Checked:
-    """The report covers all of them. For `searching`, the rest is of the worst."""
+    """The report covers all of them. For `searching`, the rest is of the worst. `forecasts` are of the first."""
 
     last, shown = 0.0, 0
 
@@ -74,7 +81,7 @@ def run(
 
     token = progress.watcher.set(told)
     try:
-        return _DataSet(module, samples, options, tell).run(searching)
+        return _DataSet(module, samples, options, tell).run(searching, forecasts)
     finally:
         progress.watcher.reset(token)
 
@@ -84,11 +91,11 @@ class _DataSet:
         self._module, self._samples, self._options, self._tell = module, samples, options, tell
         self._facts = facts_of(options) if options.ir else None
 
-    def run(self, searching: bool) -> Checked:
+    def run(self, searching: bool, forecasts: bool) -> Checked:
         if self._facts and self._facts.stateful and self._options.decode is None:
             # Each of these depends on all before it.
-            return self._checked(range(len(self._samples)))
-        first = self._checked([0], streaming=True)
+            return self._checked(range(len(self._samples)), forecasts=forecasts)
+        first = self._checked([0], streaming=True, forecasts=forecasts)
         rows = {result.label: self._rows(first, result) for result in first.report.results}
         results = {result.label: result for result in first.report.results}
         suspects = [row for own in rows.values() for row in own if row.status != Status.PASS]
@@ -114,7 +121,7 @@ class _DataSet:
         report = Report(tuple(final), shown.report.pairs)
         if shown is first and worst not in ([], [0]) and searching:
             shown = self._checked(worst)
-        return replace(shown, report=report)
+        return replace(shown, report=report, forecasts=[replace(each, of_first=True) for each in first.forecasts])
 
     def _rows(self, first: Checked, result: Result) -> list[InputResult]:
         tracked, examination = first.tracked[result.label], first.examinations.get(result.label)
@@ -129,8 +136,14 @@ class _DataSet:
                 }
                 statuses = [Status(failed.get(row.number, Status.PASS)) for row in rows]
             rows = [replace(row, status=status) for row, status in zip(rows, statuses, strict=True)]
-        if examination and examination.judges_loss:
-            limit = math.inf if examination.limit is None else examination.limit
+        shipped = first.shipped.get(result.label)
+        if shipped and shipped.is_lowered:
+            lowered = _rows_of(shipped.execution.outcome.tracked, shipped.execution.result, self._samples)
+            by_number = {row.number: row for row in lowered}
+            rows = [by_number.get(row.number, row) if row.status == Status.PASS else row for row in rows]
+        limit = shipped.limit if shipped else examination.limit if examination else None
+        if limit is not None or (examination and examination.judges_loss):
+            limit = math.inf if limit is None else limit
             over = [row.status == Status.PASS and (row.error is None or row.error > limit) for row in rows]
             rows = [replace(row, status=Status.WRONG_VALUE) if o else row for row, o in zip(rows, over, strict=True)]
         completed = result.stage is Stage.COMPARE
@@ -144,6 +157,8 @@ class _DataSet:
         if (examination := first.examinations.get(result.label)) and not result.status.failed:
             loss = max(row.error or 0.0 for row in rows)
             result = replace(examination, loss=loss, tokens=streamed.tokens).result
+        if (shipped := first.shipped.get(result.label)) and not result.status.failed:
+            result = replace(shipped, losses=[Loss(row.error or 0.0) for row in rows]).onto(result)
         largest = max(result.max_error or 0.0, streamed.max_error) if result.stage is Stage.COMPARE else None
         return replace(result, inputs=worst_first(rows), max_error=largest)
 
@@ -153,9 +168,9 @@ class _DataSet:
         first, *more = (self._samples[number].load(self._module) for number in numbers)
         return numbers, Workload.of(self._module, first, more)
 
-    def _checked(self, wanted: Sequence[int], streaming: bool = False) -> Checked:
+    def _checked(self, wanted: Sequence[int], streaming: bool = False, forecasts: bool = False) -> Checked:
         numbers, workload = self._workload(wanted)
-        found = checked(workload, self._options, self._stream if streaming else None, other_inputs=streaming)
+        found = checked(workload, self._options, self._stream if streaming else None, streaming, forecasts=forecasts)
         names = [self._samples[number].name for number in numbers]
 
         def named(result: Result) -> Result:

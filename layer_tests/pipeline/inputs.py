@@ -7,12 +7,14 @@ from dataclasses import replace
 from layer_tests.core.measures import InputResult
 from layer_tests.core.outputs import Outputs
 from layer_tests.core.result import Result, Status
+from layer_tests.judge.loss import loss_of
 from layer_tests.judge.similarity import of_call
 
 
 def row_of(name: str, number: int, status: Status, eager: Outputs, got: Outputs, together: bool) -> InputResult:
     found, top1 = of_call(eager, got, together)
-    return InputResult(name, number, status, found.error if math.isfinite(found.error) else None, found.cosine, top1)
+    loss = loss_of(eager, got, together).share
+    return InputResult(name, number, status, loss if math.isfinite(loss) else None, found.cosine, top1)
 
 
 def worst_first(rows: Iterable[InputResult]) -> tuple[InputResult, ...]:

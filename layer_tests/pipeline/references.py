@@ -1,7 +1,7 @@
 """What a device is judged against: eager PyTorch, or the captured program."""
 
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -12,6 +12,7 @@ from layer_tests.core.outputs import Output, Outputs
 from layer_tests.core.result import Stage, Status
 from layer_tests.core.workload import Workload
 from layer_tests.judge import Criteria, Expected, Verdict, judge, worst_of
+from layer_tests.judge.loss import Loss, loss_of
 from layer_tests.judge.structure import conform
 from layer_tests.judge.tolerance import flat
 from layer_tests.pipeline.device_run import DeviceRun
@@ -147,6 +148,15 @@ class EagerReference(Reference):
         if not verdict.status.failed and self._learn_signal(criteria):
             return self.at_a_glance(run, criteria, title)
         return verdict
+
+    def losses(self, wanted: Sequence[Outputs], got: Sequence[Outputs], together: bool = False) -> list[Loss]:
+        """For each call. Outputs that are random in eager do not count."""
+
+        def known(calls: Sequence[Outputs]) -> Iterator[Outputs]:
+            for expected, outputs in zip(self.expected(Criteria()), calls, strict=False):
+                yield tuple(output for each, output in zip(expected, outputs, strict=False) if each.values_known)
+
+        return [loss_of(*pair, together) for pair in zip(known(wanted), known(got), strict=False)]
 
     def fully_known(self, criteria: Criteria) -> eager.Calls:
         """With all that can be learnt without a device."""

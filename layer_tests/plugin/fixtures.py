@@ -56,7 +56,6 @@ def assert_matches_eager(
 
     `op`, such as "aten::celu", must be in the captured graph. `kernel`, such as "celu", must have run on CUDA.
     """
-    from layer_tests.pipeline import check
     from layer_tests.plugin.verdict import require, settle
 
     def assert_matches_eager(
@@ -70,9 +69,8 @@ def assert_matches_eager(
             "devices": [ie_device, *_riding_along(request)],
             "precision": _meant(precision, request.config),
             "timeout": request.config.option.layer_timeout,
-            "other_inputs": False,
         }
-        run = _check_each_shape if _layer_shapes == "static" and "shapes" not in options else check
+        run = _check_each_shape if _layer_shapes == "static" and "shapes" not in options else _check
         report = require(run(module, given, **defaults | options), op, kernel)
         settle(request.node, report)
         return report
@@ -105,16 +103,26 @@ def _meant(precision: object, config: pytest.Config) -> str:
     return first
 
 
+def _check(module: Any, inputs: Any, more_inputs: Any = (), other_inputs: bool = False, **options: Any) -> "Report":
+    """`check`, but a layer test asks only about defects, and judges the run at its own precision."""
+    from layer_tests.core.options import Options
+    from layer_tests.core.workload import Workload
+    from layer_tests.pipeline.checking import checked, default_modes
+
+    workload = Workload.of(module, inputs, more_inputs)
+    options |= {"modes": default_modes(module)} if options["modes"] is None else {}
+    return checked(workload, Options(**options), other_inputs=other_inputs, asks_loss=False).report
+
+
 def _check_each_shape(module: Any, inputs: Any, more_inputs: Any = (), **options: Any) -> "Report":
     """A static model takes one shape, so inputs of another get a model of their own."""
     from layer_tests.core.result import Report
     from layer_tests.core.workload import Workload
-    from layer_tests.pipeline import check
 
     groups: dict[object, list[Any]] = {}
     for given, call in zip([inputs, *more_inputs], Workload.of(module, inputs, more_inputs).calls, strict=True):
         groups.setdefault(tuple(tensor.shape for tensor in call.tensors), []).append(given)
-    reports = [check(module, first, more, shapes="static", **options) for first, *more in groups.values()]
+    reports = [_check(module, first, more, shapes="static", **options) for first, *more in groups.values()]
     return Report(sum((each.results for each in reports), ()), sum((each.pairs for each in reports), ()))
 
 

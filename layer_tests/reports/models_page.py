@@ -15,18 +15,21 @@ from layer_tests.reports.models_words import (
     number,
     percent,
     place,
+    precision,
 )
 
 # In pixels. Widths are in percent, so that the chart fits any screen and its text keeps its size.
 _HEIGHT, _TOP, _BOTTOM, _BAND = 290, 22, 40, 24
 # Below float32's last digit every error is as good as none.
 _FLOOR = -8
+_ENDS = {"FP16": (2.0**-14, 65504.0), "BF16": (2.0**-126, 3.39e38)}
 
 
 def page(data: Data) -> str:
     loader = jinja2.PackageLoader("layer_tests.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": number, "place": place, "largest_error": largest_error, "prose": _prose}
+    environment.filters |= {"precision": precision, "range_plot": _range_plot}
     environment.filters |= {"percent": percent, "input_cells": input_cells, "inputs_plot": _inputs_plot}
     cards = culprit_cards(data)
     plots = [_plot(profile, cards) for profile in data.get("profiles", ())]
@@ -60,6 +63,41 @@ def _inputs_plot(inputs: list[Data]) -> Data:
     }
 
 
+def _range_plot(profile: Data) -> Data | None:
+    """The sizes of each layer's values on a logarithmic scale, with the ends of the type where they are near."""
+    layers = [layer for layer in profile["layers"] if layer["range"]]
+    if not layers:
+        return None
+    powers = [math.log10(size) for layer in layers for size in layer["range"]]
+    low, top = math.floor(min(-8, *powers)), math.ceil(max(5, *powers))
+    smallest, largest = _ENDS[profile["precision"]]
+
+    def y(size: float) -> float:
+        return round(_TOP + (_HEIGHT - _TOP - _BOTTOM) * (top - math.log10(size)) / (top - low), 1)
+
+    def bar(layer: Data) -> Data:
+        small, large = layer["range"]
+        return layer | {"from": y(small) + 1, "to": y(large) - 1, "outside": small < smallest or large > largest}
+
+    ends = {"the largest number": largest, "digits are lost below": smallest}
+    return {
+        "box": {"height": _HEIGHT, "top": _TOP, "bottom": y(10.0**low)},
+        "bars": [bar(layer) | {"x": _along(layer["step"], profile["steps"])} for layer in layers],
+        "ends": [
+            {"y": y(size), "text": f"{text}: {size:.5g}"}
+            for text, size in ends.items()
+            if low <= math.log10(size) <= top
+        ],
+        "holds": f"{profile['precision']} holds sizes from {smallest:.2g} to {largest:.5g} with all its digits.",
+        "rows": [{"y": y(10.0**power), "power": power} for power in range(top, low - 1, -math.ceil((top - low) / 8))],
+        "columns": profile["columns"],
+    }
+
+
+def _along(step: float, steps: int) -> str:
+    return f"{2 + 96 * step / max(steps - 1, 1):.2f}%"
+
+
 def _plot(profile: Data, cards: list[Data]) -> Data:
     """Error against depth, on a logarithmic scale. NaN and infinity have a band of their own above it."""
     lost = {layer["step"] for layer in profile["not_finite"]}
@@ -68,7 +106,7 @@ def _plot(profile: Data, cards: list[Data]) -> Data:
     top, start = math.ceil(max([_FLOOR + 2, *powers])), _TOP + _BAND * bool(lost)
 
     def x(step: float) -> str:
-        return f"{2 + 96 * step / max(profile['steps'] - 1, 1):.2f}%"
+        return _along(step, profile["steps"])
 
     def y(power: float) -> float:
         return round(start + (_HEIGHT - start - _BOTTOM) * (top - power) / (top - _FLOOR), 1)

@@ -18,6 +18,7 @@ from layer_tests.reports.models_words import (
     number,
     percent,
     place,
+    precision,
 )
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
@@ -43,7 +44,7 @@ def print_outcome(data: Data, console: Console) -> None:
         return [*first, _status(each), largest_error(each), each["verdict"]]
 
     columns = ["status", "largest error", "verdict"]
-    rows = [row(each, each["label"], each["precision"]) for each in data["results"]]
+    rows = [row(each, each["label"], precision(each)) for each in data["results"]]
     console.print(_table(["against eager", "precision", *columns], rows))
     if data["pairs"]:
         console.print(_table(["device", "against", *columns], [row(e, e["first"], e["second"]) for e in data["pairs"]]))
@@ -80,6 +81,8 @@ def print_outcome(data: Data, console: Console) -> None:
         say(f"Differs alone, but the outputs do not show it: {each['op']} in {place(each)}")
     for note in data.get("notes", ()):
         say(note)
+    for each in data.get("precisions", ()):
+        say(each["message"], "" if each["ok"] else "yellow")
     say(data["verdict"], "bold green" if data["ok"] else "bold red")
 
 

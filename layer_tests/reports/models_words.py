@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from layer_tests.core.measures import COMPRESSION
+from layer_tests.core.measures import COMPRESSION, PRECISION
 
 Data = dict[str, Any]
 
@@ -22,8 +22,8 @@ _UNCOMPARED = ("unsupported", "error", "crash", "hang")
 _KINDS = {
     "defect": "Alone, on eager's inputs, it {}.",
     "combination": "Each of these operations is right alone. Together, on eager's inputs, the span {}.",
-    "overflow": "It is right in FP32, but its values overflow the lower precision.",
-    "precision": "It is right in FP32, but loses more than the lower precision explains.",
+    "overflow": "It is right in FP32, but its values do not fit 16 bits.",
+    "precision": "It is right in FP32, but in 16 bits it loses digits that the outputs need.",
     "saved": "The saved model computes something else here than the module does.",
     "storage": "Its constant does not fit FP16, in which save_model stores it by default.",
     "capture": "The captured graph holds only for the first inputs. With the others the model {}.",
@@ -52,7 +52,12 @@ def largest_error(each: Data) -> str:
     count = each.get("not_finite", 0) + sum(row["not_finite"] for row in each.get("outputs", ()))
     # Where something differs, 0 is only what is left of it: the rest is NaN, or the sign of zero.
     finite = number(each["max_error"]) if each["max_error"] or each["status"] == "pass" else ""
+    finite += " in FP32" * bool(finite and each.get("precision", "FP32") != "FP32" and not count)
     return f"{count:,} NaN or infinite{f', else {finite}' if finite else ''}" if count else finite
+
+
+def precision(result: Data) -> str:
+    return str(result["precision"]) + ", predicted" * result["predicted"]
 
 
 def details(data: Data) -> list[Data]:
@@ -109,11 +114,17 @@ def _output_name(row: Data, inputs: dict[int, str]) -> str:
 
 def _of_result(result: Data) -> str:
     if result["status"] != "pass":
+        if result["cause"] == PRECISION:
+            return f"{'is predicted to lose' if result['predicted'] else 'loses'} too much in {result['precision']}"
         lossy = result.get("cause") == COMPRESSION
         return "loses too much to compression" if lossy else _RESULTS[result["status"]].format(stage=result["stage"])
-    if result.get("compression") and result.get("loss"):
-        return f"has no defect, and loses {percent(result['loss'])}"
+    if _is_approximated(result):
+        return f"{'has no defect' if result['compression'] else 'agrees'}, and loses {percent(result['loss'])}"
     return "agrees, up to rounding" if result["max_error"] else "agrees"
+
+
+def _is_approximated(result: Data) -> bool:
+    return bool(result["loss"] and (result["compression"] or result["precision"] != "FP32"))
 
 
 def _of_pair(pair: Data) -> str:
@@ -143,6 +154,11 @@ def _of_results(results: list[Data]) -> str:
         return f"{agreed} The rest could not be compared: {reasons(failed)}."
     if not passed:
         return f"The model could not be compared with eager PyTorch{f': {reasons(failed)}' if failed else ''}."
+    if lowered := [each for each in passed if each["precision"] != "FP32" and each["loss"]]:
+        worst = max(lowered, key=lambda each: each["loss"])
+        loses = "is predicted to lose" if worst["predicted"] else "loses"
+        lost = f"In {worst['precision']} the model {loses} {percent(worst['loss'])}."
+        return f"The outputs agree with eager PyTorch. {lost}"
     if losses := [each["loss"] for each in results if each.get("compression") and each.get("loss")]:
         return f"The model has no defect. Compression moves its outputs by {percent(max(losses))} from eager PyTorch's."
     return "The outputs agree with eager PyTorch."
@@ -154,7 +170,7 @@ def _of_whole(data: Data) -> str:
     # It converts the module anew, so it is of no use for a saved model.
     fixable = any(each.get("backend") == "openvino" and each["mode"] != "ir" for each in failed)
     if "culprits" not in data:
-        step = "the operation, and `layer-tests fix` tries to rewrite it" if fixable else "the place"
+        step = "the operation, and `layer-tests fix` tries to mend it" if fixable else "the place"
         return f"{said} `layer-tests locate` finds {step}." if failed else said
     advice = " `layer-tests fix` tries to make a model that works." * fixable
     if not data["culprits"]:

@@ -18,7 +18,7 @@ CAPABILITIES = {"CPU": ["BF16", "FP32"], "GPU": ["FP32", "FP16"], "NPU": ["FP16"
 @pytest.mark.parametrize("device", ["BATCH:CPU(2)", "BATCH:CPU"])
 def test_batch(device, shapes):
     # On a CPU with bfloat16 this also shows that the precision arrives.
-    report = check(torch.nn.Linear(4, 4), (X,), devices=[device], shapes=shapes)
+    report = check(torch.nn.Linear(4, 4), (X,), devices=[device], shapes=shapes, precision="FP32")
     assert report.ok, report
     assert report.results[0].precision == "FP32"
 
@@ -33,30 +33,30 @@ def test_batch(device, shapes):
     ],
 )
 def test_each_device_gets_a_precision_that_it_has(monkeypatch, device, precision, hints, coarsest):
-    from layer_tests.backends import openvino
+    from layer_tests.backends import openvino, openvino_devices
 
     def answer(name, key):
         return CAPABILITIES[name] if key == "OPTIMIZATION_CAPABILITIES" else ["INFERENCE_PRECISION_HINT"]
 
-    monkeypatch.setattr(openvino, "core", lambda: SimpleNamespace(available_devices=list(CAPABILITIES)))
-    monkeypatch.setattr(openvino, "_property", answer)
+    monkeypatch.setattr(openvino_devices, "core", lambda: SimpleNamespace(available_devices=list(CAPABILITIES)))
+    monkeypatch.setattr(openvino_devices, "property_of", answer)
     sent = openvino.OpenVino(device, precision).settings()["DEVICE_PROPERTIES"]
     assert {name: each["INFERENCE_PRECISION_HINT"] for name, each in sent.items()} == hints
-    assert openvino.precision_on(device, precision) == coarsest
+    assert openvino_devices.precision_on(device, precision) == coarsest
 
 
 def test_an_npu_that_auto_does_not_choose_widens_nothing():
     def plug_in():
-        from layer_tests.backends import openvino
+        from layer_tests.backends import openvino_devices as devices
 
-        real = openvino._property
-        openvino._candidates = lambda device: ["CPU", "NPU"] if device == "AUTO" else [device]
-        openvino._property = lambda name, key: CAPABILITIES["NPU"] if name == "NPU" else real(name, key)
-        return openvino.precision_on("AUTO", "FP32")
+        real = devices.property_of
+        devices.candidates = lambda device: ["CPU", "NPU"] if device == "AUTO" else [device]
+        devices.property_of = lambda name, key: CAPABILITIES["NPU"] if name == "NPU" else real(name, key)
+        return devices.precision_on("AUTO", "FP32")
 
     try:
         assert worker.run(plug_in, timeout=120).value == "FP16"
-        (result,) = check(torch.nn.Linear(4, 4), (X,), devices=["AUTO"]).results
+        (result,) = check(torch.nn.Linear(4, 4), (X,), devices=["AUTO"], precision="FP32").results
     finally:
         worker.shared.restart()
     assert (result.status, result.precision, result.notes) == ("pass", "FP32", ()), result

@@ -49,7 +49,7 @@ class Apply(nn.Module):
 
 def test_a_sound_model_is_the_plain_conversion_and_costs_one_check():
     model, x, steps = between_layers(), torch.randn(2, 6), []
-    fixed = fix(model, (x,), progress=steps.append)
+    fixed = fix(model, (x,), precision="FP32", progress=steps.append)
     assert fixed.ok and fixed.report.ok and fixed.rewrites == []
     assert operations(fixed.model) == operations(openvino.convert_model(model, example_input=x))
     assert steps == ["making fresh inputs", "trace, dynamic shapes: checking the whole model", "trying other sizes"]

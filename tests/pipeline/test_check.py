@@ -40,7 +40,7 @@ def small_network():
 
 
 def test_a_result_says_what_ran():
-    report = passes(small_network(), (X,), modes=ALL_MODES)
+    report = passes(small_network(), (X,), modes=ALL_MODES, precision="FP32")
     assert [result.mode for result in report.results] == ALL_MODES
     for result in report.results:
         assert (result.device, result.precision, result.stage) == ("CPU", "FP32", Stage.COMPARE)

@@ -16,10 +16,13 @@ HERE = Path(__file__).parent
 INTERFACE = runpy.run_path(str(HERE / "interface.py"))
 RELEASES = {path.parent.name: path.parent for path in HERE.glob("*/interface.json")}
 each_release = pytest.mark.parametrize("release", RELEASES.values(), ids=RELEASES)
+# CHANGELOG.md has the upgrade step for each.
+CHANGED_DEFAULTS = {"precision POSITIONAL_OR_KEYWORD 'FP32'": "precision POSITIONAL_OR_KEYWORD None"}
 
 
 def still_takes(before, now):
     """Positional parameters keep their places, and new ones are optional."""
+    before = [CHANGED_DEFAULTS.get(each, each) if CHANGED_DEFAULTS.get(each) in now else each for each in before]
     positional = [each for each in before if "POSITIONAL" in each]
     added = [each for each in now if each not in before]
     optional = all(not each.endswith(" required") or " VAR_" in each for each in added)

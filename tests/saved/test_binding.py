@@ -97,7 +97,7 @@ def test_the_fixture_takes_one(assert_matches_eager, tmp_path):
         ({"config": {"NUM_STREAM": 1}}, "Did you mean 'NUM_STREAMS'"),
         ({"config": {"KV_CACHE_PRECISION": "u9"}}, "refuses KV_CACHE_PRECISION=u9"),
         ({"max_loss": -1}, "not negative"),
-        ({"max_loss": 0.1, "ir": None}, "needs ir"),
+        ({"decode": 4, "ir": None}, "needs ir"),
         ({"decode": 4}, "needs a model with state"),
         ({"decode": 10**6}, "from 0 to 4,096"),
     ],

@@ -48,7 +48,7 @@ def first_of(name, ir):
 def test_the_loss_is_that_of_the_model_as_users_run_it(tmp_path, name):
     module, x, model = converted(name)
     result = result_of(name, ir := saved(model, tmp_path))
-    got = ov.Core().compile_model(ir, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
+    got = ov.Core().compile_model(ir, "CPU")(x)[0]
     eager = module(x).detach().numpy()
     assert (result.status, result.notes, result.compression) == ("pass", (), ("FP16 weights",))
     assert result.loss == pytest.approx(np.linalg.norm(got - eager) / np.linalg.norm(eager), rel=0.01)
@@ -132,9 +132,9 @@ def test_defects_far_below_the_loss_are_found():
 
 def test_a_limit_on_the_loss():
     model = compressed("transformer", **INT4)
-    loss = result_of("transformer", model).loss
-    assert result_of("transformer", model, max_loss=loss * 1.01).status == "pass"
-    result = result_of("transformer", model, max_loss=loss * 0.99)
+    loss = result_of("transformer", model, precision="FP32").loss
+    assert result_of("transformer", model, precision="FP32", max_loss=loss * 1.01).status == "pass"
+    result = result_of("transformer", model, precision="FP32", max_loss=loss * 0.99)
     assert (result.status, result.loss) == ("wrong_value", loss)
     assert "is the cause" in result.message
     result = result_of("transformer", model, precision="DEFAULT")

@@ -61,7 +61,7 @@ def test_each_input_is_measured_and_the_worst_comes_first(run):
     module, model = converted()
     ov.save_model(model, "m.xml")
     Path("data/notes.txt").touch()
-    code, data, out, err = run("compare net.py --inputs data --ir m.xml --html o.html")
+    code, data, out, err = run("compare net.py --inputs data --ir m.xml --html o.html --precision FP32")
     (result,) = data["results"]
     errors = [row["error"] for row in result["inputs"]]
     assert (code, len(errors), errors, result["loss"]) == (0, 12, sorted(errors, reverse=True), errors[0])

@@ -11,7 +11,6 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from layer_tests import worker
-from layer_tests.backends.base import RunInfo
 from layer_tests.backends.openvino import OpenVino
 from layer_tests.capture import Capture, capture_for
 from layer_tests.capture.ir import SavedModel
@@ -20,6 +19,7 @@ from layer_tests.core.options import Options
 from layer_tests.core.outputs import Outputs
 from layer_tests.core.result import Result, Stage, Status
 from layer_tests.judge import Criteria, Expected, Verdict
+from layer_tests.judge.loss import Loss
 from layer_tests.judge.similarity import of_call
 from layer_tests.pipeline.device_run import DeviceRun
 from layer_tests.pipeline.job import Execution, Job, execute, judged
@@ -27,12 +27,12 @@ from layer_tests.pipeline.references import EagerReference, Reference
 from layer_tests.pipeline.saved import decoding, words
 from layer_tests.pipeline.saved.audit import Audit, Weight, audit
 from layer_tests.pipeline.saved.facts import Facts
+from layer_tests.pipeline.saved.limits import compression_of, limit_of
 from layer_tests.pipeline.saved.outputs import matched
 from layer_tests.pipeline.saved.uncompressed import Departure, WithSource, departures
 from layer_tests.pipeline.saved.variants import Restored, Unpacked
 from layer_tests.reference.eager import minus
 
-FP16_LIMIT = 0.01
 # The judge allows 16 times what it is told of rounding. Moving each constant to its bound is most of the way already.
 _OF_MOVED = 3 / 16
 _ANY_SIZE = 1e300
@@ -54,8 +54,8 @@ class Examination:
     defects: Sequence[Weight] = ()
     loss: float | None = None
     limit: float | None = None
-    of_storage: float | None = None
-    """What FP16 storage loses alone, where other things lose too."""
+    place: str = ""
+    """Where that loss is."""
     tokens: Sequence[tuple[int, int]] = ()
     wrong_step: int | None = None
     steps: int | None = None
@@ -69,8 +69,7 @@ class Examination:
     def too_lossy(self) -> bool:
         if self.verdict.status.failed or self.loss is None:
             return False
-        excused = self.loss <= (_ANY_SIZE if self.limit is None else self.limit) or not self.judges_loss
-        return not excused or (self.of_storage or 0) > FP16_LIMIT
+        return self.judges_loss and self.loss > (_ANY_SIZE if self.limit is None else self.limit)
 
     @property
     def has_wrong_graph(self) -> bool:
@@ -92,9 +91,7 @@ class Examination:
         result = replace(self.verdict, compression=self.compression, loss=loss)
         if self.too_lossy:
             damaged = [each for each in self.audit.weights if each.damage]
-            of_all = (self.of_storage or 0) <= FP16_LIMIT
-            lost = (self.compression, self.loss, self.limit) if of_all else (words.FP16, self.of_storage, FP16_LIMIT)
-            message = words.too_lossy(*lost, damaged)
+            message = words.too_lossy(self.compression, self.loss, self.limit, damaged, self.place)
             result = replace(result, status=Status.WRONG_VALUE, message=message, cause=COMPRESSION, outputs=())
         elif self.compression and self.loss is not None and not result.status.failed:
             result = replace(result, message=words.sound(self.compression, self.loss, self.limit))
@@ -103,22 +100,12 @@ class Examination:
         return decoding.told(result, self.steps, self.wrong_step, self.tokens)
 
 
-def compression_of(facts: Facts, info: RunInfo) -> tuple[str, ...]:
-    """What is rounded to fewer bits than the device computes in: by the file, or by the device's settings."""
-    caches = {value for key, value in info.settings.items() if key.endswith("CACHE_PRECISION")}
-    caches = caches - {"f32", "dynamic", info.settings.get("INFERENCE_PRECISION_HINT")} if facts.attends else set()
-    on_the_fly = facts.quantised and info.settings.get("DYNAMIC_QUANTIZATION_GROUP_SIZE", "0") != "0"
-    return (
-        *(f"{name} weights" for name in (*facts.halves, *facts.quantised)),
-        *["quantised activations"] * facts.activations,
-        *["activations quantised on the fly"] * bool(on_the_fly),
-        *(f"a KV cache in {name}" for name in sorted(caches)),
-    )
+def examine(job: Job, options: Options, facts: Facts, audits: bool = False, lowered: bool = False) -> Examination:
+    """With `audits`, each constant is compared with its source even where the outputs agree.
 
-
-def examine(job: Job, options: Options, facts: Facts, audits: bool = False) -> Examination:
-    """With `audits`, each constant is compared with its source even where the outputs agree."""
-    return _Examiner(job, options, facts).run(audits)
+    The job computes in FP32. If the model is shipped `lowered` to 16 bits, it may lose as much as those do.
+    """
+    return _Examiner(job, options, facts).run(audits, lowered)
 
 
 def ran(job: Job) -> Execution:
@@ -153,13 +140,12 @@ class _Examiner:
         self._pinned = replace(job, backend=job.backend.exact(), afterwards=None)
         self._path, self._decode = str(options.ir), options.decode
 
-    def run(self, audits: bool) -> Examination:
+    def run(self, audits: bool, lowered: bool) -> Examination:
         actual = ran(self._job)
         found = Examination(actual, self._job, actual.result, limit=self._options.max_loss, steps=self._decode)
         if not actual.run.outputs:
             return found
         found.compression = compression_of(self._facts, actual.info)
-        is_fp32 = actual.info.precision == "FP32"
         if not found.compression or actual.criteria.explicit:
             found.verdict = self._judged(actual)
         else:
@@ -167,18 +153,18 @@ class _Examiner:
             found.verdict = judged(actual, self._reference, anything)
             is_whole = found.verdict.status not in (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE)
             # More inputs may follow, for which the restored model is needed.
-            if is_whole and (self._job.afterwards or audits or not (is_fp32 and self._plainly_agrees(actual))):
+            if is_whole and (self._job.afterwards or audits or not self._plainly_agrees(actual)):
                 self._seek_defects(found)
         if audits and found.verdict.status is Status.PASS and (defects := self._unreached(actual)):
             message = words.defects(defects, rounded=False)
             verdict = found.verdict.ending(Status.WRONG_VALUE, Stage.COMPARE, message, _UNLIKE)
             found.defects, found.verdict = defects, replace(verdict, max_error=found.verdict.max_error)
-        errors = self._errors(actual)
+        errors = self._losses(actual)
         found.worst_call, found.stepped = errors.index(max(errors)), self._facts.stateful and self._decode is None
         if found.verdict.status in (Status.PASS, Status.WRONG_VALUE):
-            found.loss = max(errors)
-        if self._options.max_loss is None and "FP16" in self._facts.halves and not actual.criteria.explicit:
-            self._limit_storage(found, alone=is_fp32 and found.compression == words.FP16)
+            found.loss, found.place = max(errors).share, max(errors).place
+        if self._options.max_loss is None and found.compression and not actual.criteria.explicit:
+            found.limit = limit_of(self._facts, actual.info, lowered)
         if self._decode is not None:
             self._count_tokens(found)
         pairs = zip(self._reference.outputs[0], actual.run.outputs[0], strict=False)
@@ -189,7 +175,7 @@ class _Examiner:
         return found
 
     def _seek_defects(self, found: Examination) -> None:
-        actual, measured = found.execution, found.verdict
+        measured = found.verdict
         found.audit, restored = self._restored()
         found.defects, exact, verdict = self._weigh(found.audit, restored)
         found.exact = exact.job
@@ -202,9 +188,6 @@ class _Examiner:
             found.verdict = replace(verdict, message=message, precision=measured.precision, settings=measured.settings)
         elif miscomputed := self._miscomputed(found):
             found.verdict = replace(measured, status=Status.WRONG_VALUE, message=miscomputed, outputs=())
-        elif actual.info.precision != "FP32" and found.compression == words.FP16:
-            # The device rounds as coarsely as the file, and the judge knows what that explains.
-            found.verdict = self._judged(actual)
         elif measured.status.failed:
             message = f"{words.cause(found.compression)}\n{measured.message}{words.damage(found.audit.weights)}"
             found.verdict, found.by_compression = replace(measured, message=message, cause=COMPRESSION), True
@@ -289,20 +272,13 @@ class _Examiner:
     def _miscomputed(self, found: Examination) -> str:
         """The device has kernels of its own for quantised weights, which the restored model does not use."""
         only_weights = all(each.endswith("weights") for each in found.compression)
-        if not (self._facts.quantised and only_weights and found.execution.info.precision == "FP32"):
+        if not (self._facts.quantised and only_weights):
             return ""
         unpacked = ran(replace(self._pinned, capture=Unpacked("ir", path=self._path, decode=self._decode)))
         if not unpacked.run.outputs:
             return ""
         apart = self._error(found.execution, unpacked.run.outputs)
         return words.miscomputed(apart) if apart > max(self._error(unpacked) / 2, 1e-3) else ""
-
-    def _limit_storage(self, found: Examination, alone: bool) -> None:
-        if alone:
-            found.limit = FP16_LIMIT
-        elif not found.verdict.status.failed and (found.loss or 0) > FP16_LIMIT and found.audit.weights:
-            weights = [replace(each, source=None) if each.format == "FP16" else each for each in found.audit.weights]
-            found.of_storage = self._error(self._variant(weights))
 
     def _count_tokens(self, found: Examination) -> None:
         pairs = list(zip(self._reference.outputs, found.execution.run.outputs, strict=True))
@@ -329,7 +305,7 @@ class _Examiner:
 
         It saves the eager runs that measure rounding, and those take minutes for a real one.
         """
-        if not (self._decode and execution.run.outputs and execution.info.precision == "FP32"):
+        if not (self._decode and execution.run.outputs):
             return None
         verdict = judged(execution, _AsKnown(self._reference), execution.criteria)
         step, call, _ = decoding.first_wrong(verdict, self._decode) or (0, 0, "")
@@ -342,14 +318,8 @@ class _Examiner:
         return bool(execution.run.outputs) and not known.judge(execution.run, execution.criteria, "").status.failed
 
     def _error(self, execution: Execution, against: Sequence[Outputs] = ()) -> float:
-        return max(self._errors(execution, against)) if execution.run.outputs else math.inf
+        return max(self._losses(execution, against)).share if execution.run.outputs else math.inf
 
-    def _errors(self, execution: Execution, against: Sequence[Outputs] = ()) -> list[float]:
-        """For each call. Outputs that are random in eager do not count."""
-
-        def known(calls: Sequence[Outputs]) -> list[Outputs]:
-            both = zip(self._reference.expected(execution.criteria), calls, strict=True)
-            return [tuple(o for e, o in zip(*pair, strict=False) if e.values_known) for pair in both]
-
-        pairs = zip(known(against or self._reference.outputs), known(execution.run.outputs), strict=True)
-        return [of_call(*pair, together=self._decode is not None)[0].error for pair in pairs]
+    def _losses(self, execution: Execution, against: Sequence[Outputs] = ()) -> list[Loss]:
+        wanted = against or self._reference.outputs
+        return self._reference.losses(wanted, execution.run.outputs, together=self._decode is not None)

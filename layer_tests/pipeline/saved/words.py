@@ -22,12 +22,15 @@ def sound(compression: Sequence[str], loss: float, limit: float | None) -> str:
     return f"No defect. Compression ({', '.join(compression)}) loses {_loss(loss)}{allowed}."
 
 
-def too_lossy(compression: Sequence[str], loss: float | None, limit: float | None, damaged: Sequence[Weight]) -> str:
+def too_lossy(
+    compression: Sequence[str], loss: float | None, limit: float | None, damaged: Sequence[Weight], place: str
+) -> str:
     if loss is None or math.isinf(loss):
         return f"{cause(compression)} It gives NaN, infinity or a shape that eager does not.{damage(damaged)}"
     lead = f"{cause(compression)} It" if compression else "The model"
     advice = "\nsave_model(..., compress_to_fp16=False) keeps the constants as they are." * (compression == FP16)
-    return f"{lead} loses {_loss(loss)}, and {percent(limit or 0)} is allowed (max_loss).{damage(damaged)}{advice}"
+    lost = _loss(loss) + f" in {place}" * bool(place)
+    return f"{lead} loses {lost}, and {percent(limit or 0)} is allowed (max_loss).{damage(damaged)}{advice}"
 
 
 def cause(compression: Sequence[str]) -> str:
