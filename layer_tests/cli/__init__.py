@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from layer_tests import __version__
 from layer_tests.cli import fixing, fuzz, kernel, models, sweeps
 from layer_tests.core import shell
-from layer_tests.core.errors import WorkerUnavailable
+from layer_tests.core.errors import WorkerFailed, WorkerUnavailable
 
 _INTERRUPTED = 130
 
@@ -41,7 +41,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # The reader, such as `head`, has had enough. Python would complain once more as it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
-    except (ValueError, TypeError, OSError, WorkerUnavailable) as error:
+    except (ValueError, TypeError, OSError, WorkerUnavailable, WorkerFailed) as error:
         print(f"layer-tests: error: {error}", file=sys.stderr)
         return 2
     except Exception:

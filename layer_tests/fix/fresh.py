@@ -40,7 +40,8 @@ def fresh_calls(workload: Workload, options: Options) -> Fresh:
         if not outcome.failure or not (count := outcome.latest(_Count)) or not count.probes:
             break
         fatal.add(count.probes)
-    return outcome.value or Fresh()
+    # Without fresh inputs, the report says that only the user's were checked.
+    return Fresh() if outcome.failure else outcome.value
 
 
 def _search(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, fatal: set[int]) -> Fresh:

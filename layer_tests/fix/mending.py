@@ -242,8 +242,10 @@ class _Mending:
         outcome = worker.run(
             files.inference_seconds, [*runs.values()], tensors, timeout=self._options.timeout, confirm_crash=False
         )
-        seconds = dict(zip(runs, outcome.value or (), strict=False))
-        return None if outcome.failure else Timing(seconds.pop("before", None), **seconds)
+        if outcome.failure:
+            return None
+        seconds = dict(zip(runs, outcome.value, strict=True))
+        return Timing(seconds.pop("before", None), **seconds)
 
     def _notes(self, goal: Goal) -> tuple[str, ...]:
         tensors = self._workload.calls[0].tensors

@@ -56,7 +56,7 @@ def runner_for(
     workload = Workload(None, tuple(calls))
     if sizes is None:
         outcome = worker.run(_sizes, graph, workload, timeout=options.timeout)
-        if outcome.value is None:
+        if outcome.failure:
             raise Inconclusive(f"its graph does not run in PyTorch: {outcome.message}")
         sizes = outcome.value
     return SubgraphRunner(graph, sizes, workload, options, BUDGET_MIB * 2**20, lambda text: None)

@@ -119,10 +119,10 @@ def _meaning(result: Result, program: Program, options: Options, execution: Exec
     run = (execution or _executed(program, options)).run
     outputs = {each.name: each.tensor for call in run.outputs for each in call}
     precision = PRECISION_DTYPES[result.precision]
-    wrong = worker.run(clearly_wrong, program, precision, outputs, timeout=options.timeout).value
-    if wrong is None:
+    wrong = worker.run(clearly_wrong, program, precision, outputs, timeout=options.timeout)
+    if wrong.failure:
         return result.noting(_UNSCREENED)
-    clear = tuple(row for row in result.outputs if row.status.failed and row.name in wrong)
+    clear = tuple(row for row in result.outputs if row.status.failed and row.name in wrong.value)
     return replace(result, outputs=clear) if clear else result.ending(Status.SKIPPED, result.stage, _ILL_CONDITIONED)
 
 
@@ -140,7 +140,7 @@ def _shrunk(program: Program, result: Result, options: Options) -> Program:
         """Different ways lead to the same program, and it is no progress the second time."""
         is_new = (identity := _identity(candidate)) not in tried
         tried.add(identity)
-        if is_new and worker.run(_is_valid, candidate, timeout=options.timeout).value:
+        if is_new and not (valid := worker.run(_is_valid, candidate, timeout=options.timeout)).failure and valid.value:
             return _screened(candidate, options)
         return Result(Status.SKIPPED, Stage.REFERENCE, "", "", "")
 

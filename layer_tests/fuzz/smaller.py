@@ -83,8 +83,8 @@ def _below(size: int) -> list[int]:
 
 def _given(program: Program, step: Statement) -> Program:
     """The step's value becomes an input, or a weight if it was computed from weights alone."""
-    value = worker.run(_value_of, program, step.name, timeout=_SECONDS).value
-    if value is None:
+    outcome = worker.run(_value_of, program, step.name, timeout=_SECONDS)
+    if outcome.failure or (value := outcome.value) is None:
         return program
     name = ("x" if program.needed_by([step.name]) & set(program.inputs) else "w") + step.name[1:] + "000"
     return _skipped(replace(program, leaves={**program.leaves, name: value}), step, name)

@@ -201,7 +201,9 @@ class Examiner:
 
     def _unsure(self, case: KernelCase) -> bool:
         payload = Payload.of(Workload(self.module(case), (self.cases.first_call(case),)))
-        return bool(worker.run(_overflows, payload.open, timeout=self.timeout).value)
+        outcome = worker.run(_overflows, payload.open, timeout=self.timeout)
+        # Without a sign that the reference overflows, the failure stands.
+        return not outcome.failure and bool(outcome.value)
 
     def _precision_hint(self, execution: Execution) -> str:
         reference = execution.job.reference

@@ -50,8 +50,8 @@ def baked_culprit(workload: Workload, options: Options, result: Result) -> Culpr
     again = pipeline.execute(replace(job, same_draws=reference.known.same_draws))
     if not (again.result.status.wrong or (again.result.status is Status.ERROR and again.result.stage is Stage.INFER)):
         return None
-    found = worker.run(_first_fork, reference.payload.open, again.run.baked, timeout=options.timeout).value
-    if found is None:
+    outcome = worker.run(_first_fork, reference.payload.open, again.run.baked, timeout=options.timeout)
+    if outcome.failure or (found := outcome.value) is None:
         return None
     narrowed = replace(options, modes=(result.mode,), devices=(result.device,))
     write = functools.partial(reproducer, workload.module, workload.calls[0], narrowed, more_inputs=workload.calls[1:])

@@ -85,7 +85,7 @@ def _graph(found: Examination, budget: int, tell: Callable[[str], object]) -> In
     step = None if found.steps is None else found.wrong_step or 0
     arguments = (job.payload.open, job.capture, job.backend, calls, step, budget)
     outcome = worker.run(first_divergence, *arguments, timeout=job.timeout)
-    if (place := outcome.value) is None:
+    if outcome.failure or (place := outcome.value) is None:
         cause = outcome.message or "no tensor inside it shows the difference"
         return Inside(notes=[f"The saved model could not be taken apart: {cause}"])
     message = _described(place) + ("" if step is None else f" This is at step {step}.")

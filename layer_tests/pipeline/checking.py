@@ -277,7 +277,8 @@ def _on_other_inputs(one: _Judged, passed: Result, options: Options, facts: Fact
 @cachetools.cached(cachetools.LRUCache(64), key=lambda backend, timeout: repr(backend))
 def _require_config(backend: Backend, timeout: float) -> None:
     """A misspelt property is a wrong argument, and no failure of the model."""
-    if refusal := worker.run(backend.refusal, timeout=timeout, stage=Stage.COMPILE).value:
+    outcome = worker.run(backend.refusal, timeout=timeout, stage=Stage.COMPILE)
+    if refusal := f"{backend.device} fails with this config. {outcome.message}" if outcome.failure else outcome.value:
         raise ValueError(refusal)
 
 

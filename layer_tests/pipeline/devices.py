@@ -29,7 +29,9 @@ def cuda_obstacle() -> str:
     """Why the kernels of custom_ops cannot be tested here, or nothing."""
     if not _listed(cuda.Cuda):
         return f"{cuda.OTHER_SYSTEM or 'no GPU was found'}."
-    return worker.run(cuda.obstacle, timeout=cuda.BUILD_SECONDS, stage=Stage.COMPILE).value or ""
+    outcome = worker.run(cuda.obstacle, timeout=cuda.BUILD_SECONDS, stage=Stage.COMPILE)
+    # A build that dies is no reason to leave CUDA out: each test then fails with it.
+    return "" if outcome.failure else outcome.value
 
 
 def _resolve(device: str) -> str:

@@ -54,7 +54,7 @@ class Execution:
     @property
     def run(self) -> DeviceRun:
         """It has no outputs if the device failed, or computed nothing."""
-        return DeviceRun() if self.outcome.failure or self.info.skipped else self.outcome.value or DeviceRun()
+        return DeviceRun() if self.outcome.failure or self.info.skipped else self.outcome.returned or DeviceRun()
 
     @property
     def criteria(self) -> Criteria:
@@ -111,8 +111,8 @@ def _attempt(job: Job, plain_refusal: str = "") -> Execution:
     if job.with_eager and outcome.failure and outcome.latest(EagerProgress):
         # Eager crashed or hung, which is not the device's failure.
         return _attempt(replace(job, with_eager=False), plain_refusal)
-    if isinstance(reference, EagerReference) and outcome.value and outcome.value.positional:
-        outcome.value = outcome.value.arranged_as(reference.outputs)
+    if isinstance(reference, EagerReference) and not outcome.failure and outcome.value.positional:
+        outcome.returned = outcome.value.arranged_as(reference.outputs)
     info = outcome.latest(RunInfo) or RunInfo(backend.precision)
     if outcome.too_big and outcome.stage is Stage.CAPTURE and info.tries_plain_call and not plain_refusal:
         # torch checks a trace on float64 copies of the outputs, which takes many times the memory of the trace.

@@ -75,7 +75,7 @@ class ShippedRun:
     def without_outputs(self) -> "ShippedRun":
         """They can be gigabytes."""
         return replace(
-            self, execution=replace(self.execution, outcome=replace(self.execution.outcome, value=DeviceRun()))
+            self, execution=replace(self.execution, outcome=replace(self.execution.outcome, returned=DeviceRun()))
         )
 
     def onto(self, sound: Result) -> Result:

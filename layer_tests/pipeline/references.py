@@ -24,6 +24,7 @@ _COMPILED = (
     "The module, or a part of it, is wrapped by torch.compile, which OpenVINO's plain call refuses. What is inside "
     "was checked, so convert that."
 )
+_NO_SIGNAL = "The runs that measure offsets failed, so a large offset could hide an error ({})."
 
 
 def pack(workload: Workload) -> Payload[Workload]:
@@ -95,7 +96,7 @@ class EagerReference(Reference):
         self._recast: dict[eager.Where, torch.Tensor] | None = None
         self._notes = [_COMPILED] * self.payload.unwrapped
         self.known = eager.EagerRun(())
-        outcome = Outcome(Stage.REFERENCE, value=known) if known else self._run(eager.evaluate, float64, same_draws)
+        outcome = Outcome(Stage.REFERENCE, returned=known) if known else self._run(eager.evaluate, float64, same_draws)
         if (state := outcome.latest(eager.EagerProgress)) and state.unknown_operator:
             # The module's file registers the operator, so the worker has to import that file.
             self.payload = Payload.of(workload, by_value=False)
@@ -104,9 +105,9 @@ class EagerReference(Reference):
         self.unknown_operator = state.unknown_operator
         if outcome.failure and state.in_float64:
             cause, outcome = outcome.message, self._run(eager.evaluate, "later", same_draws)
-            outcome.value = outcome.value and eager.without_float64(outcome.value, cause)
+            outcome.returned = None if outcome.failure else eager.without_float64(outcome.value, cause)
         self.times = outcome.times
-        self.known = outcome.value or self.known
+        self.known = self.known if outcome.failure else outcome.value
         if outcome.failure:
             self.refusal = replace(outcome, message=f"Eager PyTorch itself fails. {outcome.message}")
         elif not any(self.known.calls):
@@ -278,7 +279,7 @@ class EagerReference(Reference):
         if outcome.failure:
             cause = outcome.message.splitlines()[0]
             self._notes.append(f"The runs that measure {subject} failed, so too little may be allowed ({cause}).")
-        return outcome.value
+        return None if outcome.failure else outcome.value
 
     def _learn_survey(self, criteria: Criteria) -> bool:
         if self._survey:
@@ -297,10 +298,13 @@ class EagerReference(Reference):
         return True
 
     def _learn_signal(self, criteria: Criteria) -> bool:
-        """A module that refuses nudged values is judged at the full size of its outputs."""
         if self._signal is not None or criteria.explicit or criteria.precision != "FP32":
             return False
-        self._signal = self._run(nudging.find_signal).value or {}
+        outcome = self._run(nudging.find_signal)
+        # Many sound modules refuse moved values, as a factorisation refuses a matrix that is no longer symmetric.
+        if outcome.failure and not outcome.raised:
+            self._notes.append(_NO_SIGNAL.format(outcome.message.partition("\n")[0]))
+        self._signal = {} if outcome.failure else outcome.value
         return bool(self._signal)
 
     def _learn_recast(self, criteria: Criteria) -> bool:

@@ -105,7 +105,8 @@ def _models(
 
 def _write(writer: models.Writer, workload: Workload, options: Options) -> str:
     """Nothing, where this way does not suit the module."""
-    return worker.run(models.write, writer, pipeline.pack(workload).open, options, timeout=options.timeout).value or ""
+    outcome = worker.run(models.write, writer, pipeline.pack(workload).open, options, timeout=options.timeout)
+    return "" if outcome.failure else outcome.value
 
 
 def _fails_alike(script: str, frame: Frame, result: Result) -> bool:

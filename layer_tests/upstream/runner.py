@@ -129,10 +129,11 @@ def _judged(execution: Execution, workload: Workload, given: TestCall) -> tuple[
 
 
 def _probe(function: Callable[[Callable[[], Workload]], Any], execution: Execution) -> Any:
-    job = execution.job
-    return (
-        None if isinstance(job.payload, Unsent) else worker.run(function, job.payload.open, timeout=job.timeout).value
-    )
+    """None if the module cannot be probed. That only loses a hint, since the verdict stands already."""
+    if isinstance((job := execution.job).payload, Unsent):
+        return None
+    outcome = worker.run(function, job.payload.open, timeout=job.timeout)
+    return None if outcome.failure else outcome.value
 
 
 def _torchscript_ops(fresh: Callable[[], Workload]) -> set[str]:

@@ -189,7 +189,7 @@ class Worker:
                         self.restart()
                     if raised := finished.raised:
                         return replace(outcome, failure=Status.ERROR, message=raised.summary, raised=raised)
-                    return replace(outcome, value=finished.value)
+                    return replace(outcome, returned=finished.value)
 
     def _hung(self, outcome: Outcome[T], allowed: float) -> Outcome[T]:
         stuck = self._launcher.is_deadlocked(self._pid)
@@ -222,7 +222,7 @@ def run_here(function: Callable[..., T], *arguments: Any, stage: Stage) -> Outco
     outcome: Outcome[T] = Outcome(stage)
     token = progress.current.set(progress.Progress(lambda now: setattr(outcome, "stage", now.stage), outcome.tracked))
     try:
-        outcome.value = function(*arguments)
+        outcome.returned = function(*arguments)
     except Exception as error:
         outcome.raised = Raised.of(error)
         outcome.failure, outcome.message = Status.ERROR, outcome.raised.summary

@@ -2,11 +2,12 @@
 
 import pickle
 from dataclasses import dataclass, field
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import cloudpickle
 from tblib import pickling_support
 
+from layer_tests.core.errors import WorkerFailed
 from layer_tests.core.result import Stage, Status
 
 T = TypeVar("T")
@@ -64,8 +65,7 @@ class Outcome(Generic[T]):
     failure: Status | None = None
     """None, `ERROR`, `CRASH` or `HANG`."""
     message: str = ""
-    value: T = None  # type: ignore[assignment]
-    """What the function returned, unless it failed."""
+    returned: T | None = None
     raised: Raised | None = None
     signal: str | None = None
     times: dict[str, float] = field(default_factory=dict)
@@ -77,6 +77,13 @@ class Outcome(Generic[T]):
     """It died of a signal that was sent to it, which need not be the job's doing."""
     too_big: bool = False
     """It outgrew its memory."""
+
+    @property
+    def value(self) -> T:
+        """What the function returned. It raises after a failure, so that a crash cannot pass for an answer."""
+        if self.failure:
+            raise WorkerFailed(self.message)
+        return cast(T, self.returned)
 
     def latest(self, kind: type[Record]) -> Record | None:
         """What the function gave to `progress.track`, as it was when last heard of."""

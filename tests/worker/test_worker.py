@@ -17,6 +17,7 @@ from torch import nn
 
 from layer_tests import Stage, check, worker
 from layer_tests.core import progress
+from layer_tests.core.errors import WorkerFailed
 from tests import systems
 from tests.systems import KILL, WINDOWS, eventually, gone, segfault
 
@@ -119,6 +120,12 @@ def test_a_wrong_memory_limit(monkeypatch):
     monkeypatch.setenv("LAYER_TESTS_MEMORY_GIB", "lots")
     with pytest.raises(ValueError, match="LAYER_TESTS_MEMORY_GIB"):
         healthy()
+
+
+@pytest.mark.parametrize("function", [os.abort, lambda: 1 / 0], ids=["a crash", "an exception"])
+def test_a_failure_has_no_value(function):
+    with pytest.raises(WorkerFailed):
+        _ = worker.run(function, timeout=60).value
 
 
 def test_a_float64_run_that_dies_costs_only_the_measure_of_rounding():

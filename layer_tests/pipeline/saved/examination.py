@@ -118,7 +118,7 @@ def ran(job: Job) -> Execution:
         names = execution.info.output_names if job.capture.decode is None else []
         pairs = zip(execution.run.outputs, reference.outputs, strict=True)
         outputs, lacking = zip(*(matched([e.tensor for e in got], names, eager) for got, eager in pairs), strict=True)
-        execution.outcome.value = replace(execution.run, outputs=outputs)
+        execution.outcome.returned = replace(execution.run, outputs=outputs)
         result = result.noting(*[words.lacking(lacking[0])] * bool(lacking[0]))
     return replace(execution, job=job, result=result)
 
@@ -205,7 +205,9 @@ class _Examiner:
             restored = self._variant(first.value.weights)
             if not first.value.weights or self._plainly_agrees(restored) or self._derailed(restored):
                 return first.value, restored
-        second = worker.run(audit, opened, self._path, self._twins, timeout=timeout).value or first.value
+        # If the module cannot be converted anew, the sources that are still unknown get a note.
+        again = worker.run(audit, opened, self._path, self._twins, timeout=timeout)
+        second = first.value if again.failure else again.value
         return second, self._variant(second.weights)
 
     @property

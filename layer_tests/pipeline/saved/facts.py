@@ -37,7 +37,8 @@ class Facts:
 
 def facts_of(options: Options) -> Facts:
     """A file that cannot be read fails again in its job, which makes a result of that."""
-    return worker.run(_facts, str(options.ir), timeout=options.timeout).value or Facts()
+    outcome = worker.run(_facts, str(options.ir), timeout=options.timeout)
+    return Facts(readable=False) if outcome.failure else outcome.value
 
 
 def prepared(workload: Workload, options: Options) -> tuple[Workload, Facts]:
