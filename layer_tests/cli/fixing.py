@@ -61,7 +61,7 @@ def _fix(given: argparse.Namespace) -> int:
     if len(files) > 1:
         module, samples = load_data_set(name, files, options.shapes == "static")
         first, *more = (sample.load(module) for sample in samples)
-        workload = Workload.of(module, first, more)
+        workload = Workload.of(module, first, more, [sample.name for sample in samples])
     else:
         workload = load(name, next(iter(files), None))
     options = replace(options, modes=given.mode or pipeline.default_modes(workload.module))

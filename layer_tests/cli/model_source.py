@@ -45,10 +45,9 @@ def load_data_set(name: ModelName, files: Sequence[Path], one_shape: bool) -> tu
     for sample in samples[1:]:
         call = sample.load(module)
         try:
-            workload = Workload.of(module, first, [call])
+            workload = Workload.of(module, first, [call], [samples[0].name, sample.name])
         except ValueError as error:
-            unlike = str(error).replace("more_inputs[0]", "this").replace("but inputs", f"but {files[0]}")
-            raise ValueError(f"the inputs in {sample.name} are of another kind than the first: {unlike}") from None
+            raise ValueError(f"the inputs in {sample.name} are of another kind than the first: {error}") from None
         if one_shape and not workload.one_shape:
             raise ValueError(f"{sample.name} has other shapes than {files[0]}, which needs --shapes dynamic")
     return module, samples

@@ -72,14 +72,14 @@ class Workload:
     exported: Any = None
     """After `ready`: the ExportedProgram that the module came from."""
     names: Mapping[int, str] = field(default_factory=dict)
-    """For messages, of the calls that are not the user's own, by their number."""
+    """For messages, by the number of a call: its file, or what is new in it. `name_of` gives them."""
     same_draws: bool = False
     """The module draws random numbers, and every run of it gets the same fixed ones."""
     dtypes_read: Mapping[str, Sequence[torch.dtype]] = field(default_factory=dict)
     """What its lines were told in eager when they asked for a dtype. A run in float64 tells them the same."""
 
     @classmethod
-    def of(cls, module: Any, inputs: Any, more_inputs: Sequence[Any] = ()) -> "Workload":
+    def of(cls, module: Any, inputs: Any, more_inputs: Sequence[Any] = (), names: Sequence[str] = ()) -> "Workload":
         if isinstance(module, type):
             raise TypeError(f"module is the class {module.__name__}; pass an instance of it")
         if not callable(module) and not isinstance(module, torch.export.ExportedProgram):
@@ -87,8 +87,18 @@ class Workload:
             raise TypeError(f"module must be {kinds}, not {type(module).__name__}")
         if not isinstance(more_inputs, tuple | list):
             raise TypeError(f"more_inputs must be a list of inputs, not {type(more_inputs).__name__}")
-        first = Call.of(inputs)
-        return cls(module, (first, *(_like(first, Call.of(more), index) for index, more in enumerate(more_inputs))))
+        named = cls(module, (first := Call.of(inputs),), names=dict(enumerate(names)))
+        later = (
+            _like(first, Call.of(more), named.name_of(0), named.name_of(n)) for n, more in enumerate(more_inputs, 1)
+        )
+        return replace(named, calls=(first, *later))
+
+    def name_of(self, call: int) -> str:
+        return self.names.get(call, f"more_inputs[{call - 1}]" if call else "inputs")
+
+    def lead(self, call: int) -> str:
+        """Begins a message about this call. One about `inputs` needs nothing."""
+        return f"With {self.name_of(call)}, " if call or call in self.names else ""
 
     def with_call(self, call: Call, name: str) -> "Workload":
         return replace(self, calls=(*self.calls, call), names={**self.names, len(self.calls): name})
@@ -187,17 +197,17 @@ def _copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.as_strided((span,), (1,)).clone().as_strided(tensor.shape, tensor.stride())
 
 
-def _like(first: Call, call: Call, index: int) -> Call:
+def _like(first: Call, call: Call, of_first: str, name: str) -> Call:
     """`call`, in the order of `first`. One compiled model can take only inputs of one kind."""
     if call.kwargs.keys() == first.kwargs.keys():
-        call = Call(call.args, {name: call.kwargs[name] for name in first.kwargs})
+        call = Call(call.args, {key: call.kwargs[key] for key in first.kwargs})
     wanted, given = (_signature(each) for each in (first, call))
     if list(wanted) != list(given):
-        raise ValueError(f"more_inputs[{index}] holds {', '.join(given)}, but inputs holds {', '.join(wanted)}")
+        raise ValueError(f"{name} holds {', '.join(given)}, but {of_first} holds {', '.join(wanted)}")
     for place, kind in wanted.items():
         if given[place] != kind:
             raise ValueError(
-                f"more_inputs[{index}]{place} is {given[place]}, but inputs{place} is {kind}. "
+                f"{name}{place} is {given[place]}, but {of_first}{place} is {kind}. "
                 "Only the sizes and values of tensors may change."
             )
     return call

@@ -125,6 +125,8 @@ class LayerLoss:
     """The names of its quantised nodes."""
     damaged: tuple[str, ...] = ()
     """Its constants that FP16 has clamped or flushed."""
+    weights: tuple[int, ...] = field(default=(), repr=False)
+    """The numbers of its constants among the model's."""
 
 
 @dataclass(frozen=True)

@@ -169,4 +169,5 @@ def _row(layer: _Layer, weights: Sequence[Weight], loss: float, keep: bool) -> L
     own = [weights[number] for number in dict.fromkeys(layer.weights)]
     formats = dict.fromkeys(each.format for each in own if each.format != BIAS)
     row = LayerLoss(layer.path, ", ".join(formats) or "activations", loss, keep, tuple(dict.fromkeys(layer.quantised)))
-    return replace(row, damaged=tuple(f"{each.name}: {each.damage}" for each in own if each.damage))
+    damaged = tuple(f"{each.name}: {each.damage}" for each in own if each.damage)
+    return replace(row, damaged=damaged, weights=tuple(dict.fromkeys(layer.weights)))

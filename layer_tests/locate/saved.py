@@ -67,7 +67,7 @@ def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     limit = found.limit if found.limit is not None else 0.01
     for layer in ranking.layers if result.status.failed else ():
         for at, weight in enumerate(weights):
-            if f"{weight.name}: {weight.damage}" in layer.damaged and layer.loss > _BLAMED_FROM * limit:
+            if weight.damage and at in layer.weights and layer.loss > _BLAMED_FROM * limit:
                 cost = "gives NaN or infinity" if layer.loss >= 1e30 else f"loses {percent(layer.loss)}"
                 message = f"{weight.damage} With only this layer compressed, the model {cost}."
                 inside.culprits.append(_at(weight, result, Kind.STORAGE, message, at, len(weights)))

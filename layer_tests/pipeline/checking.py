@@ -183,7 +183,7 @@ class _Checking:
         job, label = self._on(planned, exact), f"{planned.capture.mode} on {planned.backend.device}"
         assert isinstance(job.reference, EagerReference)
         one = _judged(job, self.options, self.facts, self.other_inputs, lowered is not None)
-        result = with_inputs(one.result, job.reference.outputs, one.execution.run.outputs, one.exceeded)
+        result = with_inputs(one.result, job.reference, one.execution.run.outputs, one.exceeded)
         self.found.tracked[label] = one.execution.outcome.tracked
         if self.other_inputs and result.status is Status.PASS:
             one, call = _on_other_inputs(one, result, self.options, self.facts)
@@ -196,7 +196,7 @@ class _Checking:
             result = measured.onto(result)
             if lowered or measured.too_lossy:
                 exceeded = measured.limit if measured.too_lossy else None
-                result = with_inputs(result, job.reference.outputs, measured.execution.run.outputs, exceeded)
+                result = with_inputs(result, job.reference, measured.execution.run.outputs, exceeded)
             self.found.shipped[label] = measured.without_outputs()
         elif self.asks_loss and result.status is Status.WRONG_VALUE and not one.examination:
             share = max(job.reference.losses(job.reference.outputs, one.execution.run.outputs)).share

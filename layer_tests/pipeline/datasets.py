@@ -38,7 +38,6 @@ from layer_tests.reference.rounding import InFloat64
 from layer_tests.worker.payload import Payload
 
 _CHECKED_TOGETHER = 8
-_OF_AN_INPUT = (Stage.REFERENCE, Stage.INFER, Stage.COMPARE)
 
 
 @dataclass(frozen=True)
@@ -166,28 +165,25 @@ class _DataSet:
         """A new conversion always has the first input for its example."""
         numbers = list(dict.fromkeys([*([] if self._options.ir else [0]), *numbers]))
         first, *more = (self._samples[number].load(self._module) for number in numbers)
-        return numbers, Workload.of(self._module, first, more)
+        return numbers, Workload.of(self._module, first, more, [self._samples[number].name for number in numbers])
 
     def _checked(self, wanted: Sequence[int], streaming: bool = False, forecasts: bool = False) -> Checked:
         numbers, workload = self._workload(wanted)
         found = checked(workload, self._options, self._stream if streaming else None, streaming, forecasts=forecasts)
-        names = [self._samples[number].name for number in numbers]
 
         def named(result: Result) -> Result:
             position = _latest(found.tracked[result.label], _Position)
             message = result.message
-            for at, name in enumerate(names[1:]):
-                message = message.replace(f"more_inputs[{at}]", name)
-            if result.status.failed and result.stage in _OF_AN_INPUT and message == result.message:
+            # The judge names the input itself.
+            if result.status.failed and result.stage in (Stage.REFERENCE, Stage.INFER):
                 among = [position.number] if position else wanted
-                among = numbers[:1] if result.stage is Stage.COMPARE else among
                 message = f"With {' or '.join(self._samples[n].name for n in among[:_CHECKED_TOGETHER])}: {message}"
-            rows = (replace(row, name=names[row.number], number=numbers[row.number]) for row in result.inputs)
+            rows = (replace(row, number=numbers[row.number]) for row in result.inputs)
             outputs = tuple(replace(row, call=numbers[row.call]) for row in result.outputs)
             return replace(result, message=message, inputs=tuple(rows), outputs=outputs)
 
         report = Report(tuple(map(named, found.report.results)), found.report.pairs)
-        return replace(found, report=report, input_name=names[-1] if len(wanted) == 1 else "")
+        return replace(found, report=report, input_name=workload.name_of(len(numbers) - 1) if len(wanted) == 1 else "")
 
     def _stream(self, job: Job) -> Any:
         facts = self._facts if job.capture.mode == "ir" else None

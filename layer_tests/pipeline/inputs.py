@@ -9,6 +9,7 @@ from layer_tests.core.outputs import Outputs
 from layer_tests.core.result import Result, Status
 from layer_tests.judge.loss import loss_of
 from layer_tests.judge.similarity import of_call
+from layer_tests.pipeline.references import EagerReference
 
 
 def row_of(name: str, number: int, status: Status, eager: Outputs, got: Outputs, together: bool) -> InputResult:
@@ -23,15 +24,18 @@ def worst_first(rows: Iterable[InputResult]) -> tuple[InputResult, ...]:
     )
 
 
-def with_inputs(result: Result, eager: Sequence[Outputs], got: Sequence[Outputs], limit: float | None = None) -> Result:
+def with_inputs(
+    result: Result, reference: EagerReference, got: Sequence[Outputs], limit: float | None = None
+) -> Result:
     """`limit` is that of the loss, if it is what the result failed by."""
     if len(got) < 2:
         return result
     blamed = {row.call for row in result.outputs if row.status.failed}
     rows = []
-    for number, pair in enumerate(zip(eager, got, strict=True)):
-        name = f"more_inputs[{number - 1}]" if number else "inputs"
-        row = row_of(name, number, result.status, *pair, together=result.decoding is not None)
+    for number, pair in enumerate(zip(reference.outputs, got, strict=True)):
+        row = row_of(
+            reference.workload.name_of(number), number, result.status, *pair, together=result.decoding is not None
+        )
         if limit is not None:
             cleared = row.error is not None and row.error <= limit
         else:

@@ -93,8 +93,11 @@ class ShippedRun:
             lead = f"In FP32 it agrees with eager. {self._subject} {fate}."
             return replace(result.ending(own.status, own.stage, f"{lead}\n{own.message}", own.cause), signal=own.signal)
         if self.too_lossy:
-            call = self.worst_call
-            message = f"There is no defect. {self.sentence}" + f" That is with more_inputs[{call - 1}]." * bool(call)
+            reference = self.execution.job.reference
+            assert isinstance(reference, EagerReference)
+            workload, call = reference.workload, self.worst_call
+            where = f" That is with {workload.name_of(call)}." * bool(workload.lead(call))
+            message = f"There is no defect. {self.sentence}{where}"
             return replace(result, status=Status.WRONG_VALUE, message=message, cause=PRECISION, outputs=())
         if own.status is Status.WRONG_VALUE:
             message = f"In FP32 it agrees with eager. {self._subject} exceeds your tolerance.\n{own.message}"

@@ -61,7 +61,8 @@ class CapturedReference(Reference):
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
         pairs = zip(run.replayed, run.outputs, strict=True)
         return _worst(
-            [judge(list(map(Expected, wanted)), got, criteria, (self._title, title)) for wanted, got in pairs], {}
+            [judge(list(map(Expected, wanted)), got, criteria, (self._title, title)) for wanted, got in pairs],
+            Workload(None, ()),
         )
 
 
@@ -238,7 +239,7 @@ class EagerReference(Reference):
             if len(own) < len(expected) and not verdict.status.failed:
                 verdict = self._compare_invariants(number, expected[len(own) :], outputs, criteria, names)
             verdicts.append(verdict)
-        return _worst(verdicts, self.workload.names)
+        return _worst(verdicts, self.workload)
 
     def between(
         self, first: tuple[Outputs, ...], second: tuple[Outputs, ...], criteria: Criteria, names: tuple[str, str]
@@ -340,12 +341,11 @@ def _mapped(change: Callable[[eager.Where, Expected], Expected], calls: eager.Ca
     return tuple(tuple(change((c, i), each) for i, each in enumerate(call)) for c, call in enumerate(calls))
 
 
-def _worst(verdicts: list[Verdict], names: Mapping[int, str]) -> Verdict:
+def _worst(verdicts: list[Verdict], workload: Workload) -> Verdict:
     """Of the verdicts on each call."""
 
     def numbered(number: int, verdict: Verdict) -> Verdict:
-        name = names.get(number, f"more_inputs[{number - 1}]")
-        where = f"With {name}, " if number and verdict.status.failed else ""
+        where = workload.lead(number) if verdict.status.failed else ""
         rows = tuple(replace(row, call=number) for row in verdict.outputs)
         return replace(verdict, message=where + verdict.message, outputs=rows)
 

@@ -162,7 +162,12 @@ class _Examiner:
         errors = self._losses(actual)
         found.worst_call, found.stepped = errors.index(max(errors)), self._facts.stateful and self._decode is None
         if found.verdict.status in (Status.PASS, Status.WRONG_VALUE):
-            found.loss, found.place = max(errors).share, max(errors).place
+            workload = self._reference.workload
+            name = f"with {workload.name_of(found.worst_call)}" * bool(workload.lead(found.worst_call))
+            found.loss, found.place = (
+                max(errors).share,
+                " ".join(filter(None, [max(errors).place or "the outputs", name])),
+            )
         if self._options.max_loss is None and found.compression and not actual.criteria.explicit:
             found.limit = limit_of(self._facts, actual.info, lowered)
         if self._decode is not None:
@@ -287,7 +292,7 @@ class _Examiner:
         found.tokens = [decoding.differing_tokens(*pair) for pair in pairs]
         if wrong := decoding.first_wrong(found.verdict, self._decode or 0):
             found.wrong_step, call, message = wrong
-            message = f"With more_inputs[{call - 1}], {message}" if call else message
+            message = self._reference.workload.lead(call) + message
             is_restored = found.exact is not self._job and not found.by_compression
             found.verdict = replace(found.verdict, message=words.graph(True, message) if is_restored else message)
         elif found.defects:
