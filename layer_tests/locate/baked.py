@@ -16,11 +16,12 @@ from layer_tests.capture import capture_for
 from layer_tests.core import progress
 from layer_tests.core.frames import is_users
 from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Stage, Status
+from layer_tests.core.result import Result, Stage
 from layer_tests.core.seeding import seed_all
 from layer_tests.core.workload import Call, Workload
 from layer_tests.locate.findings import Culprit, Kind, Operation
 from layer_tests.locate.origin import Source
+from layer_tests.pipeline.job import fault_of_capture
 from layer_tests.reference.eager import Fresh
 from layer_tests.reference.evaluation import evaluating
 from layer_tests.reproducer import reproducer
@@ -47,8 +48,7 @@ def baked_culprit(workload: Workload, options: Options, result: Result) -> Culpr
     reference = pipeline.EagerReference(workload, options.timeout, same_draws=True)
     capture, backend = capture_for(result.mode, options.shapes), PyTorch("PyTorch")
     job = pipeline.Job(reference.payload, capture, backend, reference, timeout=options.timeout)
-    again = pipeline.execute(replace(job, same_draws=reference.known.same_draws))
-    if not (again.result.status.wrong or (again.result.status is Status.ERROR and again.result.stage is Stage.INFER)):
+    if not (again := fault_of_capture(replace(job, same_draws=reference.known.same_draws))):
         return None
     outcome = worker.run(_first_fork, reference.payload.open, again.run.baked, timeout=options.timeout)
     if outcome.failure or (found := outcome.value) is None:

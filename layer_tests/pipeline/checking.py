@@ -24,7 +24,7 @@ from layer_tests.pipeline import devices as known_devices
 from layer_tests.pipeline import loss
 from layer_tests.pipeline.device_run import Afterwards, forget_capture
 from layer_tests.pipeline.inputs import with_inputs
-from layer_tests.pipeline.job import Execution, Job, execute, in_pytorch
+from layer_tests.pipeline.job import Execution, Job, execute, fault_of_capture
 from layer_tests.pipeline.loss import ShippedRun
 from layer_tests.pipeline.other_inputs.verdict import with_other_inputs
 from layer_tests.pipeline.pairs import pairs
@@ -285,10 +285,7 @@ def _require_config(backend: Backend, timeout: float) -> None:
 def _with_capture_blamed(execution: Execution) -> Result:
     """Where a device disagrees, the captured graph is run in PyTorch too."""
     job, result = execution.job, execution.result
-    if not (result.status.wrong and execution.info.replayable):
-        return result
-    again = execute(in_pytorch(job)).result
-    if not (again.status.wrong or (again.status is Status.ERROR and again.stage is Stage.INFER)):
+    if not (result.status.wrong and execution.info.replayable and fault_of_capture(job)):
         return result
     note = f"The graph that {result.mode} captured already differs from eager in PyTorch, before OpenVINO sees it."
     return replace(result, capture_differs=True).noting(note)

@@ -69,6 +69,13 @@ def in_pytorch(job: Job) -> Job:
     )
 
 
+def fault_of_capture(job: Job) -> Execution | None:
+    """The run of its captured graph in PyTorch, if that already differs from eager or raises."""
+    again = execute(in_pytorch(job))
+    status, stage = again.result.status, again.result.stage
+    return again if status.wrong or (status is Status.ERROR and stage is Stage.INFER) else None
+
+
 def execute(job: Job) -> Execution:
     execution = _attempt(job)
     if Stage.COMPILE in execution.info.reused and execution.result.status.failed:
