@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from layer_tests.cli.models import _MODEL, LOSS_HELP, PRECISION_HELP, share
+from layer_tests.cli.model_flags import add_flags, options_of
 
 
 def add_commands(commands: Any) -> None:
@@ -15,22 +15,8 @@ def add_commands(commands: Any) -> None:
         "Rewrites the operations that OpenVINO gets wrong, crashes on or lacks, and saves the model once it agrees "
         "with eager PyTorch on the given inputs and on fresh ones. If it does not, no model is written."
     )
-    add = parser.add_argument
-    add("model", metavar="MODEL", help=_MODEL)
-    add("--output", type=Path, required=True, metavar="FILE.xml", help="the weights go to FILE.bin")
-    inputs = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
-    add("--inputs", type=Path, action="append", metavar="FILE", help=inputs)
-    add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
-    add("--device", action="append", metavar="NAME", help="an OpenVINO device (default: CPU)")
-    add("--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx")
-    add("--precision", metavar="NAME", help=PRECISION_HELP)
-    add("--max-loss", type=share, metavar="X", help=LOSS_HELP)
-    add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
-    add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
-    add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
-    add("--atol", type=float)
-    add("--timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
-    add("--json", type=Path, metavar="FILE", help="write the result as JSON")
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE.xml", help="the weights go to FILE.bin")
+    add_flags(parser, makes_one_model=True)
     parser.set_defaults(run=_fix)
 
 
@@ -38,13 +24,10 @@ def _fix(given: argparse.Namespace) -> int:
     from layer_tests import __version__, worker
     from layer_tests.cli import model_paths, model_run
     from layer_tests.core import file_kinds, output_files
-    from layer_tests.core.options import Options
     from layer_tests.core.result import CheckFailed
     from layer_tests.reports.models_terminal import plain
 
-    modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
-    rules = (given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout)
-    options = Options(modes, devices, *rules, config=model_run._config(given.config or ()), max_loss=given.max_loss)
+    options = options_of(given)
     name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")

@@ -14,8 +14,9 @@ from rich.console import Console
 
 from layer_tests import __version__, worker
 from layer_tests.cli import model_paths
+from layer_tests.cli.model_flags import options_of
 from layer_tests.core import file_kinds, output_files
-from layer_tests.core.options import PRECISIONS, Options
+from layer_tests.core.options import PRECISIONS
 from layer_tests.core.result import Report, Stage, Status
 from layer_tests.reports import models_page, models_terminal
 from layer_tests.reports.models_words import with_verdicts
@@ -27,9 +28,7 @@ _SCRIPT_NAMES = r"culprit_\d+_\w+\.py"
 
 
 def run(given: argparse.Namespace, locating: bool) -> int:
-    modes, devices = tuple(given.mode or ["trace"]), tuple(given.device or ["CPU"])
-    rules = (given.precision, given.shapes, given.strict, given.rtol, given.atol, given.timeout)
-    options = Options(modes, devices, *rules, given.ir, _config(given.config or ()), given.max_loss, given.decode)
+    options = options_of(given)
     name, scripts = model_paths.ModelName.of(given.model), given.reproducer if locating else None
     files = model_paths.input_files(given.inputs or ())
     ir, reports = Path(options.ir) if options.ir else None, [given.json, given.html]
@@ -101,17 +100,6 @@ def list_devices() -> int:
     for name in sorted(NAMED.keys() - found.keys()):
         console.print(f"{name} is not available: {NAMED[name].absence}.", soft_wrap=True)
     return 0
-
-
-def _config(pairs: Sequence[str]) -> dict[str, str]:
-    config: dict[str, str] = {}
-    for pair in pairs:
-        key, _, value = (part.strip() for part in pair.partition("="))
-        if not (key and value):
-            raise ValueError(f"--config takes KEY=VALUE, such as KV_CACHE_PRECISION=u8, not {pair!r}")
-        if config.setdefault(key.upper(), value) != value:
-            raise ValueError(f"--config gives {key} twice, as {config[key.upper()]} and as {value}")
-    return config
 
 
 def _refuse_wrong_call(report: Report, given: argparse.Namespace) -> None:

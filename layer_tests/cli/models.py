@@ -4,15 +4,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
-_MODEL = (
-    "FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns (module, inputs); or an exported FILE.pt2. "
-    "It is code, and runs as such"
-)
-PRECISION_HELP = (
-    "at which the loss is measured: FP16 or BF16 (predicted where the device lacks it), FP32 for defects alone, or "
-    "DEFAULT to pin nothing (default: the device's own precision)"
-)
-LOSS_HELP = "what an output may lose in norm (default: 1%% for FP16 weights, 10%% for 16 bits, 50%% for quantisation)"
+from layer_tests.cli.model_flags import add_flags
 
 
 def add_commands(commands: Any) -> None:
@@ -35,33 +27,8 @@ def add_commands(commands: Any) -> None:
 
 
 def _add_arguments(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("model", metavar="MODEL", help=_MODEL)
-    inputs = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
-    add("--inputs", type=Path, action="append", metavar="FILE", help=inputs)
-    add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
-    add("--max-loss", type=share, metavar="X", help=LOSS_HELP)
-    add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N tokens after a prompt")
-    add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
-    add("--device", action="append", metavar="NAME", help="an OpenVINO device, CUDA or ORT; repeatable (default: CPU)")
-    add(
-        "--mode", action="append", metavar="NAME", help="trace (default), script, export (for .pt2) or onnx; repeatable"
-    )
-    add("--precision", metavar="NAME", help=PRECISION_HELP)
-    add("--shapes", default="dynamic", metavar="NAME", help="dynamic (default) or static")
-    add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
-    add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
-    add("--atol", type=float)
-    add("--timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
-    add("--json", type=Path, metavar="FILE", help="write the result as JSON")
-    add("--html", type=Path, metavar="FILE", help="write the result as one page")
-
-
-def share(text: str) -> float:
-    try:
-        return float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"{text!r} is no number such as 0.05 or 5%") from None
+    add_flags(parser)
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write the result as one page")
 
 
 def _compare(given: argparse.Namespace) -> int:

@@ -1,0 +1,74 @@
+"""The flags that compare, locate and fix share, and the options that they give."""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from layer_tests.core.options import Options
+
+_MODEL = (
+    "FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns (module, inputs); or an exported FILE.pt2. "
+    "It is code, and runs as such"
+)
+_INPUTS = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
+_PRECISION = (
+    "at which the loss is measured: FP16 or BF16 (predicted where the device lacks it), FP32 for defects alone, or "
+    "DEFAULT to pin nothing (default: the device's own precision)"
+)
+_LOSS = "what an output may lose in norm (default: 1%% for FP16 weights, 10%% for 16 bits, 50%% for quantisation)"
+
+
+def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) -> None:
+    """A command that `makes_one_model` takes one mode, one device of OpenVINO and no saved model."""
+    add, repeatable = parser.add_argument, "" if makes_one_model else "; repeatable"
+    add("model", metavar="MODEL", help=_MODEL)
+    add("--inputs", type=Path, action="append", metavar="FILE", help=_INPUTS)
+    if makes_one_model:
+        parser.set_defaults(ir=None, decode=None)
+    else:
+        add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
+        add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N more tokens")
+    devices = "an OpenVINO device" + ("" if makes_one_model else ", CUDA or ORT")
+    add("--device", action="append", metavar="NAME", help=f"{devices}{repeatable} (default: CPU)")
+    modes = "trace (default), script, export (for .pt2) or onnx"
+    add("--mode", action="append", metavar="NAME", help=modes + repeatable)
+    add("--precision", metavar="NAME", help=_PRECISION)
+    add("--max-loss", type=_share, metavar="X", help=_LOSS)
+    add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
+    add("--shapes", default=Options.shapes, metavar="NAME", help="dynamic (default) or static")
+    add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
+    add("--rtol", type=float, help="with --atol, replaces the rule for floats; neither is needed")
+    add("--atol", type=float)
+    add(
+        "--timeout",
+        type=float,
+        default=Options.timeout,
+        metavar="SECONDS",
+        help="for each stage (default: %(default)s)",
+    )
+    add("--json", type=Path, metavar="FILE", help="write the result as JSON")
+
+
+def options_of(given: argparse.Namespace) -> Options:
+    """The default mode depends on the model, so it is chosen once that is loaded."""
+    named = ("precision", "shapes", "strict", "rtol", "atol", "timeout", "ir", "max_loss", "decode")
+    modes, devices = tuple(given.mode or Options.modes), tuple(given.device or Options.devices)
+    return Options(modes, devices, config=_config(given.config or ()), **{name: getattr(given, name) for name in named})
+
+
+def _share(text: str) -> float:
+    try:
+        return float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is no number such as 0.05 or 5%") from None
+
+
+def _config(pairs: Sequence[str]) -> dict[str, str]:
+    config: dict[str, str] = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not (key and value):
+            raise ValueError(f"--config takes KEY=VALUE, such as KV_CACHE_PRECISION=u8, not {pair!r}")
+        if config.setdefault(key.upper(), value) != value:
+            raise ValueError(f"--config gives {key} twice, as {config[key.upper()]} and as {value}")
+    return config
