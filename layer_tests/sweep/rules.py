@@ -1,6 +1,6 @@
 """The one table of operators whose outputs cannot be compared as they are.
 
-Other random and uninitialised outputs need no entry: `check` finds those, and judges their dtype and shape.
+Other random and uninitialised outputs need no entry: the engine finds those, and fixes the draws where it can.
 """
 
 from collections.abc import Callable
