@@ -53,6 +53,13 @@ class FillInPlace(WithNumber):
         return x.fill_(self.value), x
 
 
+class FillBesideEarlierValues(WithNumber):
+    def forward(self, x):
+        # NaN alone would prove little, since many faults give it too.
+        copy = x.clone()
+        return torch.cat([copy.fill_(self.value), x]), torch.cat([copy, x])
+
+
 class FillTensorInPlace(nn.Module):
     def forward(self, x, value):
         return x.fill_(value), x
@@ -161,7 +168,7 @@ def test_assignment_to_stepped_slice(assert_matches_eager):
 
 @over("value", SPECIAL_VALUES | {"minus_zero": -0.0})
 def test_special_values(value, assert_matches_eager):
-    assert_matches_eager(FillInPlace(value), junk(), strict=True, **FILL_)
+    assert_matches_eager(FillBesideEarlierValues(value), junk(), strict=True, **FILL_)
 
 
 @over("shape", EDGE_SHAPES)
