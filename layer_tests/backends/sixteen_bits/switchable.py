@@ -10,10 +10,9 @@ import torch
 from layer_tests.backends.sixteen_bits.nodes import is_float, kind
 from layer_tests.backends.sixteen_bits.rounding import attention_scores, guard_softmax, rounded
 from layer_tests.backends.sixteen_bits.storage import stored
+from layer_tests.judge.tolerance import MASK
 
 _SAMPLE = 1024
-# Masks such as the lowest float32 are no part of a value's size.
-_MASK = 1e30
 
 Key = tuple[str, int]
 """The name of a node, and the number of one of its outputs."""
@@ -80,7 +79,7 @@ def _summary(node: Any, index: int) -> Any:
 
     flat = ops.convert(ops.reshape(node.output(index), [-1], False), "f32")
     size, count = ops.abs(flat), ops.shape_of(flat)
-    size = ops.select(ops.less(size, np.float32(_MASK)), size, np.float32(0))
+    size = ops.select(ops.less(size, np.float32(MASK)), size, np.float32(0))
     largest = ops.reduce_max(size, [0], True)
     if kind(node) == "ScaledDotProductAttention":
         scores = ops.convert(ops.reshape(attention_scores(node), [-1], False), "f32")

@@ -60,7 +60,7 @@ class RoundingTrials:
         self._workload, self._captured, self.precision = workload, captured, precision
         model = with_same_draws(captured.converted.model) if workload.same_draws else captured.converted.model
         self._switchable, backend = Switchable(model, precision, everything), Predicted("CPU", precision)
-        self._model, tensors = model, self._switchable.tensors
+        tensors = self._switchable.tensors
         self._nodes = [_responsible(each) for each in tensors]
         watched = [*(each.output for each in tensors), *(_with_bias(node).output(0) for node in self._nodes)]
         settings = backend.settings(bool(model.get_variables()))
