@@ -14,7 +14,7 @@ from torch import nn
 import layer_tests
 from benchmarks.locate import MatrixNorm, table, timed
 from benchmarks.locate_models import MODELS, Pretrained
-from layer_tests.core.outputs import flatten
+from layer_tests.inputs.outputs import flatten
 
 _RUNS = 30
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import torch
 
 from benchmarks import fix_runs
-from layer_tests.core.options import Options
-from layer_tests.core.result import Status
-from layer_tests.core.torch_private.samples import operators
 from layer_tests.fix.mending import mend
+from layer_tests.options import Options
+from layer_tests.results.result import Status
+from layer_tests.support.torch_private.samples import operators
 from layer_tests.sweep.cases import Case
 from layer_tests.sweep.running import _workload
 

@@ -16,14 +16,14 @@ from nnsmith.materialize.torch import TorchModelCPU
 from nnsmith.narrow_spec import auto_opset
 from rich.console import Console
 
-from layer_tests.core.options import Options
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.operators import OPERATORS, operator_of, parsed
 from layer_tests.fuzz.plan import Plan
 from layer_tests.fuzz.program import MAX_ELEMENTS, NAME, Program, Statement, evaluate
 from layer_tests.fuzz.tally import Tally
-from layer_tests.reports.results_file import Record
+from layer_tests.options import Options
 from layer_tests.reproducer.recording import Recording
+from layer_tests.results.results_file import Record
 
 # As many as our programs have on average, and the dtypes of NNSmith's paper.
 _NODES, _DTYPES = 7, ["float32", "float64", "int32", "int64", "bool"]

@@ -15,8 +15,9 @@ from pathlib import Path
 import torch
 
 from benchmarks.memory import peak_gib
-from layer_tests import check, worker
-from layer_tests.worker.memory import resident
+from layer_tests import check
+from layer_tests.engine import worker
+from layer_tests.engine.worker.memory import resident
 
 MIB = 1 << 20
 

@@ -24,8 +24,8 @@ import layer_tests
 from benchmarks.locate import table, timed
 from benchmarks.locate_models import MODELS
 from layer_tests.cli import main as command
-from tests.saved import networks
-from tests.saved.test_decoding import fade_the_cache, restart_positions
+from tests.saved_model import networks
+from tests.saved_model.test_decoding import fade_the_cache, restart_positions
 
 _ERRORS = (1.001, 1.01, 1.1)
 _COMPUTING = ("MatMul", "Convolution", "GroupConvolution", "LSTMSequence", "Gelu", "Softmax")

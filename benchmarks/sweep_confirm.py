@@ -8,8 +8,8 @@ import sys
 import tempfile
 from pathlib import Path
 
-from layer_tests.core.result import Status
-from layer_tests.reports.results_file import Record, read
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import Record, read
 
 
 def confirmed(record: Record) -> bool:

@@ -28,7 +28,7 @@ def _spoiled_package(tmp_path_factory):
 @pytest.fixture
 def spoiled_kernels(_spoiled_package, _checkout_in_subprocesses):
     """The CUDA device uses a copy of custom_ops whose float32 celu is 1% off below zero."""
-    from layer_tests import worker
+    from layer_tests.engine import worker
 
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(_spoiled_package)

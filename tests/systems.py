@@ -10,7 +10,7 @@ import time
 import psutil
 import pytest
 
-from layer_tests.worker.launcher import start_method
+from layer_tests.engine.worker.launcher import start_method
 
 WINDOWS = sys.platform == "win32"
 FORKS = start_method() == "fork"

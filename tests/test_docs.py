@@ -6,10 +6,10 @@ from pathlib import Path
 
 import pytest
 
-from layer_tests.core import known_failures
+from layer_tests.results import known_failures
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
@@ -49,4 +49,8 @@ def test_links(page):
 
 
 def test_the_readme_lists_every_page():
-    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text(encoding="utf-8")] == []
+    assert [
+        page.name
+        for page in PAGES[1:]
+        if f"({page.relative_to(ROOT).as_posix()})" not in PAGES[0].read_text(encoding="utf-8")
+    ] == []

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 
 from layer_tests import __version__
 from layer_tests.cli import fixing, fuzz, kernel, models, sweeps
-from layer_tests.core import shell
-from layer_tests.core.errors import WorkerFailed, WorkerUnavailable
+from layer_tests.support import shell
+from layer_tests.support.errors import WorkerFailed, WorkerUnavailable
 
 _INTERRUPTED = 130
 

@@ -21,11 +21,12 @@ def add_commands(commands: Any) -> None:
 
 
 def _fix(given: argparse.Namespace) -> int:
-    from layer_tests import __version__, worker
+    from layer_tests import __version__
     from layer_tests.cli import model_paths, model_run
-    from layer_tests.core import file_kinds, output_files
-    from layer_tests.core.result import CheckFailed
+    from layer_tests.engine import worker
     from layer_tests.reports.models_terminal import plain
+    from layer_tests.results import file_kinds, output_files
+    from layer_tests.results.result import CheckFailed
 
     options = options_of(given)
     name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
@@ -36,10 +37,10 @@ def _fix(given: argparse.Namespace) -> int:
     given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
-    from layer_tests import pipeline
     from layer_tests.cli.model_source import load, load_data_set
-    from layer_tests.core.workload import Workload
+    from layer_tests.engine.planning import default_modes
     from layer_tests.fix.mending import mend
+    from layer_tests.inputs.workload import Workload
 
     if len(files) > 1:
         module, samples = load_data_set(name, files, options.shapes == "static")
@@ -47,7 +48,7 @@ def _fix(given: argparse.Namespace) -> int:
         workload = Workload.of(module, first, more, [sample.name for sample in samples])
     else:
         workload = load(name, next(iter(files), None))
-    options = replace(options, modes=given.mode or pipeline.default_modes(workload.module))
+    options = replace(options, modes=given.mode or default_modes(workload.module))
     with model_run._progress() as tell:
         fixed = mend(workload, options, tell)
         model_run._refuse_wrong_call(fixed.report, given)

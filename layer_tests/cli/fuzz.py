@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from layer_tests.fuzz.plan import Plan
     from layer_tests.fuzz.tally import Tally
-    from layer_tests.reports.results_file import Writer
+    from layer_tests.results.results_file import Writer
 
 _SECONDS = 600
 _LOG_SECONDS = 60
@@ -82,10 +82,10 @@ def _shard(text: str) -> tuple[int, int]:
 
 
 def _plan(given: argparse.Namespace) -> "Plan":
-    from layer_tests.core import known_failures
-    from layer_tests.core.names import choose
-    from layer_tests.core.options import MODES, PRECISIONS, SHAPES
     from layer_tests.fuzz.plan import Plan, Setting
+    from layer_tests.options import MODES, PRECISIONS, SHAPES
+    from layer_tests.results import known_failures
+    from layer_tests.support.names import choose
 
     def chosen(axis: str, known: Sequence[str], default: Sequence[str]) -> tuple[str, ...]:
         names = (choose(name, known, axis) for text in getattr(given, axis) for name in text.split(","))
@@ -103,10 +103,10 @@ def _plan(given: argparse.Namespace) -> "Plan":
 def _fuzz(given: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from layer_tests.core import output_files
     from layer_tests.fuzz import campaign
     from layer_tests.fuzz.tally import Tally, check_folder
-    from layer_tests.reports.results_file import Writer
+    from layer_tests.results import output_files
+    from layer_tests.results.results_file import Writer
 
     output_files.check_apart([given.results], given.known_failures)
     if given.reproducer:
@@ -134,7 +134,7 @@ def _fuzz(given: argparse.Namespace) -> int:
 
 
 def _resume(path: Path, tally: "Tally") -> set[str]:
-    from layer_tests.reports.results_file import FUZZ_OP, read
+    from layer_tests.results.results_file import FUZZ_OP, read
 
     earlier = read([path] if path.is_file() else [])
     for warning in earlier.warnings:
@@ -149,7 +149,7 @@ def _follow(records: "Iterable[dict[str, Any]]", writer: "Writer", tally: "Tally
     """Writes each record and shows the progress. It gives the known failures that are stale."""
     from rich.console import Console
 
-    from layer_tests.reports.results_file import record_of
+    from layer_tests.results.results_file import record_of
 
     console, stale, start, logged, line = Console(file=sys.stderr), set(), 0.0, time.monotonic(), ""
     with console.status("Starting") if console.is_terminal else contextlib.nullcontext() as status:

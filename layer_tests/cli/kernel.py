@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from layer_tests.check_kernel.report import KernelReport
     from layer_tests.cli.model_paths import ModelName
-    from layer_tests.kernels.report import KernelReport
 
 _FORM = "(kernel, reference, inputs)"
 
@@ -46,10 +46,11 @@ def _input(text: str) -> int | str:
 
 
 def _run(given: argparse.Namespace) -> int:
-    from layer_tests import __version__, worker
+    from layer_tests import __version__
+    from layer_tests.check_kernel.report import SCRIPT_NAMES
     from layer_tests.cli import model_paths
-    from layer_tests.core import file_kinds, output_files
-    from layer_tests.kernels.report import SCRIPT_NAMES
+    from layer_tests.engine import worker
+    from layer_tests.results import file_kinds, output_files
 
     try:
         name = model_paths.ModelName.of(given.source)
@@ -76,9 +77,9 @@ def _run(given: argparse.Namespace) -> int:
 
 
 def _check(name: "ModelName", given: argparse.Namespace) -> "KernelReport":
+    from layer_tests.check_kernel import checking, script
+    from layer_tests.check_kernel.example import Example
     from layer_tests.cli.model_source import call_build
-    from layer_tests.kernels import checking, script
-    from layer_tests.kernels.example import Example
 
     settings = checking.Settings.of(
         given.device, given.skip, True, given.precision, given.time, given.sanitizer, given.timeout

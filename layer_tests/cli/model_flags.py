@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from layer_tests.core.options import Options
+from layer_tests.options import Options
 
 _MODEL = (
     "FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns (module, inputs); or an exported FILE.pt2. "

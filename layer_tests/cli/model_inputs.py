@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from layer_tests.core.names import suggestion
-from layer_tests.core.torch_private import tree_leaves
-from layer_tests.core.torch_private.graphs import exported_arguments
-from layer_tests.core.workload import Call
+from layer_tests.inputs.workload import Call
+from layer_tests.support.names import suggestion
+from layer_tests.support.torch_private import tree_leaves
+from layer_tests.support.torch_private.graphs import exported_arguments
 
 _POSITION = re.compile(r"(?:arr_)?([0-9]+)")
 _MISSPELT = 0.8

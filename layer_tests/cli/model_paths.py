@@ -8,9 +8,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from layer_tests.core import file_kinds, output_files
-from layer_tests.core.names import suggestion
-from layer_tests.worker import memory
+from layer_tests.engine.worker import memory
+from layer_tests.results import file_kinds, output_files
+from layer_tests.support.names import suggestion
 
 INPUT_SUFFIXES = (".npz", ".npy", ".safetensors", ".pt", ".pth")
 

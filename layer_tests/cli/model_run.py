@@ -12,14 +12,15 @@ from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
-from layer_tests import __version__, worker
+from layer_tests import __version__
 from layer_tests.cli import model_paths
 from layer_tests.cli.model_flags import options_of
-from layer_tests.core import file_kinds, output_files
-from layer_tests.core.options import PRECISIONS
-from layer_tests.core.result import Report, Stage, Status
+from layer_tests.engine import worker
+from layer_tests.options import PRECISIONS
 from layer_tests.reports import models_page, models_terminal
 from layer_tests.reports.models_words import with_verdicts
+from layer_tests.results import file_kinds, output_files
+from layer_tests.results.result import Report, Stage, Status
 
 if TYPE_CHECKING:
     from layer_tests.locate import Culprit
@@ -36,18 +37,18 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     given.inputs = files[0] if len(files) == 1 else " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
-    from layer_tests import pipeline
+    from layer_tests.check import checking, datasets
     from layer_tests.cli.model_source import load, load_data_set
+    from layer_tests.engine.devices import resolve
+    from layer_tests.engine.planning import default_modes
     from layer_tests.locate.search import BUDGET_MIB, search
-    from layer_tests.pipeline import checking, datasets
-    from layer_tests.pipeline.devices import resolve
 
     options = replace(options, devices=resolve(options.devices))
     if len(files) > 1:
         module, samples = load_data_set(name, files, options.shapes == "static")
     else:
         module = (workload := load(name, next(iter(files), None))).module
-    options = replace(options, modes=given.mode or pipeline.default_modes(module))
+    options = replace(options, modes=given.mode or default_modes(module))
     refusal = None
     with _progress() as tell:
         tell("checking the whole model")
@@ -86,9 +87,9 @@ def run(given: argparse.Namespace, locating: bool) -> int:
 def list_devices() -> int:
     worker.shared.start()
 
-    from layer_tests.backends.openvino_devices import precision_on
-    from layer_tests.backends.registry import NAMED
-    from layer_tests.pipeline.devices import available
+    from layer_tests.engine.backends.openvino_devices import precision_on
+    from layer_tests.engine.backends.registry import NAMED
+    from layer_tests.engine.devices import available
 
     def precisions(name: str) -> str:
         if name in NAMED:

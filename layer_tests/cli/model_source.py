@@ -17,11 +17,11 @@ from typing import Any
 
 import torch
 
+from layer_tests.check.datasets import Sample
 from layer_tests.cli import model_inputs
 from layer_tests.cli.model_paths import ModelName
-from layer_tests.core.names import suggestion
-from layer_tests.core.workload import Call, Workload
-from layer_tests.pipeline.datasets import Sample
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.support.names import suggestion
 
 
 def load(name: ModelName, inputs_file: Path | None) -> Workload:

@@ -14,8 +14,8 @@ import pytest
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
 
-from layer_tests.core.result import Status
-from layer_tests.worker.memory import LIMIT_VARIABLE
+from layer_tests.engine.worker.memory import LIMIT_VARIABLE
+from layer_tests.results.result import Status
 
 # With the process that drives it, a worker then stays under 4 GiB.
 _WORKER_GIB = "3"

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from layer_tests.reports.results_file import Results
+    from layer_tests.results.results_file import Results
 
 _AXES = {
     "op": "an operator or module, as PyTorch's databases name it: sin, nn.functional.softplus, nn.LSTM (default: all)",
@@ -58,9 +58,9 @@ def _sweep(given: argparse.Namespace) -> int:
     from rich.console import Console
 
     from layer_tests.cli import sweep_session
-    from layer_tests.core import output_files
-    from layer_tests.reports.results_file import check_writable, read
     from layer_tests.reports.totals import print_totals
+    from layer_tests.results import output_files
+    from layer_tests.results.results_file import check_writable, read
 
     if given.tx and given.workers:
         raise ValueError("-n would replace the workers of --tx. For processes of this machine add --tx 'N*popen'.")
@@ -97,10 +97,10 @@ def _sweep(given: argparse.Namespace) -> int:
 def _report(given: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from layer_tests.core import file_kinds, output_files
-    from layer_tests.reports.results_file import read_some
     from layer_tests.reports.sweep_page import page
     from layer_tests.reports.totals import print_totals
+    from layer_tests.results import file_kinds, output_files
+    from layer_tests.results.results_file import read_some
 
     output_files.check_apart([given.html], given.files)
     output_files.check(given.html, file_kinds.REPORT)
@@ -114,7 +114,7 @@ def _diff(given: argparse.Namespace) -> int:
     from rich.console import Console
 
     from layer_tests.reports.diff import diff, print_diff
-    from layer_tests.reports.results_file import read_some
+    from layer_tests.results.results_file import read_some
 
     found = diff(_warned(read_some([given.old])), _warned(read_some([given.new])))
     print_diff(found, Console())

@@ -7,16 +7,20 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.pytorch import PyTorch
-from layer_tests.capture import capture_for
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Call, Workload
+from layer_tests.check.other_inputs.search import Scope
+from layer_tests.check.other_inputs.search import search as other_inputs
+from layer_tests.engine import worker
+from layer_tests.engine.backends.pytorch import PyTorch
+from layer_tests.engine.capture import capture_for
+from layer_tests.engine.job import execute, in_pytorch
+from layer_tests.engine.references import pack
+from layer_tests.engine.worker.payload import Payload
 from layer_tests.fix.converted import Converted, ReadBack, Shapes, Uncaptured, ports_of
 from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.search import Experience, RewriteSearch, runner_for
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit
@@ -26,10 +30,7 @@ from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.search import Progress
 from layer_tests.locate.subgraph import together
-from layer_tests.pipeline.job import in_pytorch
-from layer_tests.pipeline.other_inputs.search import Scope
-from layer_tests.pipeline.other_inputs.search import search as other_inputs
-from layer_tests.worker.payload import Payload
+from layer_tests.results.result import Result, Stage, Status
 
 _MOST_ROUNDS = 6
 _WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
@@ -132,9 +133,9 @@ class Attempt:
         capture = Converted(self.mode, plain=True, inner=self._capture, in_memory=True)
         if (result := self._on_device(self.goal.job.payload, capture)).status is not Status.PASS:
             return result
-        payload = pipeline.pack(Workload(None, self._calls))
+        payload = pack(Workload(None, self._calls))
         read_back = ReadBack(self.mode, path=str(self.path), layout=self.goal.layout, ports=self._ports)
-        saved = pipeline.execute(replace(self.goal.job, payload=payload, capture=read_back)).result
+        saved = execute(replace(self.goal.job, payload=payload, capture=read_back)).result
         return result if saved.status is Status.PASS else saved.noting("It fails only once it is saved and read.")
 
     @cached_property
@@ -142,7 +143,7 @@ class Attempt:
         if self.result.stage in (Stage.REFERENCE, Stage.CAPTURE) or self._capture.graph_modes != (self.mode,):
             return None
         self._tell("taking the model apart")
-        payload = pipeline.pack(replace(self.goal.workload, calls=self.goal.workload.calls[: self.goal.given]))
+        payload = pack(replace(self.goal.workload, calls=self.goal.workload.calls[: self.goal.given]))
         outcome = worker.run(read_graph, payload.open, self.mode, self._options.shapes, timeout=self._options.timeout)
         if outcome.failure:
             self.notes.append(f"The model could not be taken apart, because {outcome.message}")
@@ -204,14 +205,14 @@ class Attempt:
         self.path, self._edited = next(self._paths), graph
         inner = capture_for(self._options.modes[0], self._options.shapes)
         capture = Converted(self.mode, inner=inner)
-        payload = pipeline.pack(Workload(Rewritten(graph), self._calls))
+        payload = pack(Workload(Rewritten(graph), self._calls))
         self.result = self._on_device(payload, capture)
 
     def _on_device(self, payload: Payload[Workload], capture: Converted) -> Result:
         capture = replace(capture, dynamic=self._capture.dynamic, ports=self._ports, shapes=self.goal.shapes)
         capture = replace(capture, layout=self.goal.layout, path=str(self.path))
         job = replace(self.goal.job, payload=payload, capture=capture)
-        execution = pipeline.execute(job)
+        execution = execute(job)
         result, self._warned = execution.result, execution.run.baked if execution.run.outputs else None
         return result
 
@@ -221,9 +222,9 @@ class Attempt:
             return
         job = replace(
             self.goal.job,
-            payload=pipeline.pack(Workload(Rewritten(graph), self._calls)),
+            payload=pack(Workload(Rewritten(graph), self._calls)),
             capture=Uncaptured(self.mode, layout=self.goal.layout),
             backend=PyTorch("PyTorch"),
         )
-        if (result := pipeline.execute(job).result).status is not Status.PASS:
+        if (result := execute(job).result).status is not Status.PASS:
             self.result = result.noting("The rewritten model differs from the original in PyTorch itself.")

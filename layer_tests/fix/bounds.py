@@ -6,18 +6,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from layer_tests import pipeline
-from layer_tests.backends.openvino import OpenVino
-from layer_tests.core.result import Status
-from layer_tests.core.workload import Call, Workload
+from layer_tests.check.other_inputs.search import Scope, search
+from layer_tests.check.other_inputs.sizes import Edge, Range
+from layer_tests.check.other_inputs.verdict import axis_name
+from layer_tests.engine.backends.openvino import OpenVino
+from layer_tests.engine.job import execute
+from layer_tests.engine.references import EagerReference, pack
 from layer_tests.fix.converted import ReadBack, bounded, ports_of
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.inputs.sizes import Axis, varying_axes
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.origin import Source
-from layer_tests.pipeline.other_inputs.search import Scope, search
-from layer_tests.pipeline.other_inputs.sizes import Edge, Range
-from layer_tests.pipeline.other_inputs.verdict import axis_name
+from layer_tests.results.result import Status
 
 
 @dataclass(frozen=True)
@@ -64,7 +65,7 @@ def bounds_for(goal: Goal, given: Workload, path: Path) -> Bounds:
         return Bounds()
     assert isinstance(goal.job.backend, OpenVino)
     saved = ReadBack("ir", path=str(path), layout=goal.layout, ports=ports_of(given.module, given.calls[0]))
-    job = replace(goal.job, payload=pipeline.pack(given), capture=saved)
+    job = replace(goal.job, payload=pack(given), capture=saved)
     found = search(replace(job, backend=goal.job.backend.exact()), Scope(ranges={}, thorough=True))
     if not found.edges:
         return Bounds(notes=(f"The search for baked sizes did not end ({found.obstacle})",) * bool(found.obstacle))
@@ -73,9 +74,9 @@ def bounds_for(goal: Goal, given: Workload, path: Path) -> Bounds:
     # A line that depends on two sizes has been tried along each of them, and not where both change.
     if not all(map(bounds.admit, given.calls)) or any(varying.intersection(edge.shared) for edge in found.edges):
         return replace(bounds, holds=False)
-    reference = pipeline.EagerReference(given, job.timeout, same_draws=True)
+    reference = EagerReference(given, job.timeout, same_draws=True)
     again = replace(job, capture=replace(saved, ranges=tuple(bounds.ranges.items())), reference=reference)
-    return replace(bounds, holds=pipeline.execute(again).result.status is Status.PASS)
+    return replace(bounds, holds=execute(again).result.status is Status.PASS)
 
 
 def _ranges(edges: Sequence[Edge], example: Call) -> dict[Axis, Range]:

@@ -8,20 +8,20 @@ from typing import Any
 
 import torch
 
-from layer_tests.backends.openvino import convert
-from layer_tests.backends.openvino_devices import core
-from layer_tests.capture import Capture, Captured
-from layer_tests.capture.flat import replaying
-from layer_tests.capture.openvino_types import TYPE_NAMES
-from layer_tests.capture.plain import Refused
-from layer_tests.core import progress
-from layer_tests.core.outputs import Layout
-from layer_tests.core.result import Stage
-from layer_tests.core.torch_private import tree_leaves
-from layer_tests.core.torch_private.graphs import exported_arguments
-from layer_tests.core.workload import Call, Workload
+from layer_tests.check.other_inputs.sizes import Range
+from layer_tests.engine import progress
+from layer_tests.engine.backends.openvino import convert
+from layer_tests.engine.backends.openvino_devices import core
+from layer_tests.engine.capture import Capture, Captured
+from layer_tests.engine.capture.flat import replaying
+from layer_tests.engine.capture.openvino_types import TYPE_NAMES
+from layer_tests.engine.capture.plain import Refused
+from layer_tests.inputs.outputs import Layout
 from layer_tests.inputs.sizes import Axis
-from layer_tests.pipeline.other_inputs.sizes import Range
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.results.result import Stage
+from layer_tests.support.torch_private import tree_leaves
+from layer_tests.support.torch_private.graphs import exported_arguments
 
 Shapes = tuple[tuple[int, ...], ...]
 """For each tensor of a call, with -1 for a size that is free."""

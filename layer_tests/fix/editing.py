@@ -8,11 +8,11 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.torch_private import tree_map
-from layer_tests.core.torch_private.graphs import TypeSpec
 from layer_tests.locate.executors import Bind, Emit, Instruction
 from layer_tests.locate.graph import START, Graph, Node, Ref, Tap
 from layer_tests.locate.subgraph import Plan, Subgraph
+from layer_tests.support.torch_private import tree_map
+from layer_tests.support.torch_private.graphs import TypeSpec
 
 _OF_SIZES = {"size", "sym_size", "numel", "sym_numel", "dim", "len"}
 _OF_TYPES = {"prim.dtype", "prim.device", "prim.layout"}

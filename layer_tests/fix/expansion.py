@@ -11,18 +11,18 @@ from typing import Any
 import torch
 from torch import fx
 
-from layer_tests.core import progress
-from layer_tests.core.result import Stage
-from layer_tests.core.torch_private import op_name, tree_leaves, tree_map
-from layer_tests.core.torch_private.decompositions import overloads, record
-from layer_tests.core.torch_private.graphs import TypeSpec, schema_of
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import progress
 from layer_tests.fix.editing import Dependence, Edit, arguments_of, family, plan_of, renamed
 from layer_tests.fix.rules import NotApplicable, RewriteRule, Setting
 from layer_tests.fix.source import source_of
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.graph import Constant, Graph, Node, Ref, refs
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.subgraph import Subgraph
+from layer_tests.results.result import Stage
+from layer_tests.support.torch_private import op_name, tree_leaves, tree_map
+from layer_tests.support.torch_private.decompositions import overloads, record
+from layer_tests.support.torch_private.graphs import TypeSpec, schema_of
 
 _TO_NUMBER = ("aten.Int", "aten.ScalarImplicit", "aten.FloatImplicit", "aten.Float", "aten.item")
 _ASSERTIONS = ("aten::_assert", "aten::sym_constrain", "aten::_linalg_check_errors")

@@ -9,13 +9,14 @@ from typing import Any
 
 import torch
 
-from layer_tests import pipeline
-from layer_tests.backends.openvino import OpenVino, Request
-from layer_tests.backends.openvino_devices import core
-from layer_tests.core import output_files, progress
-from layer_tests.core.options import Options
-from layer_tests.core.result import CheckFailed, Stage
-from layer_tests.core.workload import Workload
+from layer_tests.check import checking
+from layer_tests.engine import progress
+from layer_tests.engine.backends.openvino import OpenVino, Request
+from layer_tests.engine.backends.openvino_devices import core
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
+from layer_tests.results import output_files
+from layer_tests.results.result import CheckFailed, Stage
 
 _TIMED_SECONDS, _FEWEST_RUNS, _MOST_RUNS = 0.6, 3, 100
 
@@ -56,6 +57,6 @@ def save(workload: Workload, options: Options, model: Any, path: Path) -> None:
             openvino.save_model(model, draft, compress_to_fp16=False)
         except RuntimeError as error:
             raise OSError(f"cannot write {path}: {error}") from None
-        report = pipeline.run(workload, replace(options, ir=str(draft)))
+        report = checking.run(workload, replace(options, ir=str(draft)))
         if not report.ok:
             raise CheckFailed(f"The saved model fails its check, so {path} was not written.\n{report}")

@@ -8,14 +8,14 @@ from dataclasses import dataclass
 
 import torch
 
-from layer_tests import pipeline, worker
-from layer_tests.core import progress
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import flatten
-from layer_tests.core.result import Stage
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import progress, worker
+from layer_tests.engine.references import pack
+from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.sizes import Dimension, dimensions
 from layer_tests.inputs.values import can_vary, similar
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.options import Options
+from layer_tests.results.result import Stage
 
 _MOST_RUNS = 8
 
@@ -33,7 +33,7 @@ class Fresh:
 def fresh_calls(workload: Workload, options: Options) -> Fresh:
     # Export takes a size of 1 for a constant.
     settings = options.shapes == "dynamic", options.modes != ("export",)
-    payload, fatal = pipeline.pack(workload), set[int]()
+    payload, fatal = pack(workload), set[int]()
     # Eager itself can crash or hang on inputs that it does not expect. The next run then passes over those.
     for _ in range(_MOST_RUNS):
         outcome = worker.run(_search, payload.open, *settings, fatal, timeout=options.timeout, confirm_crash=False)

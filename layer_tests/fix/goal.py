@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from layer_tests import pipeline
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import Layout, layout_of
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import planning
+from layer_tests.engine.device_run import DeviceRun
+from layer_tests.engine.job import Job
+from layer_tests.engine.judge import Criteria, Verdict, judge
+from layer_tests.engine.references import EagerReference
 from layer_tests.fix.converted import Shapes
-from layer_tests.judge import Criteria, Verdict, judge
-from layer_tests.pipeline.device_run import DeviceRun
+from layer_tests.inputs.outputs import Layout, layout_of
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.options import Options
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Goal:
     fresh: tuple[str, ...]
     """What is new in each of its last calls: "values" or "sizes"."""
     options: Options
-    job: pipeline.Job
+    job: Job
     """Its eager reference serves every attempt."""
     shapes: Shapes | None = None
     """If only some sizes are fixed."""
@@ -31,7 +33,7 @@ class Goal:
         for kind, call in fresh:
             workload = workload.with_call(call, f"fresh {kind}")
         reference = _GivenFirst(workload, given, options.timeout)
-        (job,) = pipeline.jobs(replace(workload, module=None), options, judged=False)
+        (job,) = planning.jobs(replace(workload, module=None), options, judged=False)
         job = replace(job, payload=reference.payload, reference=reference, same_draws=reference.known.same_draws)
         return cls(workload, tuple(kind for kind, _ in fresh), options, job)
 
@@ -41,8 +43,8 @@ class Goal:
         return len(self.workload.calls) - len(self.fresh)
 
     @property
-    def reference(self) -> pipeline.EagerReference:
-        assert isinstance(self.job.reference, pipeline.EagerReference)
+    def reference(self) -> EagerReference:
+        assert isinstance(self.job.reference, EagerReference)
         return self.job.reference
 
     @property
@@ -54,7 +56,7 @@ class Goal:
         return any(output.tensor.is_complex() for output in self.reference.outputs[0])
 
 
-class _GivenFirst(pipeline.EagerReference):
+class _GivenFirst(EagerReference):
     """To condemn a model takes many eager runs. If the user's own inputs do it, the fresh ones are spared those."""
 
     def __init__(self, workload: Workload, given: Workload, timeout: float) -> None:
@@ -62,8 +64,8 @@ class _GivenFirst(pipeline.EagerReference):
         self._given = given
 
     @cached_property
-    def _of_given(self) -> pipeline.EagerReference:
-        return pipeline.EagerReference(self._given, self._timeout, same_draws=True)
+    def _of_given(self) -> EagerReference:
+        return EagerReference(self._given, self._timeout, same_draws=True)
 
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
         own = run.outputs[: len(self._given.calls)]

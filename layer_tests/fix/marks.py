@@ -9,9 +9,10 @@ from xml.etree import ElementTree
 
 import torch
 
-from layer_tests.backends.base import Executable, RunInfo
-from layer_tests.backends.openvino_devices import core
-from layer_tests.backends.sixteen_bits.nodes import (
+from layer_tests.engine import progress
+from layer_tests.engine.backends.base import Executable, RunInfo
+from layer_tests.engine.backends.openvino_devices import core
+from layer_tests.engine.backends.sixteen_bits.nodes import (
     ELEMENTWISE,
     MARK,
     PLAIN_PRODUCTS,
@@ -21,13 +22,12 @@ from layer_tests.backends.sixteen_bits.nodes import (
     reached,
     takers,
 )
-from layer_tests.backends.sixteen_bits.rounding import DTYPES
-from layer_tests.capture import Captured
-from layer_tests.core import progress
-from layer_tests.core.workload import Workload
+from layer_tests.engine.backends.sixteen_bits.rounding import DTYPES
+from layer_tests.engine.capture import Captured
+from layer_tests.engine.worker.payload import Payload
 from layer_tests.fix.outcome import Action, Rewrite
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate.sixteen_bits.trials import RoundingTrials, Site
-from layer_tests.worker.payload import Payload
 
 # Values this near to the end of the type would overflow on the next input.
 _HEADROOM = 4

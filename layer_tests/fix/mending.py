@@ -7,15 +7,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.base import Backend
-from layer_tests.backends.openvino import OpenVino
-from layer_tests.backends.openvino_devices import OF_PRECISION, without
-from layer_tests.backends.registry import backend_of
-from layer_tests.core import scratch
-from layer_tests.core.options import Options
-from layer_tests.core.result import Report, Stage, Status
-from layer_tests.core.workload import Workload
+from layer_tests.check import loss
+from layer_tests.check.other_inputs.sizes import Edge
+from layer_tests.engine import worker
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.backends.openvino import OpenVino
+from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
+from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.devices import resolve
+from layer_tests.engine.planning import default_modes
+from layer_tests.engine.references import EagerReference
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt
 from layer_tests.fix.bounds import Bounds, bounds_for
@@ -26,12 +27,13 @@ from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
 from layer_tests.fix.precision import Lowered, within_limit
 from layer_tests.fix.search import Experience
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate.findings import Culprit, Operation
 from layer_tests.locate.origin import Source
 from layer_tests.locate.search import Progress
-from layer_tests.pipeline import loss
-from layer_tests.pipeline.devices import resolve
-from layer_tests.pipeline.other_inputs.sizes import Edge
+from layer_tests.options import Options
+from layer_tests.results.result import Report, Stage, Status
+from layer_tests.support import scratch
 
 # Another mode changes every layer. Up to this many operations that is a small change, and beyond it a last resort.
 _SMALL = 50
@@ -63,7 +65,7 @@ def fix(
         progress: is called with a line of text as each part of the work begins.
     """
     workload = Workload.of(module, inputs, more_inputs)
-    chosen: Any = pipeline.default_modes(module) if modes is None else modes
+    chosen: Any = default_modes(module) if modes is None else modes
     named: Any = devices
     asked: Any = precision
     options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, None, config or {}, max_loss)
@@ -217,7 +219,7 @@ class _Mending:
         if options.max_loss is None and not loss.split(OpenVino.of(options.devices[0], options), options)[1]:
             return Lowered(attempt.path, attempt.result)
         if len(proved.calls) < len(attempt.goal.workload.calls):
-            reference = pipeline.EagerReference(proved, job.timeout, same_draws=True)
+            reference = EagerReference(proved, job.timeout, same_draws=True)
             job = replace(job, payload=reference.payload, reference=reference)
         ports = ports_of(proved.module, proved.calls[0])
         capture = ReadBack(attempt.mode, path=str(attempt.path), layout=attempt.goal.layout, ports=ports)

@@ -11,8 +11,8 @@ from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from layer_tests.core.result import CheckFailed, Report
 from layer_tests.locate.findings import Culprit, Operation
+from layer_tests.results.result import CheckFailed, Report
 
 _NAMED = 3
 

@@ -7,19 +7,20 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.base import Backend
-from layer_tests.backends.openvino import OpenVino
-from layer_tests.backends.openvino_devices import HINT, HINTS
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Status
+from layer_tests.check import loss
+from layer_tests.engine import worker
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.backends.openvino import OpenVino
+from layer_tests.engine.backends.openvino_devices import HINT, HINTS
+from layer_tests.engine.job import Job, execute
 from layer_tests.fix import marks
 from layer_tests.fix.converted import ReadBack
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.locate.origin import Source
 from layer_tests.locate.search import Progress
-from layer_tests.pipeline import loss
-from layer_tests.pipeline.saved.facts import Facts
+from layer_tests.options import Options
+from layer_tests.results.result import Result, Status
+from layer_tests.saved_model.facts import Facts
 
 # Each try has a share of the limit as its budget, and may assume a device that rounds every tensor.
 _TRIES = ((1 / 3, False), (1 / 3, True), (1 / 20, True))
@@ -37,13 +38,13 @@ class Lowered:
     notes: tuple[str, ...] = ()
 
 
-def within_limit(job: pipeline.Job, options: Options, tell: Progress) -> Lowered:
+def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
     """`job` reads a saved model back, and passes in FP32. `options` are the user's."""
     assert isinstance(job.capture, ReadBack)
     capture, path = job.capture, Path(job.capture.path)
     backend = _lowered(options)
     tell("measuring the loss")
-    exact = pipeline.execute(job)
+    exact = execute(job)
     if exact.result.status is not Status.PASS:
         return Lowered(path, exact.result)
 
@@ -86,12 +87,12 @@ def _emulating(options: Options) -> Backend | None:
     return None
 
 
-def _choices(job: pipeline.Job, first: loss.ShippedRun, tell: Progress) -> Iterator[marks.Marking]:
+def _choices(job: Job, first: loss.ShippedRun, tell: Progress) -> Iterator[marks.Marking]:
     seen: set[marks.Marking] = set()
     for share, everything in _TRIES if first.losses and first.limit else ():
         tell(f"choosing what cannot stay in {first.precision}")
         work = functools.partial(marks.choose, first.precision, share * (first.limit or 0), everything, job.same_draws)
-        outcome = pipeline.execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work)).outcome
+        outcome = execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work)).outcome
         for choice in outcome.latest(marks.Markings) or ():
             if choice not in seen:
                 seen.add(choice)

@@ -7,17 +7,18 @@ from functools import cached_property
 
 import torch
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.pytorch import PyTorch
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import Layout, layout_of
-from layer_tests.core.result import Result, Status
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import planning, worker
+from layer_tests.engine.backends.pytorch import PyTorch
+from layer_tests.engine.job import Execution, Job, execute, judged
+from layer_tests.engine.references import EagerReference, pack
+from layer_tests.engine.worker.payload import Payload
 from layer_tests.fix.converted import Converted, Uncaptured
 from layer_tests.fix.editing import Dependence, Edit, Rewritten, edited, family, renamed, unused_value
 from layer_tests.fix.expansion import Expansion, Recipe, Target, expand
 from layer_tests.fix.outcome import Rewrite
 from layer_tests.fix.rules import BARRIER, Setting
+from layer_tests.inputs.outputs import Layout, layout_of
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Kind
 from layer_tests.locate.graph import Constant, Graph, Node, Ref, Tap
@@ -25,7 +26,8 @@ from layer_tests.locate.origin import Origin
 from layer_tests.locate.reading import measured
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.search import BUDGET_MIB
-from layer_tests.worker.payload import Payload
+from layer_tests.options import Options
+from layer_tests.results.result import Result, Status
 
 _MOST_TRIALS, _MOST_SEARCHES, _MOST_RULES_DEEPER = 20, 4, 3
 _SHORT_LINES = 6
@@ -163,7 +165,7 @@ class RewriteSearch:
         self.experience.wrong |= {(node.op, node.origin, each.code) for each in wrong}
         return None
 
-    def _tried(self, node: Node, recipe: Recipe, seen: set[str]) -> tuple[Expansion, pipeline.Execution] | None:
+    def _tried(self, node: Node, recipe: Recipe, seen: set[str]) -> tuple[Expansion, Execution] | None:
         """How it fares on the device. None unless it is new, converts, and equals the original in PyTorch."""
         while self._trials < _MOST_TRIALS and (expansion := self._without_missing(node, recipe)):
             if expansion.code in seen:
@@ -184,11 +186,11 @@ class RewriteSearch:
     def _was_close(self) -> bool:
         return self._is_close(self._on_device(self.graph))
 
-    def _is_close(self, execution: pipeline.Execution) -> bool:
+    def _is_close(self, execution: Execution) -> bool:
         if execution.result.status is not Status.WRONG_VALUE:
             return False
         lenient = replace(execution.criteria, strict=False, rtol=None, atol=None, of_largest=_CLOSE)
-        return pipeline.judged(execution, self._reference, lenient).status is Status.PASS
+        return judged(execution, self._reference, lenient).status is Status.PASS
 
     def _without_missing(self, node: Node, recipe: Recipe) -> Expansion | None:
         """Operations that the device is known to lack are rewritten too, without a trial."""
@@ -238,31 +240,31 @@ class RewriteSearch:
         return [*given, *(x for call in self.calls for x in call.tensors)]
 
     @property
-    def _reference(self) -> pipeline.EagerReference:
-        assert isinstance(self._job.reference, pipeline.EagerReference)
+    def _reference(self) -> EagerReference:
+        assert isinstance(self._job.reference, EagerReference)
         return self._job.reference
 
     @cached_property
-    def _job(self) -> pipeline.Job:
+    def _job(self) -> Job:
         workload = Workload(Rewritten(self.graph), self.calls, has_plain_call=False)
         # Even in a model of fixed sizes, the sizes inside can follow the values.
-        (job,) = pipeline.jobs(
+        (job,) = planning.jobs(
             workload, self.options if workload.one_shape else replace(self.options, shapes="dynamic")
         )
         return replace(job, confirm_crash=False)
 
-    def _on_device(self, graph: Graph) -> pipeline.Execution:
+    def _on_device(self, graph: Graph) -> Execution:
         self._trials += 1
         capture = Converted(self._job.capture.mode, inner=self._job.capture, layout=self._layout)
-        return pipeline.execute(replace(self._job, payload=self._packed(graph), capture=capture))
+        return execute(replace(self._job, payload=self._packed(graph), capture=capture))
 
     def _equals_in_eager(self, graph: Graph) -> bool:
         capture = Uncaptured("eager", layout=self._layout)
         job = replace(self._job, payload=self._packed(graph), capture=capture, backend=PyTorch("PyTorch"))
-        return pipeline.execute(job).result.status is Status.PASS
+        return execute(job).result.status is Status.PASS
 
     def _packed(self, graph: Graph) -> Payload[Workload]:
-        return pipeline.pack(Workload(Rewritten(graph), self.calls))
+        return pack(Workload(Rewritten(graph), self.calls))
 
     @property
     def _layout(self) -> Layout:

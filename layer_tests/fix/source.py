@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from torch import fx
 
-from layer_tests.core.torch_private import op_name
-from layer_tests.core.torch_private.decompositions import public_name
+from layer_tests.support.torch_private import op_name
+from layer_tests.support.torch_private.decompositions import public_name
 
 _LONGEST_INLINED = 60
 _IGNORED = ("device", "layout", "pin_memory", "memory_format", "non_blocking", "implicit")

@@ -1,1 +1,1 @@
-"""Random programs through the pipeline, for the defects that only a combination of operations shows."""
+"""Random programs through the engine, for the defects that only a combination of operations shows."""

@@ -11,9 +11,9 @@ from collections.abc import Collection, Generator, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, ProcessPoolExecutor, wait
 from typing import Any
 
-from layer_tests import worker
+from layer_tests.engine import worker
+from layer_tests.engine.worker import memory
 from layer_tests.fuzz.plan import Plan
-from layer_tests.worker import memory
 
 # The programs are tiny, so more than this is a runaway allocation. A GPU's libraries take a part of it.
 _WORKER_GIB = 8

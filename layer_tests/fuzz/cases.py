@@ -3,16 +3,15 @@
 import itertools
 from typing import Any
 
-from layer_tests import worker
-from layer_tests.capture import capture_for
-from layer_tests.core.known_failures import Standing, standing
-from layer_tests.core.options import Options
-from layer_tests.core.result import Status
+from layer_tests.engine import devices, worker
+from layer_tests.engine.capture import capture_for
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.generator import generate
 from layer_tests.fuzz.plan import Plan, Setting
-from layer_tests.pipeline import devices
-from layer_tests.reports.results_file import FUZZ_OP, fields_of
+from layer_tests.options import Options
+from layer_tests.results.known_failures import Standing, standing
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import FUZZ_OP, fields_of
 
 # TorchScript keeps every class that it has seen, so a worker grows for as long as it lives.
 _CASES_OF_A_WORKER = 300

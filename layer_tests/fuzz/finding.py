@@ -1,4 +1,4 @@
-"""One program through the pipeline. A failure is shrunk, confirmed in a new worker, named and written as a script."""
+"""One program through the engine. A failure is shrunk, confirmed in a new worker, named and written as a script."""
 
 import functools
 import re
@@ -10,21 +10,23 @@ from dataclasses import asdict, dataclass, replace
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from layer_tests import pipeline, worker
-from layer_tests.capture import Captured
-from layer_tests.capture.trace import Trace
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Workload
+from layer_tests.check import checking
+from layer_tests.engine import planning, worker
+from layer_tests.engine.capture import Captured
+from layer_tests.engine.capture.trace import Trace
+from layer_tests.engine.job import Execution, execute
+from layer_tests.engine.judge.criteria import PRECISION_DTYPES
+from layer_tests.engine.references import EagerReference
+from layer_tests.engine.shrinking import shrink
 from layer_tests.fuzz import smaller
 from layer_tests.fuzz.conditioning import clearly_wrong
 from layer_tests.fuzz.operators import OPERATORS
 from layer_tests.fuzz.program import Invalid, Program
 from layer_tests.fuzz.tally import ALONE
-from layer_tests.judge.criteria import PRECISION_DTYPES
-from layer_tests.pipeline.job import Execution
-from layer_tests.pipeline.shrinking import shrink
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
 from layer_tests.reproducer import script_for
+from layer_tests.results.result import Result, Stage, Status
 
 _SHRINK_SECONDS = 120.0
 # While a hang is shrunk, each attempt that succeeds takes this long.
@@ -64,7 +66,7 @@ def examine(program: Program, options: Options) -> Finding:
         return Finding(first, program)
     for candidate in (_shrunk(program, first, options), program):
         worker.shared.restart()
-        (result,) = pipeline.run(candidate.workload(), options).results
+        (result,) = checking.run(candidate.workload(), options).results
         if (result := _meaning(result, candidate, options)).status.failed:
             return _with_script(candidate, result, options)
     return Finding(result if result.capture_differs else result.noting(_UNCONFIRMED.format(first.status)), program)
@@ -92,10 +94,10 @@ def _screened(program: Program, options: Options, confirm_crash: bool = False) -
 
 def _executed(program: Program, options: Options, confirm_crash: bool = False) -> Execution:
     workload = program.workload()
-    (job,) = pipeline.jobs(workload, options, judged=False)
-    reference = pipeline.EagerReference(workload, options.timeout, float64="later")
+    (job,) = planning.jobs(workload, options, judged=False)
+    reference = EagerReference(workload, options.timeout, float64="later")
     capture = _TracedOnce(**asdict(job.capture)) if isinstance(job.capture, Trace) else job.capture
-    return pipeline.execute(replace(job, capture=capture, reference=reference, confirm_crash=confirm_crash))
+    return execute(replace(job, capture=capture, reference=reference, confirm_crash=confirm_crash))
 
 
 def _is_valid(program: Program) -> bool:

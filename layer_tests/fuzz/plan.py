@@ -4,8 +4,8 @@ import itertools
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 
-from layer_tests.core.known_failures import Entry
-from layer_tests.reports.results_file import FUZZ_OP
+from layer_tests.results.known_failures import Entry
+from layer_tests.results.results_file import FUZZ_OP
 
 
 @dataclass(frozen=True)

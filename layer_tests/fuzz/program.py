@@ -9,9 +9,9 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.outputs import flatten
-from layer_tests.core.workload import Call, Workload
-from layer_tests.judge.message import describe
+from layer_tests.engine.judge.message import describe
+from layer_tests.inputs.outputs import flatten
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.reproducer import models
 from layer_tests.reproducer.literals import tensor_source
 

@@ -1,4 +1,4 @@
-"""What is smaller than a program. `pipeline.shrinking` tries these; those that eager refuses cost next to nothing."""
+"""What is smaller than a program. `engine.shrinking` tries these; those that eager refuses cost next to nothing."""
 
 import functools
 import re
@@ -7,11 +7,11 @@ from dataclasses import replace
 
 import torch
 
-from layer_tests import worker
-from layer_tests.core.result import Result
+from layer_tests.engine import worker
 from layer_tests.fuzz.operators import OPERATORS
 from layer_tests.fuzz.program import Program, Statement, Values
 from layer_tests.reproducer import literals
+from layer_tests.results.result import Result
 
 Smaller = Iterator[tuple[Hashable, Callable[[], Program]]]
 

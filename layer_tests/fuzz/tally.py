@@ -7,10 +7,10 @@ from pathlib import Path
 
 from rich.console import Console
 
-from layer_tests.core import output_files
-from layer_tests.core.result import Status
-from layer_tests.reports.results_file import Record
 from layer_tests.reports.totals import WORST_FIRST, plain
+from layer_tests.results import output_files
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import Record
 
 ALONE = "-alone"
 """Ends the name of a kind that one operator shows by itself."""

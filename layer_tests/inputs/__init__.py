@@ -1,1 +1,1 @@
-"""Other inputs, made from an example. The caller asks eager PyTorch which of them are valid."""
+"""A module's calls and outputs as plain data, and other inputs that are made from an example."""

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from layer_tests.core.workload import Call
+from layer_tests.inputs.workload import Call
 
 _MOST_GROUPS, _MOST_APART, _MOST_PAIRS, _MOST_STEPS = 24, 8, 6, 8
 

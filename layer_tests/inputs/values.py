@@ -4,7 +4,7 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 
 import torch
 
-from layer_tests.core.workload import Call
+from layer_tests.inputs.workload import Call
 
 # Masks such as the lowest float32 stay where they are.
 _MASK = 1e30

@@ -10,21 +10,21 @@ from dis import opmap
 from types import FrameType
 from typing import Any, NamedTuple
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.pytorch import PyTorch
-from layer_tests.capture import capture_for
-from layer_tests.core import progress
-from layer_tests.core.frames import is_users
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Stage
-from layer_tests.core.seeding import seed_all
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import progress, worker
+from layer_tests.engine.backends.pytorch import PyTorch
+from layer_tests.engine.capture import capture_for
+from layer_tests.engine.job import Job, fault_of_capture
+from layer_tests.engine.reference.eager import Fresh
+from layer_tests.engine.reference.evaluation import evaluating
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Culprit, Kind, Operation
 from layer_tests.locate.origin import Source
-from layer_tests.pipeline.job import fault_of_capture
-from layer_tests.reference.eager import Fresh
-from layer_tests.reference.evaluation import evaluating
+from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
+from layer_tests.results.result import Result, Stage
+from layer_tests.support.frames import is_users
+from layer_tests.support.seeding import seed_all
 
 _MESSAGES = {
     "python.branch": "This line takes another branch with other inputs, and {mode} recorded only the first.",
@@ -45,9 +45,9 @@ def baked_culprit(workload: Workload, options: Options, result: Result) -> Culpr
     reached_inference = result.status.failed and result.stage in (Stage.INFER, Stage.COMPARE)
     if not reached_inference or len(workload.calls) < 2 or result.mode not in ("trace", "export"):
         return None
-    reference = pipeline.EagerReference(workload, options.timeout, same_draws=True)
+    reference = EagerReference(workload, options.timeout, same_draws=True)
     capture, backend = capture_for(result.mode, options.shapes), PyTorch("PyTorch")
-    job = pipeline.Job(reference.payload, capture, backend, reference, timeout=options.timeout)
+    job = Job(reference.payload, capture, backend, reference, timeout=options.timeout)
     if not (again := fault_of_capture(replace(job, same_draws=reference.known.same_draws))):
         return None
     outcome = worker.run(_first_fork, reference.payload.open, again.run.baked, timeout=options.timeout)

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.torch_private.graphs import schema_of
-from layer_tests.judge.message import describe
+from layer_tests.engine.judge.message import describe
 from layer_tests.locate.graph import Constant, Graph, Node, Ref
+from layer_tests.support.torch_private.graphs import schema_of
 
 _SHOWN, _DEPTH = 12, 4
 _CONTAINERS = ("prim.ListConstruct", "prim.TupleConstruct")

@@ -6,18 +6,18 @@ from typing import Any
 
 import torch
 
-from layer_tests import pipeline
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Status
-from layer_tests.core.workload import Workload
-from layer_tests.judge.criteria import PRECISION_DTYPES
-from layer_tests.judge.tolerance import largest
+from layer_tests.check import checking
+from layer_tests.engine.judge.criteria import PRECISION_DTYPES
+from layer_tests.engine.judge.tolerance import largest
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate import bisection, calls, scan
 from layer_tests.locate.findings import Culprit, Invocation, Kind, Layer, Operation, Profile
 from layer_tests.locate.graph import Step, Tap
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner, Trial
 from layer_tests.locate.subgraph import together
+from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
+from layer_tests.results.result import Result, Status
 
 MAX_BISECTIONS = 16
 _JUMP, _JUMPS_NAMED = 3.0, 5
@@ -266,7 +266,7 @@ def _reproducer(forms: Sequence[Workload], options: Options, status: Status) -> 
     """From the first form of the subgraph that fails as it did: plain torch calls read best."""
     *plainer, exact = forms
     alike = (
-        form for form in plainer if status is Status.HANG or pipeline.run(form, options).results[0].status is status
+        form for form in plainer if status is Status.HANG or checking.run(form, options).results[0].status is status
     )
     workload = next(alike, exact)
     return reproducer(workload.module, workload.calls[0], options, more_inputs=workload.calls[1:])

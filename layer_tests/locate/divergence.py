@@ -13,17 +13,17 @@ from typing import Any
 
 import torch
 
-from layer_tests.backends.base import Backend, RunInfo
-from layer_tests.capture.ir import SavedModel, Stepped
-from layer_tests.core import progress
-from layer_tests.core.result import Stage
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import progress
+from layer_tests.engine.backends.base import Backend, RunInfo
+from layer_tests.engine.capture.ir import SavedModel, Stepped
+from layer_tests.engine.reference.eager import Fresh
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Operation
 from layer_tests.locate.recording import Value, eager_values
-from layer_tests.pipeline.saved.decoding import unwrapped
-from layer_tests.pipeline.saved.names import Paths
-from layer_tests.pipeline.saved.storage import HALF_END, MOVING, kind
-from layer_tests.reference.eager import Fresh
+from layer_tests.results.result import Stage
+from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.saved_model.names import Paths
+from layer_tests.saved_model.storage import HALF_END, MOVING, kind
 
 _BUCKETS = 32
 # Relative errors below which two tensors are the same. The first that leaves a clear step is used.

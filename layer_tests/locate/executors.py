@@ -8,9 +8,15 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.torch_private import tree_map
-from layer_tests.core.torch_private.graphs import TypeSpec, function_of, insert_number_as_tensor, new_graph, script_type
 from layer_tests.locate.graph import Constant, Node, Ref, Tap
+from layer_tests.support.torch_private import tree_map
+from layer_tests.support.torch_private.graphs import (
+    TypeSpec,
+    function_of,
+    insert_number_as_tensor,
+    new_graph,
+    script_type,
+)
 
 
 @dataclass(frozen=True)

@@ -7,8 +7,8 @@ from enum import StrEnum
 from textwrap import indent
 from typing import Any
 
-from layer_tests.core.result import Report, Status
 from layer_tests.locate.origin import Source
+from layer_tests.results.result import Report, Status
 
 
 class Kind(StrEnum):

@@ -8,10 +8,10 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from layer_tests.core.torch_private import op_name
-from layer_tests.core.torch_private.graphs import schema_of
 from layer_tests.locate.graph import Graph, Node, Ref, refs
 from layer_tests.locate.origin import ModulePaths, Origin, source_of
+from layer_tests.support.torch_private import op_name
+from layer_tests.support.torch_private.graphs import schema_of
 
 # Each of these wraps a graph: where among its arguments the graph is, and the switch that must be off.
 _WRAPPERS = {"wrap_with_set_grad_enabled": (1, None), "wrap_with_autocast": (4, 2)}

@@ -7,9 +7,9 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.torch_private.graphs import TypeSpec, schema_of, type_spec
 from layer_tests.locate.graph import Block, Constant, Graph, Node, Ref, refs
 from layer_tests.locate.origin import ModulePaths, Origin, source_of
+from layer_tests.support.torch_private.graphs import TypeSpec, schema_of, type_spec
 
 _CONTAINERS = ("prim.TupleConstruct", "prim.ListConstruct", "prim.DictConstruct")
 _UNPACKING = ("prim::ListUnpack", "prim::TupleUnpack", "prim::TupleIndex", "prim::unchecked_cast")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import torch
 
-from layer_tests.core.torch_private import tree_leaves
-from layer_tests.core.torch_private.graphs import TypeSpec
 from layer_tests.locate.origin import Origin
+from layer_tests.support.torch_private import tree_leaves
+from layer_tests.support.torch_private.graphs import TypeSpec
 
 START = -1
 """The position before the first node."""

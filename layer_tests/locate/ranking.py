@@ -11,21 +11,21 @@ from typing import Any
 
 import torch
 
-from layer_tests.backends.base import Executable, RunInfo
-from layer_tests.capture import Captured
-from layer_tests.capture.ir import Stepped, read
-from layer_tests.core import progress
-from layer_tests.core.result import Stage
-from layer_tests.core.workload import Workload
-from layer_tests.judge.similarity import worst_error
+from layer_tests.engine import progress
+from layer_tests.engine.backends.base import Executable, RunInfo
+from layer_tests.engine.capture import Captured
+from layer_tests.engine.capture.ir import Stepped, read
+from layer_tests.engine.judge.similarity import worst_error
+from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate.findings import LayerLoss, Ranking
-from layer_tests.pipeline.saved import storage
-from layer_tests.pipeline.saved.audit import Weight, placed
-from layer_tests.pipeline.saved.decoding import unwrapped
-from layer_tests.pipeline.saved.names import Paths
-from layer_tests.pipeline.saved.storage import BIAS, MOVING, kind
-from layer_tests.pipeline.saved.variants import Restored, constant_for
-from layer_tests.worker.payload import Payload
+from layer_tests.results.result import Stage
+from layer_tests.saved_model import storage
+from layer_tests.saved_model.audit import Weight, placed
+from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.saved_model.names import Paths
+from layer_tests.saved_model.storage import BIAS, MOVING, kind
+from layer_tests.saved_model.variants import Restored, constant_for
 
 _LARGEST = 1e30
 # Errors add up in squares. The layers to keep are the fewest with this share, and at most a quarter of all.

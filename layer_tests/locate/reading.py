@@ -7,16 +7,16 @@ from typing import Any
 
 import torch
 
-from layer_tests.capture import Capture, capture_for
-from layer_tests.core import progress
-from layer_tests.core.result import Stage
-from layer_tests.core.torch_private import tree_leaves
-from layer_tests.core.torch_private.graphs import exported_arguments
-from layer_tests.core.workload import Workload
+from layer_tests.engine import progress
+from layer_tests.engine.capture import Capture, capture_for
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate import from_export, from_script
 from layer_tests.locate.graph import START, Graph, Ref, Tap
 from layer_tests.locate.origin import ModulePaths
 from layer_tests.locate.subgraph import Subgraph, together
+from layer_tests.results.result import Stage
+from layer_tests.support.torch_private import tree_leaves
+from layer_tests.support.torch_private.graphs import exported_arguments
 
 
 def read_graph(fresh: Callable[[], Workload], mode: str, shapes: str) -> tuple[Graph, dict[Tap, int]]:

@@ -11,15 +11,15 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
-from layer_tests.core.frames import users_line
-from layer_tests.core.outputs import flatten
-from layer_tests.core.torch_private import tree_leaves
-from layer_tests.core.workload import Workload
+from layer_tests.engine.reference.evaluation import evaluating
+from layer_tests.inputs.outputs import flatten
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate import calls
 from layer_tests.locate.findings import Invocation, Operation
 from layer_tests.locate.origin import Source
-from layer_tests.pipeline.saved.decoding import unwrapped
-from layer_tests.reference.evaluation import evaluating
+from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.support.frames import users_line
+from layer_tests.support.torch_private import tree_leaves
 
 Sketch = Callable[[torch.Tensor], torch.Tensor | None]
 

@@ -6,13 +6,15 @@ from typing import Any
 
 import torch
 
-from layer_tests import pipeline
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import Outputs
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import planning
+from layer_tests.engine.job import execute, judged
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.outputs import Outputs
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.graph import START, Graph, Step, Tap
 from layer_tests.locate.subgraph import Plan, Subgraph, together
+from layer_tests.options import Options
+from layer_tests.results.result import Result, Stage, Status
 
 _BYTES_PER_ELEMENT = 4
 # Of the largest result: a smaller error is a loose approximation, which matters only if the outputs show it.
@@ -67,8 +69,8 @@ class SubgraphRunner:
         workload = self.workload_of(plan)
         # Even where the inputs have one shape, the sizes at a cut can follow their values.
         options = options if workload.one_shape else replace(options, shapes="dynamic")
-        (job,) = pipeline.jobs(workload, options)
-        execution = pipeline.execute(replace(job, criteria=replace(job.criteria, values=values)))
+        (job,) = planning.jobs(workload, options)
+        execution = execute(replace(job, criteria=replace(job.criteria, values=values)))
         status = execution.result.status
         # In the model some sizes at a cut were known. Leaving them all free can be an obstacle of our own making.
         obstacle = status in (Status.ERROR, Status.UNSUPPORTED) and status is not expecting
@@ -77,9 +79,7 @@ class SubgraphRunner:
         if status is not Status.WRONG_VALUE or job.reference is None:
             return Trial(tuple(steps), execution.result, options)
         lenient = replace(execution.criteria, strict=False, rtol=None, atol=None, of_largest=_SLIGHT)
-        slight = (
-            bool(execution.result.max_error) and not pipeline.judged(execution, job.reference, lenient).status.failed
-        )
+        slight = bool(execution.result.max_error) and not judged(execution, job.reference, lenient).status.failed
         return Trial(tuple(steps), execution.result, options, slight)
 
     def run(self, plan: Plan, static: bool = False) -> tuple[Outputs, ...] | None:
@@ -87,8 +87,8 @@ class SubgraphRunner:
         workload = self.workload_of(plan)
         shapes = ("static" if static else self.options.shapes) if workload.one_shape else "dynamic"
         options = replace(self.options, shapes=shapes)
-        (job,) = pipeline.jobs(workload, options, judged=False)
-        execution = pipeline.execute(replace(job, same_draws=self._same_draws))
+        (job,) = planning.jobs(workload, options, judged=False)
+        execution = execute(replace(job, same_draws=self._same_draws))
         complete = all(len(outputs) == len(plan.taps) for outputs in execution.run.outputs)
         return execution.run.outputs if complete and not execution.result.status.failed else None
 
@@ -135,7 +135,7 @@ class SubgraphRunner:
         # A later call may depend on what the rest of an earlier one wrote.
         last = max(tap.after for tap in wanted) if len(self.workload.calls) == 1 else len(self.graph.nodes)
         plan = together(self.graph, [step for step in self.graph.steps if step.nodes[0] <= last], wanted)
-        eager = pipeline.EagerReference(self.workload_of(plan), self.options.timeout, "later", same_draws=True)
+        eager = EagerReference(self.workload_of(plan), self.options.timeout, "later", same_draws=True)
         self._same_draws |= eager.known.same_draws
         if eager.refusal:
             raise Inconclusive(f"its graph does not run in PyTorch: {eager.refusal.message}")

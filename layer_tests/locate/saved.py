@@ -4,18 +4,19 @@ import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from layer_tests import pipeline, worker
-from layer_tests.capture.ir import SavedModel
-from layer_tests.core.result import Result, Status
+from layer_tests.engine import worker
+from layer_tests.engine.capture.ir import SavedModel
+from layer_tests.engine.job import execute
+from layer_tests.engine.references import EagerReference, pack
 from layer_tests.locate.divergence import Divergence, first_divergence
 from layer_tests.locate.findings import Culprit, Kind, Operation, Ranking
 from layer_tests.locate.origin import Source
 from layer_tests.locate.ranking import Gated, measure
-from layer_tests.pipeline.references import EagerReference
-from layer_tests.pipeline.saved.audit import Weight
-from layer_tests.pipeline.saved.examination import Examination
-from layer_tests.pipeline.saved.variants import Restored
-from layer_tests.pipeline.saved.words import percent
+from layer_tests.results.result import Result, Status
+from layer_tests.saved_model.audit import Weight
+from layer_tests.saved_model.examination import Examination
+from layer_tests.saved_model.variants import Restored
+from layer_tests.saved_model.words import percent
 
 # A damaged constant is to blame if its layer alone loses this share of the limit.
 _BLAMED_FROM = 0.5
@@ -53,8 +54,8 @@ def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     job = replace(found.execution.job, capture=gated, reference=None, afterwards=work)
     if len(reference.workload.calls) > 1 and not found.stepped:
         worst = reference.workload.calls[found.worst_call]
-        job = replace(job, payload=pipeline.pack(replace(reference.workload, calls=(worst,))))
-    execution = pipeline.execute(job)
+        job = replace(job, payload=pack(replace(reference.workload, calls=(worst,))))
+    execution = execute(job)
     if (ranking := execution.outcome.latest(Ranking)) is None:
         note = f"The layers could not be ranked: {execution.result.message}"
         return Inside(notes=[note] * bool(execution.outcome.failure))

@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from layer_tests.core.outputs import Output, Outputs
-from layer_tests.judge import Criteria, Expected, judge
-from layer_tests.judge.values import relative_error
+from layer_tests.engine.judge import Criteria, Expected, judge
+from layer_tests.engine.judge.values import relative_error
+from layer_tests.inputs.outputs import Output, Outputs
 from layer_tests.locate.graph import Step, Tap
 from layer_tests.locate.runner import SubgraphRunner
 from layer_tests.locate.subgraph import Plan, apart, together

@@ -7,12 +7,14 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.openvino_devices import OF_PRECISION, without
-from layer_tests.backends.registry import backend_of
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Workload
+from layer_tests.check import checking
+from layer_tests.check.checking import Checked, checked
+from layer_tests.engine import worker
+from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
+from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.planning import default_modes
+from layer_tests.engine.references import pack
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate import saved
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
@@ -20,8 +22,9 @@ from layer_tests.locate.findings import Culprit, Findings
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.sixteen_bits import search as sixteen_bits
-from layer_tests.pipeline.checking import Checked, checked
-from layer_tests.pipeline.saved.examination import Examination
+from layer_tests.options import Options
+from layer_tests.results.result import Result, Stage, Status
+from layer_tests.saved_model.examination import Examination
 
 BUDGET_MIB = 256
 
@@ -56,7 +59,7 @@ def locate(
         progress: is called with a line of text as each part of the work begins.
     """
     workload = Workload.of(module, inputs, more_inputs)
-    chosen: Any = pipeline.default_modes(module) if modes is None else modes
+    chosen: Any = default_modes(module) if modes is None else modes
     named: Any = devices
     asked: Any = precision
     of_ir = (ir, {} if config is None else config, max_loss, decode)
@@ -146,7 +149,7 @@ def _new_conversion(examination: Examination, workload: Workload, options: Optio
         errors = sorted([result.max_error or 0, wrong.max_error or 0])
         return result.status is wrong.status and errors[1] <= 2 * errors[0]
 
-    results = pipeline.run(workload, _pinned(replace(options, devices=(wrong.device,)), wrong)).results
+    results = checking.run(workload, _pinned(replace(options, devices=(wrong.device,)), wrong)).results
     return [each for each in results if each.status is Status.PASS or alike(each)]
 
 
@@ -158,7 +161,7 @@ def _runner(workload: Workload, options: Options, result: Result, budget: int, t
     if result.status is Status.SKIPPED:
         raise Inconclusive("the device computed none of it.")
     tell(f"{result.label}: taking the model apart")
-    payload = pipeline.pack(workload)
+    payload = pack(workload)
     captures = backend_of(result.device)(result.device).captures(options)
     capture = next(each for each in captures if each.mode == result.mode)
     for mode in capture.graph_modes:

@@ -1,4 +1,4 @@
-"""Some steps of a graph, cut out as a module that the pipeline can check like any other."""
+"""Some steps of a graph, cut out as a module that the engine can check like any other."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ import pytest
 from layer_tests.plugin import ownership, settings
 
 if TYPE_CHECKING:
-    from layer_tests.core.result import Report
+    from layer_tests.results.result import Report
 
 _CUDA = "CUDA"
 
@@ -105,9 +105,9 @@ def _meant(precision: object, config: pytest.Config) -> str:
 
 def _check(module: Any, inputs: Any, more_inputs: Any = (), other_inputs: bool = False, **options: Any) -> "Report":
     """`check`, but a layer test asks only about defects, and judges the run at its own precision."""
-    from layer_tests.core.options import Options
-    from layer_tests.core.workload import Workload
-    from layer_tests.pipeline.checking import checked, default_modes
+    from layer_tests.check.checking import checked, default_modes
+    from layer_tests.inputs.workload import Workload
+    from layer_tests.options import Options
 
     workload = Workload.of(module, inputs, more_inputs)
     options |= {"modes": default_modes(module)} if options["modes"] is None else {}
@@ -116,8 +116,8 @@ def _check(module: Any, inputs: Any, more_inputs: Any = (), other_inputs: bool =
 
 def _check_each_shape(module: Any, inputs: Any, more_inputs: Any = (), **options: Any) -> "Report":
     """A static model takes one shape, so inputs of another get a model of their own."""
-    from layer_tests.core.result import Report
-    from layer_tests.core.workload import Workload
+    from layer_tests.inputs.workload import Workload
+    from layer_tests.results.result import Report
 
     groups: dict[object, list[Any]] = {}
     for given, call in zip([inputs, *more_inputs], Workload.of(module, inputs, more_inputs).calls, strict=True):
@@ -138,8 +138,8 @@ def _precisions(metafunc: pytest.Metafunc) -> list[str]:
 
 
 def _modes(metafunc: pytest.Metafunc) -> list[Any]:
-    from layer_tests.core.names import choose
-    from layer_tests.core.options import MODES
+    from layer_tests.options import MODES
+    from layer_tests.support.names import choose
 
     asked, marker = settings.modes(metafunc.config), metafunc.definition.get_closest_marker("layer_modes")
     if marker is None:
@@ -155,7 +155,7 @@ def _riding_along(request: pytest.FixtureRequest) -> list[str]:
         return [_CUDA]
     if not request.node.get_closest_marker("layer_cuda") or request.config.option.layer_no_cuda:
         return []
-    from layer_tests.pipeline.devices import cuda_obstacle
+    from layer_tests.engine.devices import cuda_obstacle
 
     if obstacle := cuda_obstacle():
         request.node.user_properties.append(("layer_notice", f"CUDA was not tested: {obstacle}"))

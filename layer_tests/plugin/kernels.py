@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import pytest
 
 if TYPE_CHECKING:
-    from layer_tests.kernels.report import KernelReport
+    from layer_tests.check_kernel.report import KernelReport
 
 
 @pytest.fixture
@@ -15,7 +15,7 @@ def assert_kernel_matches(
     request: pytest.FixtureRequest, tmp_path_factory: pytest.TempPathFactory
 ) -> "Callable[..., KernelReport]":
     """`assert_kernel_matches(kernel, reference, *inputs, **options_of_check_kernel)`."""
-    from layer_tests.kernels.checking import check_kernel
+    from layer_tests.check_kernel.checking import check_kernel
     from layer_tests.plugin.verdict import settle
 
     def assert_kernel_matches(kernel: Any, reference: Any, *inputs: Any, **options: Any) -> "KernelReport":

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from layer_tests.core import shell
+from layer_tests.support import shell
 
 if TYPE_CHECKING:
-    from layer_tests.reports.results_file import Writer
+    from layer_tests.results.results_file import Writer
 
 _FINISHED = pytest.StashKey[set[str]]()
 _WITHOUT_FOLDER = pytest.StashKey[set[str]]()
@@ -55,7 +55,7 @@ def _in_shard(config: pytest.Config, name: str) -> bool:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     if config.option.layer_shard or config.option.layer_resume:
         from layer_tests.plugin.verdict import case_name
-        from layer_tests.reports.results_file import without_folder
+        from layer_tests.results.results_file import without_folder
 
         cases = {item: case_name(item) for item in items}
         namesakes = Counter(map(without_folder, cases.values()))
@@ -87,8 +87,8 @@ class _Recorder:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_sessionstart(self, session: pytest.Session) -> None:
-        from layer_tests.core import output_files
-        from layer_tests.reports.results_file import Writer, read
+        from layer_tests.results import output_files
+        from layer_tests.results.results_file import Writer, read
 
         self._session, option = session, self._config.option
         folder = self._config.invocation_params.dir
@@ -128,7 +128,7 @@ class _Recorder:
         outcome = self._outcomes.pop(report.nodeid, "passed")
         if not results or self._writer is None or self._failure:
             return
-        from layer_tests.reports.results_file import without_folder
+        from layer_tests.results.results_file import without_folder
 
         self._written = True
         if (short := without_folder(results[0]["case"])) in self._config.stash.get(_WITHOUT_FOLDER, ()):

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from layer_tests.core.errors import WorkerUnavailable
 from layer_tests.plugin.ownership import is_layer_test
+from layer_tests.support.errors import WorkerUnavailable
 
 if TYPE_CHECKING:
-    from layer_tests.core.known_failures import Entry
+    from layer_tests.results.known_failures import Entry
 
 KNOWN_FAILURES_NAME = "known_failures.toml"
 _TIMEOUT = 60
@@ -67,8 +67,8 @@ def devices(config: pytest.Config) -> list[str]:
 
 
 def precisions(config: pytest.Config) -> list[str]:
-    from layer_tests.core.names import choose
-    from layer_tests.core.options import PRECISIONS
+    from layer_tests.options import PRECISIONS
+    from layer_tests.support.names import choose
 
     names = _listed(config.option.layer_precision, "TEST_PRECISION") or ["FP32"]
     return list(dict.fromkeys(choose(name, PRECISIONS, "precision") for name in names))
@@ -76,15 +76,15 @@ def precisions(config: pytest.Config) -> list[str]:
 
 def modes(config: pytest.Config) -> list[str]:
     """Those that were asked for, if any."""
-    from layer_tests.core.names import choose
-    from layer_tests.core.options import MODES
+    from layer_tests.options import MODES
+    from layer_tests.support.names import choose
 
     return list(dict.fromkeys(choose(name, MODES, "mode") for name in _listed(config.option.layer_mode, "")))
 
 
 def shapes(config: pytest.Config) -> list[str]:
-    from layer_tests.core.names import choose
-    from layer_tests.core.options import SHAPES
+    from layer_tests.options import SHAPES
+    from layer_tests.support.names import choose
 
     names = _listed(config.option.layer_shapes, "") or ["dynamic"]
     return list(dict.fromkeys(choose(name, SHAPES, "value of shapes") for name in names))
@@ -92,7 +92,7 @@ def shapes(config: pytest.Config) -> list[str]:
 
 def known_failures(config: pytest.Config, folder: Path | None) -> "list[Entry]":
     """The entries of the command line's files, and of the one in a test's folder."""
-    from layer_tests.core.known_failures import load
+    from layer_tests.results.known_failures import load
 
     loaded = config.stash.setdefault(_ENTRIES, {})
     given = [config.invocation_params.dir / name for name in config.option.layer_known_failures]
@@ -172,7 +172,7 @@ def _takes_our_device(item: pytest.Item) -> bool:
 
 def _require_devices(config: pytest.Config) -> None:
     if devices(config) != ["CPU"]:
-        from layer_tests.pipeline.devices import resolve
+        from layer_tests.engine.devices import resolve
 
         resolve(devices(config))
 

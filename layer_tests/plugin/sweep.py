@@ -49,8 +49,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 @pytest.fixture
 def _layer_sweep(request: pytest.FixtureRequest) -> "Callable[[Case], None]":
-    from layer_tests.core.result import Report
     from layer_tests.plugin.verdict import settle
+    from layer_tests.results.result import Report
     from layer_tests.sweep.running import run_case
 
     def run(case: "Case") -> None:

@@ -14,7 +14,7 @@ from layer_tests.plugin import settings
 from layer_tests.upstream import reporting
 
 if TYPE_CHECKING:
-    from layer_tests.core.result import Result
+    from layer_tests.results.result import Result
 
 _MARKERS = (
     "precommit_torch_export: a quick layer test, for PYTORCH_TRACING_MODE=EXPORT",
@@ -45,8 +45,8 @@ class _PytestReporter(reporting.Reporter):
 
     def settle(self, result: "Result") -> None:
         __tracebackhide__ = True
-        from layer_tests.core.result import Report
         from layer_tests.plugin.verdict import settle
+        from layer_tests.results.result import Report
 
         return settle(self.item, Report((result,))) if self.item else super().settle(result)
 
@@ -75,7 +75,7 @@ class _PytestReporter(reporting.Reporter):
         return self._importers[path]
 
     def seeded(self, node: pytest.Item | pytest.Collector) -> contextlib.AbstractContextManager[None]:
-        from layer_tests.core.seeding import seeded
+        from layer_tests.support.seeding import seeded
 
         # From the file's name on, so that a test has one seed from any folder.
         name = f"{self._config.option.layer_seed} {node.path.name}::{node.nodeid.partition('::')[2]}"
@@ -113,7 +113,7 @@ def pytest_make_collect_report(collector: pytest.Collector) -> Any:
     if not (isinstance(collector, pytest.Module | pytest.Class) and run.imports_harness(collector.path)):
         return (yield)
     if not collector.config.option.collectonly:
-        from layer_tests import worker
+        from layer_tests.engine import worker
 
         # The worker imports torch while this process does.
         worker.shared.start()

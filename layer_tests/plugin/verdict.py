@@ -8,12 +8,12 @@ from typing import Any
 
 import pytest
 
-from layer_tests.core import shell
-from layer_tests.core.known_failures import Standing, standing
-from layer_tests.core.options import MODES
-from layer_tests.core.result import CheckFailed, Report, Result, Stage, Status
+from layer_tests.options import MODES
 from layer_tests.plugin import settings
-from layer_tests.reports.results_file import fields_of
+from layer_tests.results.known_failures import Standing, standing
+from layer_tests.results.result import CheckFailed, Report, Result, Stage, Status
+from layer_tests.results.results_file import fields_of
+from layer_tests.support import shell
 from layer_tests.upstream.reporting import MODE_VARIABLE
 
 _PACKAGE = Path(__file__).parents[1]

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 
 from rich.console import Console
 
-from layer_tests.core.result import Status
-from layer_tests.reports.results_file import Record, Results, first_release_key
 from layer_tests.reports.totals import plain
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import Record, Results, first_release_key
 
 Change = tuple[Record, Record]
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any
 
-from layer_tests.core.measures import COMPRESSION, PRECISION
+from layer_tests.results.measures import COMPRESSION, PRECISION
 
 Data = dict[str, Any]
 

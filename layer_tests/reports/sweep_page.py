@@ -11,10 +11,10 @@ from typing import Any, NamedTuple
 import jinja2
 
 from layer_tests import __version__
-from layer_tests.core.result import Status
 from layer_tests.reports.notes import kind_of
-from layer_tests.reports.results_file import FUZZ_OP, Record, Results
 from layer_tests.reports.totals import WORST_FIRST
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import FUZZ_OP, Record, Results
 
 _AXES = ("inputs", "mode", "shapes", "device", "precision", "dtype")
 _RANK = {status: rank for rank, status in enumerate(WORST_FIRST)}

@@ -8,9 +8,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from layer_tests.core.result import Status
 from layer_tests.reports.notes import note_lines
-from layer_tests.reports.results_file import FUZZ_OP, Record
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import FUZZ_OP, Record
 
 WORST_FIRST = (
     *(Status.CRASH, Status.HANG, Status.WRONG_VALUE, Status.WRONG_SHAPE, Status.WRONG_DTYPE, Status.WRONG_STRUCTURE),

@@ -9,18 +9,20 @@ from typing import Any
 
 import torch
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.base import Backend
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import arrange, layout_of
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Call, Workload, unfused_attention
-from layer_tests.pipeline.device_run import DeviceRun
-from layer_tests.pipeline.shrinking import alike
+from layer_tests.check import checking
+from layer_tests.engine import planning, worker
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.device_run import DeviceRun
+from layer_tests.engine.references import EagerReference, pack
+from layer_tests.engine.shrinking import alike
+from layer_tests.inputs.outputs import arrange, layout_of
+from layer_tests.inputs.workload import Call, Workload, unfused_attention
+from layer_tests.options import Options
 from layer_tests.reproducer import models
 from layer_tests.reproducer.literals import Unwritable
 from layer_tests.reproducer.script import Frame
 from layer_tests.reproducer.smaller_inputs import shrunk
+from layer_tests.results.result import Result, Stage, Status
 
 __all__ = ["recorded_module", "reproducer", "script_for"]
 
@@ -37,7 +39,7 @@ def reproducer(
     """
     workload = Workload.of(function, inputs, more_inputs)
     options = replace(options, modes=options.modes[:1], devices=options.devices[:1])
-    return script_for(workload, options, pipeline.run(workload, options).results[0], SHRINK_SECONDS if shrink else 0)
+    return script_for(workload, options, checking.run(workload, options).results[0], SHRINK_SECONDS if shrink else 0)
 
 
 def script_for(
@@ -76,7 +78,7 @@ def recorded_module(workload: Workload, options: Options) -> Any:
 def _frame(workload: Workload, options: Options, result: Result) -> Frame:
     compares = result.status.wrong or not result.status.failed
     # A script has no fixed numbers to give a random module.
-    (job,) = pipeline.jobs(workload, options, judged=compares, same_draws=False)
+    (job,) = planning.jobs(workload, options, judged=compares, same_draws=False)
     judged_apart = workload.invariants is not None and result.status in (Status.WRONG_VALUE, Status.PASS)
     invariants = _write(models.invariants, workload, options) if judged_apart else ""
     job = replace(job, capture=replace(job.capture, plain=result.plain_call))
@@ -94,7 +96,7 @@ def _models(
         stand_in = (
             Workload(models.execute(lighter)["model"], flat, has_plain_call=result.plain_call) if lighter else None
         )
-        if stand_in and alike(pipeline.run(stand_in, options).results[0], result):
+        if stand_in and alike(checking.run(stand_in, options).results[0], result):
             yield lighter, stand_in
     if calls:
         yield calls, None
@@ -105,7 +107,7 @@ def _models(
 
 def _write(writer: models.Writer, workload: Workload, options: Options) -> str:
     """Nothing, where this way does not suit the module."""
-    outcome = worker.run(models.write, writer, pipeline.pack(workload).open, options, timeout=options.timeout)
+    outcome = worker.run(models.write, writer, pack(workload).open, options, timeout=options.timeout)
     return "" if outcome.failure else outcome.value
 
 
@@ -116,7 +118,7 @@ def _fails_alike(script: str, frame: Frame, result: Result) -> bool:
     if outcome.failure or outcome.value is None:
         return outcome.failure is result.status is Status.CRASH
     cause, got = outcome.value
-    if not (got and isinstance(job.reference, pipeline.EagerReference)):
+    if not (got and isinstance(job.reference, EagerReference)):
         return not result.status.wrong and cause == result.cause
     outputs = tuple(arrange(each, layout_of(eager)) for each, eager in zip(got, job.reference.outputs, strict=True))
     return job.reference.judge(DeviceRun(outputs), frame.criteria, "").status is result.status

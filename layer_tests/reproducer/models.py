@@ -14,10 +14,10 @@ from typing import Any
 
 import torch
 
-from layer_tests.capture import capture_for
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import snapshot
-from layer_tests.core.workload import Workload, unfused_attention
+from layer_tests.engine.capture import capture_for
+from layer_tests.inputs.outputs import snapshot
+from layer_tests.inputs.workload import Workload, unfused_attention
+from layer_tests.options import Options
 from layer_tests.reproducer import literals
 from layer_tests.reproducer.literals import Unwritable, arguments_source, tensor_source
 from layer_tests.reproducer.recording import Recording

@@ -7,9 +7,9 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode, resolve_name
 
-from layer_tests.core.outputs import flatten
-from layer_tests.core.torch_private import is_operator
+from layer_tests.inputs.outputs import flatten
 from layer_tests.reproducer.literals import Unwritable, arguments_source, value_source
+from layer_tests.support.torch_private import is_operator
 
 _REFLECTED = {"add": "+", "sub": "-", "mul": "*", "div": "/", "pow": "**", "mod": "%", "matmul": "@", "floordiv": "//"}
 _REFLECTED |= {"and": "&", "or": "|", "xor": "^"}

@@ -8,16 +8,17 @@ from typing import Any
 import jinja2
 import torch
 
-from layer_tests import worker
-from layer_tests.backends.base import Backend
-from layer_tests.capture import Capture, Snippet
-from layer_tests.core.file_kinds import SCRIPT_HEADING
-from layer_tests.core.result import Result, Status
-from layer_tests.core.workload import Workload
-from layer_tests.judge import Criteria, Expected
-from layer_tests.judge.values import allowed_errors, comparison_script
-from layer_tests.pipeline import EagerReference, Job
+from layer_tests.engine import worker
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.capture import Capture, Snippet
+from layer_tests.engine.job import Job
+from layer_tests.engine.judge import Criteria, Expected
+from layer_tests.engine.judge.values import allowed_errors, comparison_script
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.workload import Workload
 from layer_tests.reproducer.literals import SPELT_OUT, Unwritable, tensor_source
+from layer_tests.results.file_kinds import SCRIPT_HEADING
+from layer_tests.results.result import Result, Status
 
 _COMMENT_LINES, _COMMENT_WIDTH = 10, 200
 

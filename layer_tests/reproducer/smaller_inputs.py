@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import torch
 
-from layer_tests import pipeline
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result
-from layer_tests.core.workload import Workload
-from layer_tests.pipeline.shrinking import shrink
+from layer_tests.check import checking
+from layer_tests.engine.shrinking import shrink
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
 from layer_tests.reproducer.literals import stand_in, wants_stand_in
+from layer_tests.results.result import Result
 
 _PATIENCE = 4
 
@@ -20,7 +20,7 @@ Change = Callable[[torch.Tensor], torch.Tensor]
 def shrunk(workload: Workload, options: Options, result: Result, seconds: float) -> tuple[Workload, Result]:
     # Other inputs can hang where these did not.
     options = replace(options, timeout=min(options.timeout, _PATIENCE * (1 + sum(result.times.values()))))
-    return shrink(workload, result, smaller_inputs, lambda each: pipeline.run(each, options).results[0], seconds)
+    return shrink(workload, result, smaller_inputs, lambda each: checking.run(each, options).results[0], seconds)
 
 
 def smaller_inputs(workload: Workload, result: Result) -> Iterator[tuple[str, Callable[[], Workload]]]:

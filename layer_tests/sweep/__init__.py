@@ -1,1 +1,1 @@
-"""PyTorch's own samples of every operator and module, as layer tests. docs/sweep.md describes the sweep."""
+"""PyTorch's own samples of every operator and module, as layer tests. docs/reference/sweep.md describes the sweep."""

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import torch
 
-from layer_tests.core.names import choose
-from layer_tests.core.options import SHAPES
-from layer_tests.core.torch_private.samples import Operator, operators
+from layer_tests.options import SHAPES
+from layer_tests.support.names import choose
+from layer_tests.support.torch_private.samples import Operator, operators
 
 DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "bool")
 INPUTS = ("samples", "special", "second-shape")

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from layer_tests.core.workload import Call
+from layer_tests.inputs.workload import Call
 
 
 def finite(call: Call, outputs: list[Tensor]) -> list[Tensor]:

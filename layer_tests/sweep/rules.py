@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.workload import Call
+from layer_tests.inputs.workload import Call
 from layer_tests.sweep import invariants
 from layer_tests.sweep.cases import Case
 

@@ -1,4 +1,4 @@
-"""One case, through the pipeline, with a reproducer if it fails."""
+"""One case, through the engine, with a reproducer if it fails."""
 
 import functools
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import Any
 import cachetools
 import torch
 
-from layer_tests import pipeline
-from layer_tests.backends.registry import backend_of
-from layer_tests.core.options import MODES, Options
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.torch_private.samples import Operator, Sample
-from layer_tests.core.workload import Call, Workload
-from layer_tests.judge.message import describe
+from layer_tests.check import checking
+from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.judge.message import describe
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.options import MODES, Options
 from layer_tests.reproducer import recorded_module, script_for
+from layer_tests.results.result import Result, Stage, Status
+from layer_tests.support.torch_private.samples import Operator, Sample
 from layer_tests.sweep import variations
 from layer_tests.sweep.cases import Case
 from layer_tests.sweep.rules import rule_for
@@ -47,7 +47,7 @@ def run_case(case: Case, timeout: float = 60) -> Finding:
         workload, notes = _workload(case, sample, options)
     except _Skip as skip:
         return Finding(Result(Status.SKIPPED, Stage.REFERENCE, case.mode, case.device, case.precision, str(skip)), call)
-    (result,) = pipeline.run(workload, options).results
+    (result,) = checking.run(workload, options).results
     result = result.noting(*notes)
     if reason := _proves_nothing(case, result):
         return Finding(result.ending(Status.SKIPPED, result.stage, reason), call)

@@ -4,9 +4,9 @@ import math
 
 import torch
 
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.sizes import Dimension, axes_by_size
-from layer_tests.pipeline import EagerReference
+from layer_tests.inputs.workload import Call, Workload
 
 _SPECIAL = {
     torch.int64: (2**31, -(2**31) - 1, 2**40 + 1),

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 
-from layer_tests.backends.base import Backend
-from layer_tests.backends.registry import backend_of
-from layer_tests.backends.torch_compile import TorchCompile
-from layer_tests.core.names import choose, suggestion
-from layer_tests.core.options import PRECISIONS
-from layer_tests.core.workload import Call, Workload
-from layer_tests.judge import Criteria
-from layer_tests.pipeline.devices import resolve
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.backends.torch_compile import TorchCompile
+from layer_tests.engine.devices import resolve
+from layer_tests.engine.judge import Criteria
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.options import PRECISIONS
+from layer_tests.support.names import choose, suggestion
 from layer_tests.upstream import reporting
 from layer_tests.upstream.captures import UpstreamCapture
 from layer_tests.upstream.criteria import UpstreamCriteria

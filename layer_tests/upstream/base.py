@@ -34,10 +34,10 @@ class PytorchLayerTest:
     def _test(self, *args: Any, **kwargs: Any) -> None:
         """`_test(model, [ref_net,] kind, ie_device, precision, ir_version, infer_timeout=60, dynamic_shapes=True, …)`
 
-        docs/upstream.md lists the options.
+        docs/reference/upstream.md lists the options.
         """
         __tracebackhide__ = True
-        from layer_tests import worker
+        from layer_tests.engine import worker
 
         worker.shared.start()
         from layer_tests.upstream import arguments, runner
@@ -89,7 +89,7 @@ class PytorchLayerTest:
 
     @staticmethod
     def _check_kind_exist(graph: Any, kind: str) -> bool:
-        from layer_tests.capture.trace import script_ops
+        from layer_tests.engine.capture.trace import script_ops
 
         return kind in script_ops(graph)
 

@@ -3,16 +3,16 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from layer_tests import pipeline
-from layer_tests.backends.pytorch import PyTorch
-from layer_tests.core.outputs import Outputs
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.core.workload import Workload
+from layer_tests.engine.backends.pytorch import PyTorch
+from layer_tests.engine.job import Execution, execute, judged
+from layer_tests.engine.judge import Criteria, Expected, judge
+from layer_tests.engine.references import EagerReference
+from layer_tests.engine.worker.payload import Unsent
+from layer_tests.inputs.outputs import Outputs
 from layer_tests.inputs.sizes import Dimension, axes_by_size
-from layer_tests.judge import Criteria, Expected, judge
-from layer_tests.pipeline import EagerReference, Execution
+from layer_tests.inputs.workload import Workload
+from layer_tests.results.result import Result, Stage, Status
 from layer_tests.upstream.captures import CaptureEffects
-from layer_tests.worker.payload import Unsent
 
 _SIZES_TRIED = 6
 
@@ -27,7 +27,7 @@ def suspects(execution: Execution, workload: Workload, criteria: Criteria) -> It
     if effects.inputs_changed and not isinstance(job.payload, Unsent):
         # The capture is kept, so this time nothing overwrites the inputs.
         again = replace(job, backend=replace(job.backend, reuse=True), criteria=replace(job.criteria, values=False))
-        execution = pipeline.execute(again)
+        execution = execute(again)
         if execution.result.status.failed:
             message = f"On the inputs as they were before tracing: {execution.result.message}"
             yield replace(execution.result, message=message)
@@ -45,11 +45,11 @@ def suspects(execution: Execution, workload: Workload, criteria: Criteria) -> It
     if eager is None or eager.refusal:
         # TorchScript takes some programs that Python does not.
         assert job.reference is not None
-        found = pipeline.judged(execution, job.reference, criteria)
+        found = judged(execution, job.reference, criteria)
         if found.status.failed and not _graph_keeps_state(execution):
             yield found
         return
-    found = pipeline.judged(execution, eager, criteria)
+    found = judged(execution, eager, criteria)
     if effects.traced and job.capture.dynamic and not found.status.failed:
         found = _baked_shapes(execution, workload) or found
     # Tracing calls a module, so the graph of one that keeps state starts from a later state.
@@ -80,7 +80,7 @@ def _baked_shapes(execution: Execution, workload: Workload) -> Result | None:
         if eager.refusal:
             continue
         in_pytorch = replace(job, payload=eager.payload, backend=PyTorch("CPU"), reference=eager, criteria=Criteria())
-        if (found := pipeline.execute(replace(in_pytorch, with_eager=False)).result).status.failed:
+        if (found := execute(replace(in_pytorch, with_eager=False)).result).status.failed:
             shapes = ", ".join(str(list(tensor.shape)) for tensor in other.tensors)
             raised = found.message.rpartition("\n")[2]
             why = found.message if found.status.wrong else f"eager runs and the trace raises {raised}"
@@ -97,7 +97,7 @@ def _module_keeps_state(workload: Workload, timeout: float) -> bool:
 
 
 def _graph_keeps_state(execution: Execution) -> bool:
-    again = pipeline.execute(replace(execution.job, backend=PyTorch("CPU"), reference=None)).run.outputs
+    again = execute(replace(execution.job, backend=PyTorch("CPU"), reference=None)).run.outputs
     return not again or _differ(execution.run.replayed[0], again[0])
 
 

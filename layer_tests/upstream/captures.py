@@ -13,15 +13,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from layer_tests.backends.openvino import to_model
-from layer_tests.capture import Capture, Captured
-from layer_tests.capture.trace import script_ops
-from layer_tests.core import progress
-from layer_tests.core.outputs import snapshot
-from layer_tests.core.result import Stage
-from layer_tests.core.seeding import seed_all
-from layer_tests.core.torch_private import forget_scripted_classes
-from layer_tests.core.workload import Call, Workload
+from layer_tests.engine import progress
+from layer_tests.engine.backends.openvino import to_model
+from layer_tests.engine.capture import Capture, Captured
+from layer_tests.engine.capture.trace import script_ops
+from layer_tests.inputs.outputs import snapshot
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.results.result import Stage
+from layer_tests.support.seeding import seed_all
+from layer_tests.support.torch_private import forget_scripted_classes
 from layer_tests.upstream.conversion import as_array
 from layer_tests.upstream.nesting import flattenize_inputs
 

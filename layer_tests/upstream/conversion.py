@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from layer_tests.backends.openvino import to_model
-from layer_tests.core import progress
-from layer_tests.core.result import Stage
+from layer_tests.engine import progress
+from layer_tests.engine.backends.openvino import to_model
+from layer_tests.results.result import Stage
 
 
 def by_frontend(model: Any, inputs: Sequence[Any], trace: bool, freeze: bool) -> tuple[Any, Any]:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 import torch
 
-from layer_tests.core.outputs import Output
-from layer_tests.judge import Criteria, Expected
-from layer_tests.judge.structure import conform
+from layer_tests.engine.judge import Criteria, Expected
+from layer_tests.engine.judge.structure import conform
+from layer_tests.inputs.outputs import Output
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import warnings
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from layer_tests.core.result import Result
+    from layer_tests.results.result import Result
 
 MODE_VARIABLE = "PYTORCH_TRACING_MODE"
 
@@ -25,7 +25,7 @@ class Reporter:
 
     def settle(self, result: "Result") -> None:
         """Records a result, and ends the test unless that is a pass."""
-        from layer_tests.core.result import Report
+        from layer_tests.results.result import Report
 
         Report((result,)).raise_for_status()
 

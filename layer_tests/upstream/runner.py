@@ -10,20 +10,22 @@ from typing import Any
 import pytest
 import torch
 
-from layer_tests import pipeline, worker
-from layer_tests.backends.cache import Key
-from layer_tests.capture.trace import script_ops
-from layer_tests.core.options import Options
-from layer_tests.core.outputs import flatten
-from layer_tests.core.result import CheckFailed, Result, Stage, Status
-from layer_tests.core.workload import Workload
-from layer_tests.pipeline import CapturedReference, EagerReference, Execution, Job
+from layer_tests.check import checking
+from layer_tests.engine import worker
+from layer_tests.engine.backends.cache import Key
+from layer_tests.engine.capture.trace import script_ops
+from layer_tests.engine.job import Execution, Job, execute, judged
+from layer_tests.engine.references import CapturedReference, EagerReference, pack
+from layer_tests.engine.worker.payload import Payload, Prepacked, Unsent
+from layer_tests.inputs.outputs import flatten
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
+from layer_tests.results.result import CheckFailed, Result, Stage, Status
 from layer_tests.upstream import blind_spots, reporting
 from layer_tests.upstream.arguments import TestCall
 from layer_tests.upstream.captures import CaptureEffects
 from layer_tests.upstream.conversion import as_array
 from layer_tests.upstream.nesting import flattenize_inputs
-from layer_tests.worker.payload import Payload, Prepacked, Unsent
 
 _NOT_COMPARED = "skip_framework is set, so nothing was compared."
 
@@ -41,7 +43,7 @@ def run(test: object, given: TestCall) -> None:
     result, suspects = _judged(execution, workload, given)
     if suspects and Stage.COMPILE in result.reused:
         # The cache must decide nothing, so a run without it has the last word.
-        execution = pipeline.execute(replace(execution.job, backend=replace(execution.job.backend, reuse=False)))
+        execution = execute(replace(execution.job, backend=replace(execution.job.backend, reuse=False)))
         result, suspects = _judged(execution, workload, given)
     error = raised.exception() if (raised := execution.outcome.raised) else None
     if isinstance(error, pytest.skip.Exception | pytest.xfail.Exception):
@@ -58,19 +60,19 @@ def _executed(given: TestCall) -> tuple[Execution, Workload]:
     try:
         module = Payload.of(workload.module)
         packed = replace(workload, module=Prepacked(module))
-        sent = replace(job, payload=pipeline.pack(packed), capture_key=_key(module, given))
+        sent = replace(job, payload=pack(packed), capture_key=_key(module, given))
         if capture.overridden or capture.export_shapes:
             Payload.of(capture)
     except Exception as error:
         cause = f"{type(error).__name__}: {error}"
     else:
         torchscript = capture.mode in ("script", "trace")
-        execution = pipeline.execute(replace(sent, keep_capture=torchscript, with_eager=torchscript and given.compare))
+        execution = execute(replace(sent, keep_capture=torchscript, with_eager=torchscript and given.compare))
         if not (cause := _lost_on_the_way(execution, packed)):
             return execution, workload if capture.mode == "export" else packed
     cause = cause.splitlines()[0]
     reporting.current.notice(f"A test could not be sent to the worker, and ran without isolation ({cause}).")
-    return pipeline.execute(job), workload
+    return execute(job), workload
 
 
 def _key(module: Payload[Any], given: TestCall) -> Key:
@@ -121,7 +123,7 @@ def _judged(execution: Execution, workload: Workload, given: TestCall) -> tuple[
     if result.status is Status.WRONG_VALUE and given.capture.mode == "compile":
         # Upstream gives both sides the same tensors, so an output that is an input always passes there.
         ignored = _probe(_outputs_that_are_inputs, execution) or frozenset()
-        result = pipeline.judged(execution, reference, replace(given.criteria, ignored=ignored))
+        result = judged(execution, reference, replace(given.criteria, ignored=ignored))
     if result.status.failed:
         return result, []
     criteria = replace(given.our_criteria, precision=result.precision)
@@ -156,7 +158,7 @@ def _by_check(given: TestCall) -> Result:
     rtol, atol = (None, given.our_criteria.atol) if given.our_criteria.explicit else (given.custom_eps,) * 2
     timeout = max(given.timeout, given.infer_timeout)
     options = Options(devices=(given.backend.device,), rtol=rtol, atol=atol, timeout=timeout)
-    (result,) = pipeline.run(given.workload, options).results
+    (result,) = checking.run(given.workload, options).results
     if result.stage is Stage.REFERENCE and result.status is Status.ERROR:
         # Some of upstream's modules run only as TorchScript.
         return replace(result, status=Status.SKIPPED)

@@ -5,11 +5,13 @@ import pytest
 import torch
 from torch import nn
 
-from layer_tests import check, pipeline, worker
-from layer_tests.backends import cache, openvino
-from layer_tests.backends.openvino import OpenVino
-from layer_tests.core.options import Options
-from layer_tests.core.workload import Workload
+from layer_tests import check
+from layer_tests.engine import planning, worker
+from layer_tests.engine.backends import cache, openvino
+from layer_tests.engine.backends.openvino import OpenVino
+from layer_tests.engine.job import Job, execute
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
 
 X = torch.linspace(-2, 2, 6).reshape(2, 3)
 
@@ -38,9 +40,9 @@ def test_the_key_covers_what_can_change_a_result():
     assert not reused(x=X[:1])
     assert not reused(shapes="static")
     assert not reused(devices=["HETERO:CPU"])
-    (job,) = pipeline.jobs(Workload.of(scaling(), X), Options())
+    (job,) = planning.jobs(Workload.of(scaling(), X), Options())
     configured = OpenVino("CPU", config={"DYNAMIC_QUANTIZATION_GROUP_SIZE": "32"})
-    assert pipeline.execute(pipeline.Job(job.payload, job.capture, configured, job.reference)).result.reused == ()
+    assert execute(Job(job.payload, job.capture, configured, job.reference)).result.reused == ()
 
 
 @pytest.mark.parametrize(

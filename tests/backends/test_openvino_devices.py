@@ -8,7 +8,8 @@ import pytest
 import torch
 from packaging.requirements import Requirement
 
-from layer_tests import check, worker
+from layer_tests import check
+from layer_tests.engine import worker
 
 X = torch.linspace(-1, 1, 8).reshape(2, 4)
 CAPABILITIES = {"CPU": ["BF16", "FP32"], "GPU": ["FP32", "FP16"], "NPU": ["FP16", "INT8"]}
@@ -33,7 +34,7 @@ def test_batch(device, shapes):
     ],
 )
 def test_each_device_gets_a_precision_that_it_has(monkeypatch, device, precision, hints, coarsest):
-    from layer_tests.backends import openvino, openvino_devices
+    from layer_tests.engine.backends import openvino, openvino_devices
 
     def answer(name, key):
         return CAPABILITIES[name] if key == "OPTIMIZATION_CAPABILITIES" else ["INFERENCE_PRECISION_HINT"]
@@ -47,7 +48,7 @@ def test_each_device_gets_a_precision_that_it_has(monkeypatch, device, precision
 
 def test_an_npu_that_auto_does_not_choose_widens_nothing():
     def plug_in():
-        from layer_tests.backends import openvino_devices as devices
+        from layer_tests.engine.backends import openvino_devices as devices
 
         real = devices.property_of
         devices.candidates = lambda device: ["CPU", "NPU"] if device == "AUTO" else [device]

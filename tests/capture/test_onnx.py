@@ -1,4 +1,4 @@
-"""The mode "onnx" and the device "ORT", through every caller of the pipeline."""
+"""The mode "onnx" and the device "ORT", through every caller of the engine."""
 
 import importlib.util
 import subprocess
@@ -12,8 +12,8 @@ from torch import nn
 from layer_tests import adapt, check, locate
 from layer_tests.cli import main
 from layer_tests.options import Options
-from layer_tests.reports.results_file import read
 from layer_tests.reproducer import reproducer
+from layer_tests.results.results_file import read
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 BOTH = {"modes": ["onnx"], "devices": ["CPU", "ORT"]}

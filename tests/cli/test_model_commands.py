@@ -13,8 +13,8 @@ import pytest
 import safetensors.torch
 import torch
 
-from layer_tests import worker
 from layer_tests.cli import main, model_inputs
+from layer_tests.engine import worker
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "keyword_spotter.py"
@@ -123,7 +123,7 @@ def test_the_hunt_of_the_manual(run):
     assert culprit["source"] == f"{EXAMPLE}:18"
     assert "aten.softplus" in Path(culprit["reproducer"]).read_text()
     assert "comparing the results" in err
-    manual = (ROOT / "docs" / "locating.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "reference" / "locating.md").read_text(encoding="utf-8")
     for line in (out.splitlines()[-1], "Culprit 1: aten.softplus.default in blocks.3.activation (trace on CPU)"):
         assert line in out
         assert " ".join(line.split()) in " ".join(manual.split())

@@ -1,7 +1,7 @@
 import pytest
 
 from layer_tests import Result, Stage, Status
-from layer_tests.core.known_failures import Standing, load, standing
+from layer_tests.results.known_failures import Standing, load, standing
 
 # Format 1, as users have stored it. Every later release must read this text.
 STORED = """format = 1

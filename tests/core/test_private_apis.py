@@ -28,4 +28,4 @@ def test_private_torch_apis_are_in_one_place(path):
     tree = ast.parse(path.read_text(encoding="utf-8"))
     used = [*imported(path), *(ast.unparse(node) for node in ast.walk(tree) if isinstance(node, ast.Attribute))]
     private = {dotted for dotted in used if re.match(r"torch(\.\w+)*\._(?!_)", dotted)}
-    assert not private or name(path).startswith(("layer_tests/core/torch_private/", "custom_ops/_native.py"))
+    assert not private or name(path).startswith(("layer_tests/support/torch_private/", "custom_ops/_native.py"))

@@ -55,7 +55,11 @@ def test_signatures(name, defaults):
 @pytest.mark.slow
 @pytest.mark.gpu
 def test_the_manuals_new_activation_works_everywhere(cuda, tmp_path):
-    manual = (PACKAGE.parent / "docs" / "kernels.md").read_text(encoding="utf-8").split("## Adding an activation")[1]
+    manual = (
+        (PACKAGE.parent / "docs" / "reference" / "kernels.md")
+        .read_text(encoding="utf-8")
+        .split("## Adding an activation")[1]
+    )
     functor, row = (manual.split(f"```{language}\n")[1].split("```")[0] for language in ("cpp", "python"))
     package = shutil.copytree(PACKAGE, tmp_path / "custom_ops")
     for file, place, text in [

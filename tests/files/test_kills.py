@@ -12,8 +12,9 @@ from pathlib import Path
 
 import pytest
 
-from layer_tests.core import output_files, scratch
-from layer_tests.reports.results_file import read
+from layer_tests.results import output_files
+from layer_tests.results.results_file import read
+from layer_tests.support import scratch
 
 RELEASED = Path(__file__).parents[1] / "released" / "b83ffc3"
 OLD = ((RELEASED / "fixed.xml").read_bytes(), (RELEASED / "fixed.bin").read_bytes())
@@ -21,7 +22,7 @@ NEW = (OLD[0] + b"\n", bytes(len(OLD[1])))
 # Sends itself a signal before the given one of its changes to the disk.
 SAVE = f"""
 import itertools, os, pathlib, signal, sys
-from layer_tests.core import output_files
+from layer_tests.results import output_files
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 number, step, steps = int(sys.argv[1]), int(sys.argv[2]), itertools.count()

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from layer_tests import fix
-from tests.pipeline.misjudged_more import Of
+from tests.check.misjudged_more import Of
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -5,9 +5,9 @@ import os
 import torch
 from torch import nn
 
-from layer_tests.core.options import Options
-from layer_tests.core.workload import Workload
 from layer_tests.fix.fresh import fresh_calls
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
 
 
 def fresh(module, *inputs):

@@ -6,8 +6,8 @@ import pytest
 
 from layer_tests import fix
 from layer_tests.fix import mending
+from tests.check.defects.case import SEEN_WITH
 from tests.fix import planted
-from tests.pipeline.defects.case import SEEN_WITH
 
 pytestmark = pytest.mark.skipif(
     importlib.metadata.version("openvino") != SEEN_WITH, reason=f"these are defects of OpenVINO {SEEN_WITH}"

@@ -5,9 +5,9 @@ import math
 import pytest
 import torch
 
-from layer_tests.core.torch_private import tree_leaves, tree_map
 from layer_tests.fix.rules import NotApplicable
 from layer_tests.fix.rules.base import OWN
+from layer_tests.support.torch_private import tree_leaves, tree_map
 
 _generator = torch.Generator().manual_seed(0)
 

@@ -11,14 +11,14 @@ import psutil
 import pytest
 
 from layer_tests.cli import main
-from layer_tests.core import known_failures
-from layer_tests.core.file_kinds import SCRIPT_HEADING
-from layer_tests.core.result import Status
 from layer_tests.fuzz.cases import run_case
 from layer_tests.fuzz.generator import generate
 from layer_tests.fuzz.plan import Plan, Setting
 from layer_tests.fuzz.tally import Tally
-from layer_tests.reports.results_file import Record, record_of
+from layer_tests.results import known_failures
+from layer_tests.results.file_kinds import SCRIPT_HEADING
+from layer_tests.results.result import Status
+from layer_tests.results.results_file import Record, record_of
 
 FUZZ = [sys.executable, "-m", "layer_tests", "fuzz"]
 KIND = "wrong_shape-reduce-reshape"

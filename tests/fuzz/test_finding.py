@@ -9,13 +9,14 @@ from dataclasses import replace
 import pytest
 import torch
 
-from layer_tests import Status, worker
-from layer_tests.core.options import Options
-from layer_tests.core.result import Result, Stage
+from layer_tests import Status
+from layer_tests.engine import worker
 from layer_tests.fuzz import conditioning, finding
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.operators import operator_of, parsed
 from layer_tests.fuzz.program import Program, Statement
+from layer_tests.options import Options
+from layer_tests.results.result import Result, Stage
 
 STATIC = Options(shapes="static")
 

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from layer_tests.core.outputs import flatten, snapshot
-from layer_tests.core.workload import Workload
-from layer_tests.judge import Criteria, Expected, judge, tolerance
-from layer_tests.pipeline import EagerReference
-from layer_tests.pipeline.device_run import DeviceRun
+from layer_tests.engine.device_run import DeviceRun
+from layer_tests.engine.judge import Criteria, Expected, judge, tolerance
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.outputs import flatten, snapshot
+from layer_tests.inputs.workload import Workload
 
 NAN, INF = math.nan, math.inf
 

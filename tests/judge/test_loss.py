@@ -5,8 +5,8 @@ import math
 import pytest
 import torch
 
-from layer_tests.core.outputs import flatten
-from layer_tests.judge.loss import loss_of
+from layer_tests.engine.judge.loss import loss_of
+from layer_tests.inputs.outputs import flatten
 
 
 @pytest.fixture(autouse=True)

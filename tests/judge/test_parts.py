@@ -6,14 +6,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from layer_tests import check
-from layer_tests.core.outputs import snapshot
-from layer_tests.core.workload import Workload
-from layer_tests.judge import Criteria
-from layer_tests.pipeline import EagerReference
-from layer_tests.pipeline.device_run import DeviceRun
-from layer_tests.reference.rounding import FillingEmpty, InFloat64
+from layer_tests.engine.device_run import DeviceRun
+from layer_tests.engine.judge import Criteria
+from layer_tests.engine.reference.rounding import FillingEmpty, InFloat64
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.outputs import snapshot
+from layer_tests.inputs.workload import Workload
 
-# Of each element of the part. docs/judge.md gives these.
+# Of each element of the part. docs/reference/judge.md gives these.
 SURE = {torch.float32: 5e-4, torch.float16: 1.5e-2, torch.bfloat16: 8e-2}
 WIDTH = 16
 

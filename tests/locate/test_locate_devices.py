@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import nn
 
 from layer_tests import locate
-from layer_tests.backends import registry
-from layer_tests.backends.base import Backend
-from layer_tests.capture import Capture
-from layer_tests.core.outputs import snapshot
-from layer_tests.core.torch_private import DispatchMode, op_name
+from layer_tests.engine.backends import registry
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.capture import Capture
+from layer_tests.inputs.outputs import snapshot
+from layer_tests.support.torch_private import DispatchMode, op_name
 
 X = torch.randn(8, 16, generator=torch.Generator().manual_seed(0))
 

@@ -4,9 +4,9 @@ import pytest
 @pytest.fixture(scope="session")
 def _imported():
     """pytester forgets what is imported during a test, and torch cannot be imported twice."""
-    import layer_tests.pipeline
+    import layer_tests.check.checking
     import layer_tests.plugin.verdict
-    import layer_tests.reports.results_file  # noqa: F401
+    import layer_tests.results.results_file  # noqa: F401
 
 
 @pytest.fixture

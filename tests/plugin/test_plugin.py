@@ -30,7 +30,7 @@ def entry(case, status, version="2020.1"):
 @pytest.fixture
 def run(pytester, monkeypatch):
     """In this process, whose torch and worker are warm."""
-    import layer_tests.pipeline
+    import layer_tests.check.checking
     import layer_tests.plugin.verdict  # noqa: F401
 
     for name in ("TEST_DEVICE", "TEST_PRECISION"):

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from layer_tests.cli import main
-from layer_tests.reports.results_file import read
+from layer_tests.results.results_file import read
 from tests import systems
 
 RESULTS, RESUME = "--layer-results=r.jsonl", "--layer-resume"

@@ -8,8 +8,8 @@ import pytest
 
 from layer_tests.cli import main
 from layer_tests.cli.model_paths import ModelName
-from layer_tests.core import shell
-from layer_tests.core.names import forbidden_on_windows
+from layer_tests.support import shell
+from layer_tests.support.names import forbidden_on_windows
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from layer_tests import check_kernel
-from layer_tests.kernels.report import Property
+from layer_tests.check_kernel.report import Property
 from tests.systems import WINDOWS
 
 

@@ -9,7 +9,7 @@ import torch
 
 import layer_tests
 from layer_tests.cli import main
-from layer_tests.reports.results_file import Writer, read
+from layer_tests.results.results_file import Writer, read
 from tests.systems import needs_windows
 
 RESULTS = Path(__file__).parents[1] / "released" / "b83ffc3" / "results.jsonl"

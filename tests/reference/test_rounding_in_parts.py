@@ -5,7 +5,7 @@ import math
 import pytest
 import torch
 
-from layer_tests.reference.rounding import RoundingAtRandom
+from layer_tests.engine.reference.rounding import RoundingAtRandom
 
 LAYOUTS = {
     "dense": lambda x: x,

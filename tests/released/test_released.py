@@ -9,8 +9,8 @@ from pathlib import Path
 import pytest
 
 from layer_tests.cli import main
-from layer_tests.core import file_kinds, output_files
-from layer_tests.reports.results_file import read
+from layer_tests.results import file_kinds, output_files
+from layer_tests.results.results_file import read
 
 HERE = Path(__file__).parent
 INTERFACE = runpy.run_path(str(HERE / "interface.py"))

@@ -2,8 +2,8 @@
 
 import pytest
 
-from layer_tests.core.result import Report, Result, Stage, Status
 from layer_tests.reports.models_words import with_verdicts
+from layer_tests.results.result import Report, Result, Stage, Status
 
 
 def verdict(**statuses):

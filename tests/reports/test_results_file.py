@@ -9,12 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from layer_tests.backends.openvino_errors import diagnose
 from layer_tests.cli import main
-from layer_tests.core.measures import InputResult
-from layer_tests.core.result import Result, Stage, Status
-from layer_tests.reports import results_file
-from layer_tests.reports.results_file import Writer, fields_of, read
+from layer_tests.engine.backends.openvino_errors import diagnose
+from layer_tests.results import results_file
+from layer_tests.results.measures import InputResult
+from layer_tests.results.result import Result, Stage, Status
+from layer_tests.results.results_file import Writer, fields_of, read
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 BYTES = FORMAT_1.read_bytes()
@@ -208,7 +208,7 @@ def test_every_field_of_a_result_is_plain_json_and_in_the_manual():
     rows = (InputResult("a", 0, Status.PASS, 0.0),)
     fields = fields_of(Result(Status.PASS, Stage.COMPARE, "ir", "CPU", "FP32", inputs=rows, loss=float("inf")))
     assert (type(fields["input_results"][0]["status"]), fields["loss"], "inputs" in fields) == (str, None, False)
-    manual = (Path(__file__).parents[2] / "docs" / "results-format.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs" / "reference" / "results-format.md").read_text()
     assert [name for name in fields if f"`{name}`" not in manual] == []
 
 

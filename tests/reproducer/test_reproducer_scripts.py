@@ -10,9 +10,10 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from layer_tests import Status, pipeline
-from layer_tests.core.options import Options
-from layer_tests.core.workload import Workload
+from layer_tests import Status
+from layer_tests.check import checking
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
 from layer_tests.reproducer import models, reproducer, script_for
 from layer_tests.reproducer.literals import stand_in, tensor_source, value_source
 
@@ -47,7 +48,7 @@ def test_crash_kills_the_script(run):
 
 def test_a_result_that_is_written_into_an_earlier_input(run):
     first, *more = [(torch.full((2, size), float(size)),) for size in (3, 2, 3, 2, 2, 50, 3)]
-    (result,) = pipeline.check(lambda x: x.float(), first, more).results
+    (result,) = checking.check(lambda x: x.float(), first, more).results
     assert (result.status, result.notes) == ("wrong_value", ())
     script = reproducer(lambda x: x.float(), first, Options(), more_inputs=more)
     assert UNCONFIRMED not in script
@@ -108,7 +109,7 @@ def test_the_script_of_a_right_result_passes(dtype):
 @pytest.mark.parametrize("line_break", ["\n", "\r", "\x00", "\x0c", "\u2028", "\\\n"])
 def test_a_message_stays_a_comment(line_break):
     workload = Workload.of(torch.sin, (torch.ones(1),))
-    result = pipeline.run(workload, Options()).results[0]
+    result = checking.run(workload, Options()).results[0]
     plain, hostile = (
         script_for(workload, Options(), replace(result, message=message))
         for message in ("", f'coding: x{line_break}boom(){line_break}"""')
@@ -120,7 +121,7 @@ def test_a_message_stays_a_comment(line_break):
 def test_a_script_allows_what_the_check_allows(run):
     """Adding 16,384 like terms one by one loses more than any fixed tolerance, and less than the judge allows."""
     arguments = (lambda x: x.sum(), (torch.full((16384,), 0.1),))
-    (result,) = pipeline.check(*arguments).results
+    (result,) = checking.check(*arguments).results
     assert (result.status, result.max_error > 0.01) == ("pass", True)
     assert run(reproducer(*arguments, Options())).returncode == 0
 
@@ -136,13 +137,13 @@ def test_a_script_has_the_settings_of_the_check():
 
 def test_an_assertion_of_another_kind_confirms_nothing():
     workload = Workload.of(torch.nn.Softplus(3), (torch.ones(1),))
-    other = replace(pipeline.run(workload, Options()).results[0], status=Status.WRONG_SHAPE)
+    other = replace(checking.run(workload, Options()).results[0], status=Status.WRONG_SHAPE)
     assert UNCONFIRMED in script_for(workload, Options(), other, shrink_seconds=0)
 
 
 def test_a_script_that_does_not_fail_says_so():
     workload = Workload.of(torch.sin, (torch.ones(1),))
-    wrong = pipeline.run(Workload.of(torch.nn.Softplus(3), (torch.ones(1),)), Options()).results[0]
+    wrong = checking.run(Workload.of(torch.nn.Softplus(3), (torch.ones(1),)), Options()).results[0]
     assert UNCONFIRMED in script_for(workload, Options(), wrong, shrink_seconds=0)
 
 

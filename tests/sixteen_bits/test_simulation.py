@@ -8,7 +8,7 @@ import openvino.opset13 as ops
 import pytest
 import torch
 
-from layer_tests.backends.sixteen_bits.rounding import DTYPES, rounded, simulated
+from layer_tests.engine.backends.sixteen_bits.rounding import DTYPES, rounded, simulated
 from tests.sixteen_bits.devices import CASES, HINT, REAL, plain_error
 
 

@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from layer_tests import pipeline
-from layer_tests.core.outputs import snapshot
-from layer_tests.core.torch_private.samples import operators
-from layer_tests.core.workload import Call, Workload
-from layer_tests.judge import Criteria
-from layer_tests.pipeline.device_run import DeviceRun
+from layer_tests.engine.device_run import DeviceRun
+from layer_tests.engine.judge import Criteria
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.outputs import snapshot
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.reproducer import models
+from layer_tests.support.torch_private.samples import operators
 from layer_tests.sweep import invariants
 from layer_tests.sweep.cases import Axes, cases
 from layer_tests.sweep.rules import RULES
@@ -140,7 +140,7 @@ def test_the_signs_of_singular_vectors_are_no_alarm():
     calls = (Call((SQUARE,), {"some": True}),)
 
     def status(u, s, v, **judged_by):
-        reference = pipeline.EagerReference(Workload(torch.svd, calls, **judged_by), 60)
+        reference = EagerReference(Workload(torch.svd, calls, **judged_by), 60)
         return reference.judge(DeviceRun((snapshot((u, s, v)),)), Criteria(), "device").status
 
     u, s, v = torch.svd(SQUARE)

@@ -13,7 +13,7 @@ import pytest
 
 import layer_tests
 from layer_tests.cli import main
-from layer_tests.reports.results_file import read
+from layer_tests.results.results_file import read
 
 ENVIRONMENT = os.environ | {"PYTHONPATH": str(Path(layer_tests.__file__).parents[1]), "PYTHONDONTWRITEBYTECODE": "1"}
 COMMAND = [sys.executable, "-m", "layer_tests", "sweep"]

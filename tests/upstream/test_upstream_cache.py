@@ -7,7 +7,8 @@ import pytest
 import torch
 from torch import nn
 
-from layer_tests import CheckFailed, worker
+from layer_tests import CheckFailed
+from layer_tests.engine import worker
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*torch.jit")
 X = np.linspace(-2, 2, 6, dtype=np.float32).reshape(2, 3)

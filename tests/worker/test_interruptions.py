@@ -13,7 +13,7 @@ import torch
 
 from layer_tests import check
 from layer_tests.cli import main
-from layer_tests.reports.results_file import read
+from layer_tests.results.results_file import read
 from tests import systems
 
 LAYER_TESTS = [sys.executable, "-m", "layer_tests"]

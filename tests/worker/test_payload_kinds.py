@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from layer_tests import check
-from layer_tests.worker.payload import Payload
+from layer_tests.engine.worker.payload import Payload
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from layer_tests import check
-from layer_tests.worker.payload import Payload
+from layer_tests.engine.worker.payload import Payload
 
 X = torch.tensor([1, 2])
 SOURCE = """

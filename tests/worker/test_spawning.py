@@ -11,9 +11,10 @@ import pytest
 import torch
 
 from layer_tests import Stage
-from layer_tests.core import progress, scratch
-from layer_tests.worker import Worker, deaths
-from layer_tests.worker.launcher import METHOD_VARIABLE
+from layer_tests.engine import progress
+from layer_tests.engine.worker import Worker, deaths
+from layer_tests.engine.worker.launcher import METHOD_VARIABLE
+from layer_tests.support import scratch
 from tests.systems import KILL, SEGFAULT, eventually, gone
 
 
@@ -70,8 +71,8 @@ def test_a_runaway_allocation(run, monkeypatch):
 def test_a_killed_caller_leaves_no_process_and_no_folder(tmp_path):
     script = """
 import os, pathlib, time
-from layer_tests import worker
-from layer_tests.core import scratch
+from layer_tests.engine import worker
+from layer_tests.support import scratch
 
 def stuck(others):
     with scratch.folder():

@@ -15,9 +15,9 @@ import pytest
 import torch
 from torch import nn
 
-from layer_tests import Stage, check, worker
-from layer_tests.core import progress
-from layer_tests.core.errors import WorkerFailed
+from layer_tests import Stage, check
+from layer_tests.engine import progress, worker
+from layer_tests.support.errors import WorkerFailed
 from tests import systems
 from tests.systems import KILL, WINDOWS, eventually, gone, segfault
 
@@ -314,7 +314,7 @@ def test_a_forked_caller_gets_its_own_worker(tmp_path):
     command = script(
         tmp_path,
         """
-        from layer_tests import worker
+        from layer_tests.engine import worker
         mine = worker.run(os.getpid, timeout=60).value
         if os.fork() == 0:
             sys.exit(worker.run(os.getpid, timeout=60).value in (mine, None))

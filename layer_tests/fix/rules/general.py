@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from layer_tests.core.torch_private import tree_leaves, tree_map
-from layer_tests.core.torch_private.decompositions import decomposition, is_composite, overloads
-from layer_tests.core.torch_private.graphs import schema_of
 from layer_tests.fix.outcome import Action
 from layer_tests.fix.rules.base import RewriteRule, require
+from layer_tests.support.torch_private import tree_leaves, tree_map
+from layer_tests.support.torch_private.decompositions import decomposition, is_composite, overloads
+from layer_tests.support.torch_private.graphs import schema_of
 
 _NARROW = (torch.int8, torch.uint8, torch.int16)
 

@@ -9,22 +9,22 @@ from typing import Any
 
 import torch
 
-from layer_tests import pipeline
-from layer_tests.backends.base import Executable, RunInfo
-from layer_tests.backends.openvino import OpenVino
-from layer_tests.backends.sixteen_bits.nodes import kind, makers, reached
-from layer_tests.backends.sixteen_bits.rounding import DTYPES
-from layer_tests.backends.sixteen_bits.switchable import key_of
-from layer_tests.capture import Captured
-from layer_tests.core import progress
-from layer_tests.core.result import Status
-from layer_tests.core.workload import Workload
-from layer_tests.judge.values import relative_error
+from layer_tests.check.loss import ShippedRun
+from layer_tests.engine import progress
+from layer_tests.engine.backends.base import Executable, RunInfo
+from layer_tests.engine.backends.openvino import OpenVino
+from layer_tests.engine.backends.sixteen_bits.nodes import kind, makers, reached
+from layer_tests.engine.backends.sixteen_bits.rounding import DTYPES
+from layer_tests.engine.backends.sixteen_bits.switchable import key_of
+from layer_tests.engine.capture import Captured
+from layer_tests.engine.job import execute
+from layer_tests.engine.judge.values import relative_error
+from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.workload import Workload
 from layer_tests.locate.findings import Culprit, Kind, Layer, Operation, Profile
 from layer_tests.locate.sixteen_bits.trials import RoundingTrials, Site
-from layer_tests.pipeline.loss import ShippedRun
-from layer_tests.pipeline.saved.words import percent
-from layer_tests.worker.payload import Payload
+from layer_tests.results.result import Status
+from layer_tests.saved_model.words import percent
 
 _MOST_LINES, _MOST_TRIED = 5, 32
 # A line is named if it has this share of the loss. Errors add up in squares.
@@ -46,7 +46,7 @@ def search(shipped: ShippedRun, label: str, tell: Callable[[str], object]) -> Ex
     # An input can be lost only because of those before it, so a model with state gets them all.
     chosen = None if shipped.execution.info.ranges is None else shipped.worst_call
     work = functools.partial(_explain, label, shipped.precision, limit, chosen, job.same_draws)
-    execution = pipeline.execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work))
+    execution = execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work))
     failure = f"{label}: the loss could not be traced to a line, because {execution.result.message}"
     return execution.outcome.latest(Explanation) or Explanation(notes=[failure])
 

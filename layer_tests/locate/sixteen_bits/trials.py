@@ -9,25 +9,25 @@ from typing import Any
 
 import torch
 
-from layer_tests.backends.openvino import Predicted, Request
-from layer_tests.backends.openvino_draws import with_same_draws
-from layer_tests.backends.sixteen_bits.nodes import MOVING, PRODUCTS, kind, makers, reached, takers
-from layer_tests.backends.sixteen_bits.storage import RoundedTensor
-from layer_tests.backends.sixteen_bits.switchable import Key, Switchable, TensorSummary, key_of
-from layer_tests.capture import Captured
-from layer_tests.capture.ir import Stepped
-from layer_tests.core import progress
-from layer_tests.core.outputs import Outputs, arrange
-from layer_tests.core.result import Stage
-from layer_tests.core.workload import Call, Workload
-from layer_tests.judge.loss import loss_of
-from layer_tests.judge.tolerance import MASK
+from layer_tests.engine import progress
+from layer_tests.engine.backends.openvino import Predicted, Request
+from layer_tests.engine.backends.openvino_draws import with_same_draws
+from layer_tests.engine.backends.sixteen_bits.nodes import MOVING, PRODUCTS, kind, makers, reached, takers
+from layer_tests.engine.backends.sixteen_bits.storage import RoundedTensor
+from layer_tests.engine.backends.sixteen_bits.switchable import Key, Switchable, TensorSummary, key_of
+from layer_tests.engine.capture import Captured
+from layer_tests.engine.capture.ir import Stepped
+from layer_tests.engine.judge.loss import loss_of
+from layer_tests.engine.judge.tolerance import MASK
+from layer_tests.engine.reference.draws import drawing
+from layer_tests.inputs.outputs import Outputs, arrange
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Invocation, Operation
 from layer_tests.locate.origin import Source
 from layer_tests.locate.recording import eager_values
-from layer_tests.pipeline.saved.decoding import unwrapped
-from layer_tests.pipeline.saved.names import Paths, operator_of
-from layer_tests.reference.draws import drawing
+from layer_tests.results.result import Stage
+from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.saved_model.names import Paths, operator_of
 
 _ACTIVATIONS = ("Relu", "PRelu", "Gelu", "Swish", "HSwish", "Clamp", "Abs")
 _ALIKE = 2e-3

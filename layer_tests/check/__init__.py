@@ -1,0 +1,1 @@
+"""`check`: options in, jobs to the engine, a report out."""

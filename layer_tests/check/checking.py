@@ -1,0 +1,255 @@
+"""`check`: one job for each mode and device, against one eager reference."""
+
+import itertools
+import math
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from layer_tests.check import loss
+from layer_tests.check.input_rows import with_inputs
+from layer_tests.check.loss import ShippedRun
+from layer_tests.check.other_inputs.verdict import with_other_inputs
+from layer_tests.check.pairs import pairs
+from layer_tests.engine import worker
+from layer_tests.engine.backends.base import Backend
+from layer_tests.engine.backends.cache import Key
+from layer_tests.engine.capture.ir import SavedModel
+from layer_tests.engine.device_run import Afterwards, forget_capture
+from layer_tests.engine.job import Execution, Job, execute, fault_of_capture
+from layer_tests.engine.planning import default_modes, jobs
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.sizes import Shapes, varying_axes
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.options import Options
+from layer_tests.results.result import Report, Result, Status
+from layer_tests.saved_model.examination import Examination, examine
+from layer_tests.saved_model.facts import Facts, prepared
+
+
+@dataclass(frozen=True)
+class Checked:
+    report: Report
+    workload: Workload
+    """As it was run."""
+    examinations: dict[str, Examination] = field(default_factory=dict)
+    """Of a saved model, by the label of each result."""
+    tracked: dict[str, list[object]] = field(default_factory=dict)
+    input_name: str = ""
+    """Which input of a data set the workload holds."""
+    shipped: dict[str, ShippedRun] = field(default_factory=dict)
+    """Of each result without a defect, unless its examination has measured the loss."""
+    forecasts: list[ShippedRun] = field(default_factory=list)
+
+
+def check(
+    module: Any,
+    inputs: Any,
+    more_inputs: Sequence[Any] = (),
+    modes: Sequence[str] | None = None,
+    devices: Sequence[str] = ("CPU",),
+    precision: str | None = None,
+    shapes: str = "dynamic",
+    strict: bool = False,
+    rtol: float | None = None,
+    atol: float | None = None,
+    timeout: float = 60,
+    ir: Any = None,
+    config: Mapping[str, Any] | None = None,
+    max_loss: float | None = None,
+    decode: int | None = None,
+    other_inputs: bool = True,
+) -> Report:
+    """Whether `module` computes the same on each device as it does eagerly, in evaluation mode.
+
+    Wrong arguments raise. What goes wrong in the thing under test is a result. The caller's module, inputs and
+    random state are left as they were.
+
+    Args:
+        module: an nn.Module, a ScriptModule, an ExportedProgram or a function.
+        inputs: a tuple, or a dict of keyword arguments; tensors or arrays, nested at will.
+        more_inputs: further inputs, run in order through the same compiled model and request.
+        modes: of "trace", "script", "export" and "onnx". The default is "trace", or "export" for an
+            ExportedProgram.
+        devices: any OpenVINO device, "CUDA" and "ORT".
+        precision: at which the loss is measured. Defects are always sought in FP32. By default it is the device's
+            own choice. "FP32" asks only about defects. "FP16" and "BF16" are predicted where the device lacks them.
+            "DEFAULT" leaves even a cache's type to the device.
+        shapes: "dynamic" (every dimension is free) or "static".
+        strict: also judge the sign of zero, and allow only a few ULP in each element.
+        rtol, atol: replace the judge's rule for floats. The one that is left out is 0.
+        timeout: seconds, for each stage.
+        ir: the path of a saved model, or an `ov.Model`. OpenVINO's devices run it in place of a new conversion.
+        config: properties for OpenVINO's `compile_model`. They win over what `precision` pins.
+        max_loss: what any part of an output may lose, as |device − eager| / |eager| in norm. By default that is 0.01
+            for weights stored in FP16, 0.1 for computing in 16 bits, and 0.5 for quantisation.
+        decode: for a causal language model's stateful `ir`: each input is a prompt, and this many steps follow it.
+        other_inputs: also try other values and sizes, since a capture can bake in those of the example.
+    """
+    workload = Workload.of(module, inputs, more_inputs)
+    chosen: Any = default_modes(module) if modes is None else modes
+    named: Any = devices
+    asked: Any = precision
+    saved = (ir, {} if config is None else config, max_loss, decode)
+    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, *saved)
+    return checked(workload, options, other_inputs=other_inputs).report
+
+
+def run(workload: Workload, options: Options) -> Report:
+    """`check`, for arguments that are already in order. It asks only about defects, on the given inputs alone."""
+    return checked(workload, options, other_inputs=False, asks_loss=False).report
+
+
+def checked(
+    workload: Workload,
+    options: Options,
+    afterwards: Callable[[Job], Afterwards] | None = None,
+    other_inputs: bool = True,
+    asks_loss: bool = True,
+    forecasts: bool = False,
+) -> Checked:
+    """`check`, with what a search needs next. `afterwards` gives more work for each compiled model.
+
+    Without `asks_loss`, the run at the precision that was asked for is the one that is judged.
+    With `forecasts`, the first model that runs is also tried in FP16 and in BF16.
+    """
+    asks_loss = asks_loss or options.ir is not None or options.max_loss is not None
+    workload, facts = prepared(workload, options) if options.ir else (workload, Facts())
+    planned = jobs(workload, options)
+    reference = planned[0].reference
+    assert isinstance(reference, EagerReference)
+    paired = len({job.backend.device for job in planned}) > 1
+    work = _Checking(Checked(Report(()), workload), options, facts, afterwards, other_inputs, asks_loss, forecasts)
+    results: dict[int, Result] = {}
+    executions: dict[int, Execution] = {}
+    for capture in dict.fromkeys(job.capture for job in planned):
+        numbers = [number for number, job in enumerate(planned) if job.capture == capture]
+        key, is_saved = Key(uuid.uuid4().bytes, planned[0].payload.size), isinstance(capture, SavedModel)
+        for number, following in itertools.zip_longest(numbers, numbers[1:]):
+            kept = following is not None or other_inputs or asks_loss
+            job = planned[number] if is_saved else replace(planned[number], capture_key=key, keep_capture=kept)
+            results[number], execution = work.result_of(job)
+            # Outputs can be gigabytes, and only pairs need them.
+            executions |= {number: execution} if paired else {}
+            del execution
+        if (other_inputs or asks_loss) and not is_saved:
+            worker.run(forget_capture, key, timeout=options.timeout)
+    compared = pairs([executions[number] for number in sorted(executions)], reference)
+    return replace(work.found, report=Report(tuple(results[number] for number in sorted(results)), tuple(compared)))
+
+
+@dataclass
+class _Checking:
+    found: Checked
+    options: Options
+    facts: Facts
+    afterwards: Callable[[Job], Afterwards] | None
+    other_inputs: bool
+    asks_loss: bool
+    forecasts: bool
+
+    def result_of(self, planned: Job) -> tuple[Result, Execution]:
+        """With the run that was judged for defects."""
+        exact, lowered = loss.split(planned.backend, self.options) if self.asks_loss else (planned.backend, None)
+        job, label = self._on(planned, exact), f"{planned.capture.mode} on {planned.backend.device}"
+        assert isinstance(job.reference, EagerReference)
+        one = _judged(job, self.options, self.facts, self.other_inputs, lowered is not None)
+        result = with_inputs(one.result, job.reference, one.execution.run.outputs, one.exceeded)
+        self.found.tracked[label] = one.execution.outcome.tracked
+        if self.other_inputs and result.status is Status.PASS:
+            one, call = _on_other_inputs(one, result, self.options, self.facts)
+            result, workload = one.result, self.found.workload
+            self.found = replace(self.found, workload=workload.with_call(call, "other inputs") if call else workload)
+        if one.examination:
+            self.found.examinations[label] = one.examination
+        if self.asks_loss and result.status is Status.PASS and (lowered or not one.examination):
+            measured = self._shipped(one.execution, lowered, self.afterwards)
+            result = measured.onto(result)
+            if lowered or measured.too_lossy:
+                exceeded = measured.limit if measured.too_lossy else None
+                result = with_inputs(result, job.reference, measured.execution.run.outputs, exceeded)
+            self.found.shipped[label] = measured.without_outputs()
+        elif self.asks_loss and result.status is Status.WRONG_VALUE and not one.examination:
+            share = max(job.reference.losses(job.reference.outputs, one.execution.run.outputs)).share
+            result = replace(result, loss=share if math.isfinite(share) else None)
+        if self.forecasts and not self.found.forecasts and result.status in (Status.PASS, Status.WRONG_VALUE):
+            self._forecast(planned, one.execution, self.found.shipped.get(label))
+        if exact.device != planned.backend.device:
+            note = f"{planned.backend.device} cannot compute in FP32, so defects were sought on the {exact.device}."
+            result = replace(result, device=planned.backend.device).noting(note)
+        return result, replace(one.execution, result=replace(one.execution.result, device=result.device))
+
+    def _on(self, job: Job, backend: Backend) -> Job:
+        job = replace(job, backend=backend, afterwards=None)
+        return replace(job, afterwards=self.afterwards(job)) if self.afterwards else job
+
+    def _shipped(
+        self, exact: Execution, lowered: Backend | None, afterwards: Callable[[Job], Afterwards] | None
+    ) -> ShippedRun:
+        job = loss.lowering(exact.job, lowered) if lowered else None
+        job = replace(job, afterwards=afterwards(job)) if job and afterwards else job
+        return loss.shipped(exact, job, self.options, self.facts)
+
+    def _forecast(self, planned: Job, exact: Execution, known: ShippedRun | None) -> None:
+        for precision in ("FP16", "BF16"):
+            asked = replace(self.options, precision=precision, config={}, default_load=False)
+            _, lowered = loss.split(type(planned.backend).of(planned.backend.device, asked), asked)
+            if known and known.precision == precision:
+                self.found.forecasts.append(replace(known, by_default=False))
+            elif lowered:
+                self.found.forecasts.append(self._shipped(exact, lowered, None).without_outputs())
+
+
+@dataclass(frozen=True)
+class _Judged:
+    execution: Execution
+    result: Result
+    examination: Examination | None = None
+
+    @property
+    def exceeded(self) -> float | None:
+        """The limit of the loss, if the result failed by that."""
+        return self.examination.limit if self.examination and self.examination.too_lossy else None
+
+
+def _judged(job: Job, options: Options, facts: Facts, audits: bool, lowered: bool) -> _Judged:
+    if not isinstance(job.capture, SavedModel):
+        execution = execute(job)
+        return _Judged(execution, _with_capture_blamed(execution))
+    examination = examine(job, options, facts, audits, lowered)
+    return _Judged(replace(examination.execution, result=examination.result), examination.result, examination)
+
+
+def _on_other_inputs(one: _Judged, passed: Result, options: Options, facts: Facts) -> tuple[_Judged, Call | None]:
+    """With the call that fails, if one does."""
+    job, examination = replace(one.execution.job, afterwards=None), one.examination
+    assert isinstance(job.reference, EagerReference)
+    workload, confirmed = job.reference.workload, list[Examination | None]()
+
+    def confirm(call: Call, name: str) -> Result:
+        reference = EagerReference(workload.with_call(call, name), job.timeout, "later", same_draws=job.same_draws)
+        again = replace(job, payload=reference.payload, reference=reference)
+        if examination is None:
+            return execute(again).result
+        confirmed.append(found := examine(again, options, facts))
+        # What compression loses on inputs of ours is no fault of the model.
+        return passed if found.by_compression else found.verdict
+
+    streamed = one.execution.outcome.latest(Shapes) or Shapes()
+    varying = varying_axes([*streamed, *([x.shape for x in call.tensors] for call in workload.calls)])
+    exact = replace(examination.exact, afterwards=None) if examination else job
+    tried = with_other_inputs(replace(one.execution, job=job, result=passed), exact, workload, varying, confirm)
+    if examination:
+        noted = replace(examination, verdict=examination.verdict.noting(*tried.result.notes))
+        examination = confirmed[-1] if tried.call else noted
+    return _Judged(one.execution, tried.result, examination), tried.call
+
+
+def _with_capture_blamed(execution: Execution) -> Result:
+    """Where a device disagrees, the captured graph is run in PyTorch too."""
+    job, result = execution.job, execution.result
+    if not (result.status.wrong and execution.info.replayable and fault_of_capture(job)):
+        return result
+    note = f"The graph that {result.mode} captured already differs from eager in PyTorch, before OpenVINO sees it."
+    return replace(result, capture_differs=True).noting(note)

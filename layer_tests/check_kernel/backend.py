@@ -1,0 +1,203 @@
+"""The user's kernel as a back end. Each call of the workload is one trial, under its own conditions."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from layer_tests.check_kernel import gpu
+from layer_tests.check_kernel.layouts import assign
+from layer_tests.check_kernel.memory import Arena, Block, Fence, Poison, elements
+from layer_tests.check_kernel.observer import NoBackward, ObservedReference
+from layer_tests.check_kernel.report import Property
+from layer_tests.engine import progress
+from layer_tests.engine.backends.base import Backend, Executable, RunInfo
+from layer_tests.engine.capture import Captured
+from layer_tests.inputs.outputs import Outputs, flatten, snapshot
+from layer_tests.inputs.workload import Call, Workload
+from layer_tests.results.result import Diagnosis, Stage
+from layer_tests.support.torch_private.kernels import occupy_stream
+
+# About 50 ms, which is far longer than a launch takes.
+_DELAY_CYCLES = 100_000_000
+
+
+@dataclass(frozen=True)
+class Trial:
+    bands: Poison = Poison.ZERO
+    fresh: Poison = Poison.ZERO
+    """What the kernel's own allocations hold."""
+    fence: Fence = Fence.NONE
+    watched: bool = True
+    """Its allocations are guarded. That takes a mode, under which `torch.compile`, for one, would not compile."""
+    refill: bool = False
+    """It has the second set of values, in the tensors of the trial before."""
+    stream: bool = False
+    """It is made on another stream than the default, on which its values arrive late."""
+
+
+@dataclass
+class Underway:
+    """For the caller, should the worker die."""
+
+    trial: Trial | None = None
+
+
+class Fault(Exception):
+    def __init__(self, broken: Property, message: str) -> None:
+        super().__init__(message)
+        self.broken = broken
+
+
+class Refusal(Exception):
+    """The kernel raised an exception, and did no harm."""
+
+
+@dataclass(frozen=True)
+class Kernel(Backend):
+    trials: tuple[Trial, ...] = ()
+    offsets: tuple[int, ...] = ()
+    """Of the inputs in their storage, which a workload's copies do not keep."""
+    limit: float = 60
+    name, title = "kernel", "the kernel"
+    first_stage = Stage.COMPILE
+    native_float64 = True
+
+    def describe(self, info: RunInfo) -> None:
+        if self.device != "CPU":
+            info.versions["device"] = torch.cuda.get_device_name(self.device.lower())
+
+    @contextlib.contextmanager
+    def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
+        with gpu.compiling_apart(self.limit):
+            yield _Trials(self, captured.program)
+
+    def diagnose(self, error: BaseException) -> Diagnosis:
+        if isinstance(error, gpu.DeviceLost):
+            return Diagnosis(Property.CRASH)
+        if isinstance(error, Fault):
+            return Diagnosis(error.broken)
+        return Diagnosis(Property.ERROR, unsupported=isinstance(error, Refusal))
+
+
+class _Trials:
+    def __init__(self, backend: Kernel, reference: ObservedReference) -> None:
+        self._backend, self._observer = backend, reference.observer
+        self._kernel = reference.shipped.open().kernel
+        self._waiting, self._underway = iter(backend.trials), progress.track(Underway())
+        self._inputs: list[Block] = []
+        self._earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
+        """The last trial's outputs, each with a copy."""
+        gpu.exact_floats(self._observer.roles)
+
+    def __call__(self, call: Call) -> Outputs:
+        trial = self._underway.trial = next(self._waiting)
+        progress.enter(Stage.INFER, self._backend.limit)
+        try:
+            return self._run(trial, call, trial.watched)
+        except Refusal:
+            if not trial.watched:
+                raise
+        # Some code cannot run under a mode, or resizes what it has allocated.
+        return self._run(trial, call, watched=False)
+
+    def _run(self, trial: Trial, call: Call, watched: bool) -> Outputs:
+        arena, values = Arena(trial.bands, trial.fresh, trial.fence), call.tensors
+        if trial.refill or trial.stream:
+            arena.blocks += self._inputs
+        else:
+            given = zip(values, self._observer.roles, self._backend.offsets, strict=True)
+            self._inputs = [arena.place(x, role.device, role.name, role.writable, at) for x, role, at in given]
+        call = call.with_tensors(block.tensor for block in self._inputs)
+        # Freed, a late gradient's memory could go to the kernel, which would overwrite it before it has arrived.
+        late: list[torch.Tensor] = []
+
+        def place(gradient: torch.Tensor, device: torch.device) -> torch.Tensor:
+            block = arena.place(gradient, device, "the output's gradient", False, int(gradient.storage_offset()))
+            if trial.stream:
+                late.append(block.tensor.clone())
+                _arrive_late([block], late[-1:], [torch.zeros_like(block.tensor)])
+            return block.tensor
+
+        def observe() -> Any:
+            return self._observer.observe(self._kernel, call, place)
+
+        if trial.refill:
+            for block, new in zip(self._inputs, values, strict=True):
+                block.fill(new)
+        gpu.settle()
+        with _refusals(), arena if watched else contextlib.nullcontext():
+            result = self._on_another_stream(observe, values) if trial.stream else observe()
+        outputs = result if trial.stream else snapshot(result)
+        _inspect(arena.blocks)
+        if not trial.stream:
+            self._keep(flatten(result), outputs)
+        return outputs
+
+    def _on_another_stream(self, observe: Any, values: list[torch.Tensor]) -> Outputs:
+        """Work that does not wait for the current stream reads the old values. Nor is other work waited for."""
+        old = [block.tensor.clone() for block in self._inputs]
+        new = [x.to(block.tensor.device) for block, x in zip(self._inputs, values, strict=True)]
+        gpu.settle()
+        with torch.cuda.stream(_stream()):
+            # A stream's first allocations can wait for the whole device, and so hide the fault.
+            for arriving in (old, new):
+                _arrive_late(self._inputs, arriving, old)
+                outputs = snapshot(observe())
+                gpu.settle()
+        return outputs
+
+    def _keep(self, live: Outputs, copies: Outputs) -> None:
+        for tensor, copy in self._earlier:
+            if not torch.equal(*(each.reshape(-1).view(torch.uint8) for each in (snapshot(tensor)[0].tensor, copy))):
+                raise Fault(Property.STALE, "A later call overwrote the tensor that an earlier call had returned.")
+        inputs = [(block.memory.data_ptr(), block.memory.data_ptr() + len(block.memory)) for block in self._inputs]
+        self._earlier = [
+            (each.tensor, copy.tensor)
+            for each, copy in zip(live, copies, strict=True)
+            if each.tensor.layout == torch.strided and not any(a <= each.tensor.data_ptr() <= b for a, b in inputs)
+        ]
+
+
+@contextlib.contextmanager
+def _refusals() -> Iterator[None]:
+    try:
+        try:
+            yield
+        finally:
+            gpu.settle()
+    except gpu.DeviceLost:
+        raise
+    except NoBackward:
+        advice = "If the kernel has no backward, give it inputs that require no gradient."
+        raise Fault(Property.GRADIENT, f"Its outputs have no gradient, but the reference's have. {advice}") from None
+    except Exception as error:
+        raise Refusal(f"{type(error).__name__}: {error}".strip().removesuffix(":")) from error
+
+
+def _inspect(blocks: list[Block]) -> None:
+    for block in blocks:
+        if where := block.overrun():
+            raise Fault(Property.WRITE, f"It wrote {where}.")
+    for block in blocks:
+        if count := block.changes():
+            changed = f"It changed {elements(count)} of {block.name}."
+            raise Fault(Property.INPUT, f"{changed} `writes` names the inputs that a kernel may change.")
+
+
+def _arrive_late(blocks: list[Block], values: list[torch.Tensor], until_then: list[torch.Tensor]) -> None:
+    for block, late, early in zip(blocks, values, until_then, strict=True):
+        block.fill(late)
+        assign(block.tensor, early)
+    torch.cuda.current_stream().synchronize()
+    occupy_stream(_DELAY_CYCLES)
+    for block, late in zip(blocks, values, strict=True):
+        assign(block.tensor, late)
+
+
+@functools.cache
+def _stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()

@@ -1,0 +1,101 @@
+"""A case says how its inputs differ from the example, and makes them."""
+
+from dataclasses import dataclass
+
+import torch
+
+from layer_tests.check_kernel import layouts
+from layer_tests.check_kernel.dimensions import Dimensions
+from layer_tests.check_kernel.example import Example
+from layer_tests.check_kernel.layouts import Layout
+from layer_tests.engine.judge.message import describe
+from layer_tests.inputs import drawn
+from layer_tests.inputs.drawn import Values
+from layer_tests.inputs.workload import Call
+
+
+@dataclass(frozen=True)
+class KernelCase:
+    sizes: tuple[int, ...]
+    """One for each group of dimensions."""
+    layout: Layout = Layout.DENSE
+    values: Values = Values.ORDINARY
+    only: int | None = None
+    """The one tensor that has the layout and the values. Otherwise each has them that can."""
+    given: bool = False
+    """It is the example itself."""
+    swapped: bool = False
+    """A case has two sets of values, and this one begins with the second."""
+    backward: bool = False
+    packed: bool = False
+    """It has the values that its layout gives, in dense tensors."""
+
+    @property
+    def family(self) -> str:
+        """Its name for `skip`."""
+        if self.layout or self.values:
+            return (self.layout or self.values).family
+        return "empty" if 0 in self.sizes else "sizes"
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Makes the inputs of any case."""
+
+    example: Example
+    dimensions: Dimensions
+
+    def first_call(self, case: KernelCase) -> Call:
+        return self.example.call if case.given and not case.swapped else self._call(case, int(case.swapped))
+
+    def touched(self, case: KernelCase) -> list[int]:
+        """The tensors that have the case's layout and values."""
+
+        def suits(number: int, tensor: torch.Tensor) -> bool:
+            role = self.example.roles[number]
+            if case.only not in (None, number):
+                return False
+            if case.values:
+                return tensor.dtype in drawn.FLOATS and not role.kept
+            return bool(case.layout) and case.layout.suits(tensor.dim(), role.writable or role.kept)
+
+        return [number for number, tensor in enumerate(self.example.call.tensors) if suits(number, tensor)]
+
+    def describe(self, case: KernelCase) -> str:
+        """Such as "(float32[3, 33] transposed, float32[33])"."""
+        touched, tensors = self.touched(case), self.example.call.tensors
+        shapes = self.dimensions.shapes(case.sizes)
+        manner = f" {case.layout}" if case.layout else f" with {case.values}"
+        parts = [
+            describe(torch.empty(shape, dtype=tensor.dtype, device="meta")) + manner * (number in touched)
+            for number, (tensor, shape) in enumerate(zip(tensors, shapes, strict=True))
+        ]
+        text = f"({', '.join(parts)})"
+        if case.backward and case.layout and case.only in (None, len(tensors)):
+            text += f", with the output's gradient {case.layout}"
+        return f"the example {text}" if case.given and not case.swapped else text
+
+    def _call(self, case: KernelCase, seed: int) -> Call:
+        call, touched, tensors = self.example.call, self.touched(case), []
+        for number, (known, shape) in enumerate(zip(call.tensors, self.dimensions.shapes(case.sizes), strict=True)):
+            generator = torch.Generator().manual_seed(2 * number + seed)
+            tensor = known
+            if not self.example.roles[number].kept:
+                tensor = drawn.like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
+            if case.values and number in touched:
+                tensor = drawn.special(tensor, case.values, generator, at_the_ends=bool(seed))
+            if case.given:
+                tensors.append(layouts.in_place_of(known, tensor))
+            else:
+                layout = case.layout if number in touched else Layout.DENSE
+                tensor = layouts.laid_out(tensor, layout, order := layouts.order_of(known))
+                tensors.append(layouts.laid_out(tensor, Layout.DENSE, order) if case.packed else tensor)
+        return self.dimensions.with_counts(self.example, case.sizes).with_tensors(tensors)
+
+    def _bound(self, known: torch.Tensor, sizes: tuple[int, ...]) -> int:
+        """Integers that fit a dimension of the example may index it, and must then fit its new size."""
+        if known.dtype not in (torch.int32, torch.int64) or not known.numel() or int(known.min()) < 0:
+            return 0
+        largest = int(known.max())
+        pairs = zip(self.dimensions.groups, sizes, strict=True)
+        return min((size for group, size in pairs if 0 < size <= largest < group.size), default=0)

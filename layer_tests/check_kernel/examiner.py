@@ -1,0 +1,239 @@
+"""Runs one case through the engine, and names what went wrong in it."""
+
+import math
+import re
+from dataclasses import dataclass, replace
+
+import torch
+
+from layer_tests.check_kernel.backend import Kernel, Trial, Underway
+from layer_tests.check_kernel.cases import Cases, KernelCase
+from layer_tests.check_kernel.layouts import Layout
+from layer_tests.check_kernel.memory import Fence, Poison
+from layer_tests.check_kernel.observer import ObservedReference, plainly_named
+from layer_tests.check_kernel.report import Property
+from layer_tests.engine import worker
+from layer_tests.engine.capture import Capture
+from layer_tests.engine.job import Execution, Job, execute, judged
+from layer_tests.engine.judge import Criteria
+from layer_tests.engine.reference import eager
+from layer_tests.engine.reference.rounding import InFloat64
+from layer_tests.engine.references import EagerReference
+from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.workload import Workload
+from layer_tests.results.result import Result, Stage, Status
+
+# From these numbers of elements on, a case has fewer trials, and then one.
+_LARGE, _VERY_LARGE = 1 << 17, 1 << 22
+FIRST_CALL_FACTOR = 6
+"""The example has this many times the time limit, because the kernel may be compiled in it."""
+_REFILL = Trial(watched=False, refill=True)
+_POISONS = (Poison.NAN, Poison.HIGH, Poison.LOW)
+# One thing changes at a time, and the first whose change moves the result is at fault.
+_SUSPECTS = {
+    Property.UNSTABLE: (Trial(),) * 4,
+    Property.UNWRITTEN: tuple(Trial(fresh=poison) for poison in _POISONS),
+    Property.READ: tuple(Trial(bands=poison) for poison in _POISONS),
+}
+_EXPLANATIONS = {
+    Property.UNSTABLE: "The same inputs give results that differ by more than rounding, as in a race.",
+    Property.UNWRITTEN: "The result changes with what the kernel's newly allocated memory holds.",
+    Property.READ: "The result changes with what lies around the inputs' elements.",
+    Property.STALE: "It is right in a first call, but not once the same tensors hold new values.",
+    Property.STREAM: "It is right on the default stream, but does not keep to torch's current one.",
+}
+
+
+@dataclass(frozen=True)
+class Finding:
+    case: KernelCase
+    result: Result
+    """Its cause is a `Property`, if the kernel failed."""
+    seconds: float = 0
+    """Of one call of the kernel and one of the reference, without compilation."""
+
+    @property
+    def passed(self) -> bool:
+        return self.result.status is Status.PASS
+
+    @property
+    def dropped(self) -> bool:
+        return self.result.stage is Stage.REFERENCE
+
+    @property
+    def refused(self) -> bool:
+        return self.result.status is Status.UNSUPPORTED
+
+    @property
+    def failed(self) -> bool:
+        return not (self.passed or self.dropped or self.refused)
+
+
+class Examiner:
+    def __init__(self, reference: ObservedReference, cases: Cases, criteria: Criteria, timeout: float) -> None:
+        self.reference, self.cases, self.criteria, self.timeout = reference, cases, criteria, timeout
+        self._limit, self._slowest = timeout, 0.0
+        device = cases.example.device
+        self._on_gpu = device.type == "cuda"
+        self._device = str(device).upper().removesuffix(":0")
+
+    def examine(self, case: KernelCase, streams: bool = False) -> Finding:
+        """`streams` adds the trial on another stream, which is slow."""
+        trials = self._trials(case, streams or case.given)
+        execution = self._execute(case, trials)
+        if case.given and execution.result.status is not Status.PASS and not execution.run.outputs:
+            execution = self._without_other_values(case, trials, execution)
+        result = execution.result
+        spent = sum(result.times.get(stage, 0) for stage in (Stage.REFERENCE, Stage.INFER))
+        if result.status is Status.PASS:
+            self._slowest = max(self._slowest, spent)
+        finding = Finding(case, result, spent / len(trials))
+        return self._explained(finding, execution) if finding.failed else finding
+
+    def job(self, case: KernelCase, trials: tuple[Trial, ...]) -> Job:
+        first = self.cases.first_call(case)
+        second = self.cases.first_call(replace(case, swapped=not case.swapped)) if _REFILL in trials else first
+        workload = Workload(self.module(case), tuple(second if trial.refill else first for trial in trials))
+        limit = self.timeout * FIRST_CALL_FACTOR if case.given else math.ceil(self._limit + 2 * self._slowest)
+        reference = EagerReference(workload, max(limit, self.timeout), float64="later")
+        offsets = tuple(int(tensor.storage_offset()) for tensor in first.tensors)
+        backend = Kernel(self._device, self.criteria.precision, trials=trials, offsets=offsets, limit=limit)
+        # A crash that a new worker does not repeat is still the kernel's: nothing else has run in this one.
+        job = Job(reference.payload, Capture("kernel"), backend, reference, self.criteria, confirm_crash=False)
+        return replace(job, timeout=self.timeout * FIRST_CALL_FACTOR, infer_timeout=limit)
+
+    def module(self, case: KernelCase) -> ObservedReference:
+        incoming = case.layout if case.only in (None, len(self.cases.example.roles)) else Layout.DENSE
+        observer = replace(self.reference.observer, backward=case.backward, incoming=incoming, packed=case.packed)
+        return replace(self.reference, observer=observer)
+
+    def _execute(self, case: KernelCase, trials: tuple[Trial, ...]) -> Execution:
+        return execute(self.job(case, trials))
+
+    def _trials(self, case: KernelCase, streams: bool) -> tuple[Trial, ...]:
+        elements = self.cases.dimensions.elements(case.sizes)
+        stream = (Trial(watched=False, stream=True),) if streams and self._on_gpu else ()
+        if elements > _VERY_LARGE and case.given:
+            return (Trial(Poison.HIGH, Poison.NAN), _REFILL, *stream)
+        if elements > _LARGE and not case.given:
+            return (Trial(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
+        last = (
+            (Trial(Poison.LOW, Poison.LOW),)
+            if self._on_gpu
+            else (Trial(Poison.LOW, Poison.LOW, Fence.AFTER), Trial(Poison.LOW, Poison.LOW, Fence.BEFORE))
+        )
+        plain = (Trial(watched=False),) if case.given else ()
+        return (Trial(Poison.NAN, Poison.NAN), Trial(Poison.HIGH, Poison.HIGH), *plain, _REFILL, *stream, *last)
+
+    def _without_other_values(self, case: KernelCase, trials: tuple[Trial, ...], execution: Execution) -> Execution:
+        """Only the example's own values must be taken. Others may lack a property, such as being sorted."""
+        if execution.result.stage is not Stage.REFERENCE and execution.result.status is not Status.UNSUPPORTED:
+            return execution
+        return self._execute(case, tuple(trial for trial in trials if not (trial.refill or trial.stream)))
+
+    def _explained(self, finding: Finding, execution: Execution) -> Finding:
+        result, underway = execution.result, execution.outcome.latest(Underway)
+        if result.status.wrong:
+            return self._wrong(finding, execution)
+        if result.status is Status.HANG:
+            # The next hang is no news, and need not be waited for as long.
+            self._limit = min(self._limit, 1.0)
+            return _as(finding, Property.HANG, f"{result.message} If it is only slow, raise `timeout`.")
+        fence = underway.trial.fence if underway and underway.trial else Fence.NONE
+        if result.signal == "SIGSEGV" and fence is not Fence.NONE:
+            # A write would have shown in the bands of the trials before.
+            side = "past the end" if fence is Fence.AFTER else "before the start"
+            return _as(finding, Property.READ, f"It reads {side} of a tensor, and crashes when no memory lies there.")
+        if result.status is Status.CRASH:
+            return _as(finding, Property.CRASH, result.message)
+        broken = Property(result.cause) if result.cause in list(Property) else Property.ERROR
+        message = result.message if broken is Property.ERROR else result.message.partition(": ")[2]
+        status = {Property.CRASH: Status.CRASH, Property.ERROR: Status.ERROR}.get(broken, Status.WRONG_VALUE)
+        return _as(replace(finding, result=replace(result, status=status)), broken, message)
+
+    def _wrong(self, finding: Finding, execution: Execution) -> Finding:
+        case, result, backend = finding.case, execution.result, execution.job.backend
+        assert isinstance(backend, Kernel)
+        plain = Property.GRADIENT if case.backward else Property.VALUES
+        rows = sorted((row for row in result.outputs if row.status.failed), key=lambda row: row.call)
+        if result.status is not Status.WRONG_VALUE or not rows:
+            return _as(finding, plain, plainly_named(re.sub(r"^With more_inputs\[\d+\], ", "", result.message)))
+        message, trials = plainly_named(rows[0].message), [backend.trials[row.call] for row in rows]
+        if all(trial.stream for trial in trials):
+            return _as(finding, Property.STREAM, _explanation(Property.STREAM, message))
+        late = all(trial.refill or trial.stream for trial in trials)
+        suspect = replace(case, swapped=not case.swapped) if late else case
+        if broken := self._what_moves_it(suspect):
+            return _as(replace(finding, case=suspect), broken, _explanation(broken, message))
+        if any(row.not_finite for row in rows) and (suspect.swapped or not case.given) and self._unsure(suspect):
+            if case.given:
+                return Finding(case, self._execute(case, (Trial(),)).result)
+            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference overflows."))
+        if 0 in case.sizes and _has_nan(execution):
+            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference divides 0 by 0."))
+        if case.layout.repeats and self._same_when_packed(case, backend.trials, execution):
+            # The layout is handled rightly. Equal rows make such results as a variance all rounding.
+            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The values are degenerate."))
+        if late:
+            worker.shared.restart()
+            if self._execute(suspect, (Trial(watched=False),)).result.status is Status.PASS:
+                # What it keeps must not be blamed on the next case.
+                worker.shared.restart()
+                return _as(finding, Property.STALE, _explanation(Property.STALE, message))
+        return _as(replace(finding, case=suspect), plain, message + self._precision_hint(execution))
+
+    def _what_moves_it(self, case: KernelCase) -> Property | None:
+        trials = [(broken, trial) for broken, own in _SUSPECTS.items() for trial in own]
+        job = self.job(case, tuple(trial for _, trial in trials))
+        reference, outputs = job.reference, execute(replace(job, reference=None)).run.outputs
+        assert isinstance(reference, EagerReference)
+        for at, ((broken, _), other) in enumerate(zip(trials, outputs, strict=False)):
+            # Every call of this workload is the same, so one pair stands for all of them.
+            one, two = ((each,) * len(trials) for each in (outputs[0], other))
+            if at and reference.between(one, two, replace(self.criteria, slack=2), ("", "")).status.failed:
+                return broken
+        return None
+
+    def _same_when_packed(self, case: KernelCase, trials: tuple[Trial, ...], execution: Execution) -> bool:
+        reference, outputs = execution.job.reference, execution.run.outputs
+        assert isinstance(reference, EagerReference)
+        packed = execute(replace(self.job(replace(case, packed=True), trials), reference=None)).run.outputs
+        return bool(packed) and not reference.between(outputs, packed, self.criteria, ("", "")).status.failed
+
+    def _unsure(self, case: KernelCase) -> bool:
+        payload = Payload.of(Workload(self.module(case), (self.cases.first_call(case),)))
+        outcome = worker.run(_overflows, payload.open, timeout=self.timeout)
+        # Without a sign that the reference overflows, the failure stands.
+        return not outcome.failure and bool(outcome.value)
+
+    def _precision_hint(self, execution: Execution) -> str:
+        reference = execution.job.reference
+        if not self._on_gpu or self.criteria.precision != "FP32" or reference is None:
+            return ""
+        if judged(execution, reference, replace(self.criteria, precision="FP16")).status.failed:
+            return ""
+        return '\nIt is as exact as TF32, the default of Triton\'s `dot`. If that is meant, give precision="FP16".'
+
+
+def _explanation(broken: Property, message: str) -> str:
+    """With the judge's first line. The rest is about rounding, which is beside the point."""
+    return f"{_EXPLANATIONS[broken]}\n{message.splitlines()[0]}"
+
+
+def _as(finding: Finding, broken: Property, message: str) -> Finding:
+    where = "In the forward or the backward pass. " if finding.case.backward and broken is not Property.GRADIENT else ""
+    return replace(finding, result=replace(finding.result, cause=broken, message=where + message))
+
+
+def _has_nan(execution: Execution) -> bool:
+    reference = execution.job.reference
+    assert isinstance(reference, EagerReference)
+    return any(output.tensor.isnan().any() for output in reference.outputs[0])
+
+
+def _overflows(fresh: eager.Fresh) -> bool:
+    """In the worker: whether the reference has NaN and infinity in other places when it computes in float64."""
+    (narrow,), (wide,) = eager.evaluate(fresh, "later").calls, eager.in_float64(fresh, InFloat64())
+    tensors = [each.output.tensor for each in narrow]
+    pairs = [(one, other.tensor.to(one.dtype)) for one, other in zip(tensors, wide, strict=True)]
+    return not all(torch.equal(test(one), test(other)) for one, other in pairs for test in (torch.isnan, torch.isinf))

@@ -1,0 +1,234 @@
+"""Which cases are run. The later ones build on sizes that the kernel has been seen to take."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+
+from layer_tests.check_kernel.cases import KernelCase
+from layer_tests.check_kernel.examiner import Examiner, Finding
+from layer_tests.check_kernel.layouts import Layout
+from layer_tests.check_kernel.report import Property
+from layer_tests.engine.shrinking import Candidates, shrink
+from layer_tests.inputs.drawn import Values
+from layer_tests.results.result import Result
+
+Sizes = tuple[int, ...]
+
+FAMILIES = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
+# Around the widths of vectors, warps and blocks.
+_SHORT = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
+_MIDDLE = (127, 128, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 2049)
+# Past a block's shared memory, a grid's 65,535 rows, a million, and 65,535 blocks of 256 threads.
+_LONG = (4099, 16411, 70001, (1 << 20) + 3, (1 << 24) + 1027)
+# Triton takes minutes to compile a kernel that holds a longer row in one block.
+_LONGEST_GPU_ROW = 16411
+_ODD = {1: (1031,), 2: (37, 131), 3: (19, 67, 37)}
+_MANY_ODD = (7, 5, 19, 13, 3, 11)
+_SMALL, _MODERATE = 1 << 12, 1 << 15
+_MOST_ELEMENTS, _MOST_WORK = {"cpu": 1 << 22, "cuda": 1 << 25}, {"cpu": 1 << 24, "cuda": 1 << 30}
+_PATIENCE = 3
+"""A series of cases ends at this many failures."""
+_SINGLED_OUT = 5
+_SHRINK_SECONDS = 8.0
+
+
+class Search:
+    def __init__(self, examiner: Examiner, skip: Iterable[str], gradients: bool) -> None:
+        self._examiner, self._skip, self._gradients = examiner, set(skip), gradients
+        self._cases, self._dimensions = examiner.cases, examiner.cases.dimensions
+        self._device = self._cases.example.device.type
+        self.findings: dict[KernelCase, Finding] = {}
+        self.notes: list[str] = []
+
+    def example(self) -> Finding:
+        return self._try(KernelCase(self._dimensions.sizes, given=True))
+
+    def vary(self) -> None:
+        base, groups = self._base(), range(len(self._dimensions.groups))
+        if "sizes" not in self._skip:
+            for group in groups:
+                self._series(KernelCase(_with(base, group, size)) for size in _SHORT)
+            self._series(KernelCase((size,) * len(base)) for size in (1, 2, 3))
+            for group in groups:
+                if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE)):
+                    self._series(self._growing(base, group, _MIDDLE[-1], _LONG))
+        self._series(KernelCase(_with(base, group, 0)) for group in groups)
+        anchors = self._anchors(base)
+        if not anchors:
+            self.notes.append("Other layouts and values are tried once the kernel passes on ordinary inputs.")
+            return
+        self._series(self._large(anchors[0]))
+        for layout in filter(None, Layout):
+            self._series(self._variants(KernelCase(anchors[0], layout), anchors))
+        for values in filter(None, Values):
+            self._series(self._variants(KernelCase(anchors[0], values=values), anchors))
+
+    def failures(self) -> Iterator[tuple[Finding, list[Finding]]]:
+        """For each kind: the smallest case that can be found, and the others."""
+        kinds: dict[tuple[str, str], list[Finding]] = {}
+        for finding in self.findings.values():
+            if finding.failed:
+                case = finding.case
+                family = "layout" if case.layout else case.family if case.values else ""
+                kinds.setdefault((finding.result.cause, family), []).append(finding)
+        for number, found in enumerate(kinds.values()):
+            first = min(found, key=lambda each: (0 in each.case.sizes, self._dimensions.elements(each.case.sizes)))
+            smallest = self._shrunk(first, _SHRINK_SECONDS / (len(kinds) if number else 1))
+            yield smallest, [each for each in found if each.case != smallest.case]
+
+    def _try(self, case: KernelCase, streams: bool = False) -> Finding:
+        """Its forward pass, and then its backward pass, if the first was right."""
+        if case not in self.findings:
+            self.findings[case] = self._examiner.examine(case, streams)
+        finding = self.findings[case]
+        if finding.passed and not case.backward and case.values.differentiable and self._has_backward(case):
+            backward = self._try(replace(case, backward=True), streams)
+            return backward if backward.failed else finding
+        return finding
+
+    def _has_backward(self, case: KernelCase) -> bool:
+        """What is already wrong on ordinary inputs must not be blamed on a layout or on values."""
+        ordinary = self.findings.get(KernelCase(case.sizes, backward=True))
+        return self._gradients and (ordinary is None or ordinary.passed)
+
+    def _series(self, cases: Iterable[KernelCase]) -> bool:
+        """Whether none failed."""
+        failures = 0
+        for case in cases:
+            if case.family not in self._skip and self._affordable(case.sizes):
+                large = self._dimensions.elements(case.sizes) > 1 << 19
+                failures += self._try(case, streams=large).failed
+            if failures >= _PATIENCE:
+                break
+        return not failures
+
+    def _takes(self, sizes: Sizes) -> bool:
+        if not self._affordable(sizes) or ("sizes" in self._skip and sizes != self._dimensions.sizes):
+            return False
+        self._try(KernelCase(sizes))
+        return self.findings[KernelCase(sizes)].passed
+
+    def _affordable(self, sizes: Sizes) -> bool:
+        elements = self._dimensions.elements
+        return elements(sizes) <= max(_MOST_ELEMENTS[self._device], elements(self._dimensions.sizes))
+
+    def _base(self) -> Sizes:
+        """The example's sizes, made small as far as the kernel allows."""
+        sizes = self._dimensions.sizes
+        hopeless = not self.findings[KernelCase(sizes, given=True)].passed
+        for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
+            if self._dimensions.elements(sizes) > _SMALL or math.prod(sizes) > _MODERATE:
+                smaller = (_with(sizes, group, size) for size in (16, 64, 256) if size < sizes[group])
+                sizes = next((each for each in smaller if hopeless or self._takes(each)), sizes)
+        return sizes
+
+    def _fitted(self, base: Sizes, group: int, size: int) -> Sizes:
+        """With one group at this size, and the others smaller where that saves time."""
+        sizes = _with(base, group, size)
+        for other in sorted(set(range(len(base))) - {group}, key=lambda each: -base[each]):
+            if self._dimensions.elements(sizes) > _MODERATE or math.prod(sizes) > 16 * _MODERATE:
+                passed = (each for each in _SHORT[1:] if self._passed(_with(base, other, each)))
+                sizes = _with(sizes, other, min(next(passed, base[other]), base[other]))
+        return sizes
+
+    def _passed(self, sizes: Sizes) -> bool:
+        return KernelCase(sizes) in self.findings and self.findings[KernelCase(sizes)].passed
+
+    def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[KernelCase]:
+        shapes, last = self._dimensions.example, self._fitted(base, group, known)
+        is_row = any(0 < dim == len(shapes[tensor]) - 1 for tensor, dim in self._dimensions.groups[group].axes)
+        if KernelCase(last) not in self.findings and series is _LONG:
+            return
+        for size in series:
+            sizes = self._fitted(base, group, size)
+            if (is_row and self._device == "cuda" and size > _LONGEST_GPU_ROW) or not self._affordable(sizes):
+                return
+            # A million rows, or columns, show nothing that 70,001 and one large case do not.
+            if (size > 1 << 20 and len(base) > 1) or self._too_slow(last, sizes):
+                return
+            yield KernelCase(last := sizes)
+
+    def _large(self, anchor: Sizes) -> Iterator[KernelCase]:
+        """With all its dimensions large at once."""
+        last = anchor
+        for budget in (1 << 16, 1 << 20, _MOST_ELEMENTS[self._device] * 5 // 8) if len(anchor) > 1 else ():
+            sizes, grown = last, True
+            while grown:
+                grown = False
+                for group in range(len(sizes)):
+                    more = _with(sizes, group, 2 * sizes[group] + sizes[group] % 2)
+                    fits = self._dimensions.elements(more) <= budget and math.prod(more) <= _MOST_WORK[self._device]
+                    if fits and sizes[group] and self._grows(group, more[group]):
+                        sizes, grown = more, True
+            if self._too_slow(last, sizes):
+                return
+            yield KernelCase(last := sizes)
+
+    def _grows(self, group: int, size: int) -> bool:
+        """Whether the kernel has passed with this group at least so large."""
+        return any(each.passed and each.case.sizes[group] >= size for each in self.findings.values())
+
+    def _too_slow(self, known: Sizes, sizes: Sizes) -> bool:
+        """A slow kernel must not be taken for one that hangs."""
+        seconds = self.findings[KernelCase(known)].seconds if KernelCase(known) in self.findings else 0
+        growth = max(math.prod(sizes) / max(math.prod(known), 1), 1)
+        # The shortest times are those of the harness, which do not grow.
+        slow = seconds > 0.1 and seconds * growth > self._examiner.timeout / 4
+        if slow:
+            case = self._cases.describe(KernelCase(sizes))
+            self.notes.append(f"{case} and larger cases were left out as too slow. A longer `timeout` includes them.")
+        return slow
+
+    def _anchors(self, base: Sizes) -> list[Sizes]:
+        """Sizes that pass with ordinary inputs: odd ones, which have tails, and round ones, which have fast paths."""
+        odd = _ODD.get(len(base)) or tuple(_MANY_ODD[at % len(_MANY_ODD)] for at in range(len(base)))
+        # Where the kernel takes odd sizes only in some groups.
+        partly = tuple(size if self._passed(_with(base, at, 7)) else base[at] for at, size in enumerate(odd))
+        rounded = tuple(size if size % 16 == 0 or size < 4 else size + -size % 16 for size in base)
+        firsts = (next(filter(self._takes, choices), None) for choices in ((odd, partly), (rounded, base)))
+        anchors = list(dict.fromkeys(sizes for sizes in firsts if sizes is not None))
+        if not self.findings[KernelCase(self._dimensions.sizes, given=True)].passed:
+            # A few elements can be right by luck.
+            return anchors
+        passed = [each.case.sizes for each in self.findings.values() if each.passed and 0 not in each.case.sizes]
+        return anchors or sorted(passed, key=lambda sizes: abs(math.log(math.prod(sizes) / 1024)))[:1]
+
+    def _variants(self, case: KernelCase, anchors: list[Sizes]) -> Iterator[KernelCase]:
+        """With each tensor alone, since a kernel may check only one, and then with all."""
+        touched = self._cases.touched(case)
+        if len(touched) > 1:
+            yield from (replace(case, only=number) for number in touched[:_SINGLED_OUT])
+        if case.layout and self._has_backward(case):
+            yield replace(case, only=len(self._cases.example.roles), backward=True)
+        # A product of several huge inputs is past any dtype.
+        if len(touched) == 1 or (touched and case.values is not Values.HUGE):
+            yield from (replace(case, sizes=sizes) for sizes in anchors)
+
+    def _shrunk(self, finding: Finding, seconds: float) -> Finding:
+        streams, found = finding.result.cause == Property.STREAM, {}
+
+        def run(case: KernelCase) -> Result:
+            known = None if streams else self.findings.get(case)
+            found[case] = known or self._examiner.examine(case, streams)
+            # The shrinker would expect each attempt to take as long as the first hang did.
+            return replace(found[case].result, times={})
+
+        found[finding.case] = finding
+        case, _ = shrink(finding.case, replace(finding.result, times={}), self._smaller, run, seconds)
+        return found[case]
+
+    def _smaller(self, case: KernelCase, result: Result) -> Candidates[KernelCase]:
+        def changed(sizes: Sizes) -> KernelCase:
+            return replace(case, sizes=sizes, given=False, swapped=case.swapped and not case.given)
+
+        if "sizes" in self._skip:
+            return
+        for group in sorted(range(len(case.sizes)), key=lambda each: case.sizes[each]):
+            for size in (1, 2, 3, 4, 5, 8, 9, 17, 33, 65, 129, 257, 513, 1025):
+                if size < case.sizes[group]:
+                    yield (group, size), partial(changed, _with(case.sizes, group, size))
+
+
+def _with(sizes: Sizes, group: int, size: int) -> Sizes:
+    return (*sizes[:group], size, *sizes[group + 1 :])

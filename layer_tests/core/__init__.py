@@ -1,1 +1,0 @@
-"""Plain data that every other part uses: options, inputs, outputs and results."""

@@ -1,1 +1,0 @@
-"""`check_kernel`: a user's kernel as a back end of the pipeline, with cases that are made from one example."""

@@ -1,0 +1,1 @@
+"""Results as plain data, and the files that hold them."""

@@ -1,0 +1,1 @@
+"""A saved model, as jobs for the engine: is there a defect, and what did compression cost?"""

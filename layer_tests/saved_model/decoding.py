@@ -1,0 +1,124 @@
+"""A causal language model as a module whose outputs are the logits of each step."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from layer_tests.engine import progress
+from layer_tests.engine.capture.ir import spans, token_inputs, without_padding
+from layer_tests.engine.judge.similarity import similarity
+from layer_tests.engine.reference.eager import Fresh
+from layer_tests.engine.reference.evaluation import evaluating
+from layer_tests.inputs.outputs import Outputs, flatten, name_of
+from layer_tests.inputs.workload import Call, parameters_of
+from layer_tests.results.measures import Decoding
+from layer_tests.results.result import Result, Stage
+
+KNOWN_INPUTS = frozenset({"input_ids", "attention_mask", "position_ids", "beam_idx"})
+# transformers has had both names.
+_CACHE_NAMES = ("past_key_values", "cache")
+
+
+class Decoder(torch.nn.Module):
+    """It takes the prompt with the tokens that follow, and computes all in one pass: the reference needs no cache."""
+
+    def __init__(self, model: Any, steps: int, positions: bool) -> None:
+        """Without `positions` the saved model counts them itself, and so must this."""
+        super().__init__()
+        self.model, self.steps = model, steps
+        self.training = False
+        self._names = (KNOWN_INPUTS - {"input_ids"} - (set() if positions else {"position_ids"})) & {
+            *parameters_of(model)
+        }
+        self.cache_name = next((name for name in _CACHE_NAMES if {"use_cache", name} <= {*parameters_of(model)}), None)
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> dict[str, torch.Tensor]:
+        logits = without_padding(self._run(ids, mask, 0, ids.shape[1], use_cache=False)[0], mask)
+        return {_title(n): logits[:, start:end] for n, (start, end) in enumerate(spans(ids.shape[1], self.steps))}
+
+    def continued(self, prompt: Call) -> Call:
+        """With the tokens that eager chooses next."""
+        ids, mask = prompt.tensors
+        ids, mask = (torch.nn.functional.pad(each, (0, self.steps), value=1) for each in (ids, mask))
+        with evaluating():
+            for end, logits in zip(range(ids.shape[1] - self.steps, ids.shape[1]), self.each(ids, mask), strict=False):
+                progress.enter(Stage.REFERENCE)
+                ids[:, end] = logits[:, -1].argmax(-1)
+        return Call((ids, mask), {})
+
+    def each(self, ids: torch.Tensor, mask: torch.Tensor) -> Iterator[torch.Tensor]:
+        """The logits of one step after another, through the model's own cache if it has one."""
+        cache = None
+        for start, end in spans(ids.shape[1], self.steps):
+            logits, cache = self._run(ids, mask, 0 if cache is None else start, end, use_cache=True, cache=cache)
+            yield logits
+
+    def _run(
+        self, ids: torch.Tensor, mask: torch.Tensor, start: int, end: int, use_cache: bool, cache: Any = None
+    ) -> tuple[torch.Tensor, Any]:
+        given = token_inputs(ids, mask, start, end)
+        caching = {"use_cache": use_cache, self.cache_name: cache} if self.cache_name else {}
+        result = self.model(given["input_ids"], **{name: given[name] for name in self._names}, **caching)
+        named = result if isinstance(result, Mapping) else {}
+        logits = named["logits"] if "logits" in named else flatten(result)[0].tensor
+        if logits.shape[:-1] != given["input_ids"].shape:
+            raise ValueError(f"it must return logits for each token, and returns a tensor of {list(logits.shape)}")
+        return logits, named.get(self.cache_name)
+
+
+def unwrapped(module: Any) -> Any:
+    """The user's module, to which paths refer."""
+    module = module.model if isinstance(module, Decoder) else module
+    return getattr(module, "__self__", module)
+
+
+def prompt_of(call: Call, module: Any) -> Call:
+    """Its tokens and its mask."""
+    given = dict(zip(["input_ids", *parameters_of(module)[1:]], call.args, strict=False)) | call.kwargs
+    ids = given.get("input_ids", next(iter(call.tensors), None))
+    if not isinstance(ids, torch.Tensor) or ids.dim() != 2 or ids.is_floating_point() or not ids.numel():
+        raise ValueError("with decode, each input is a prompt: input_ids, as integers of the shape [batch, tokens]")
+    mask = torch.ones_like(ids) if given.get("attention_mask") is None else given["attention_mask"]
+    if mask.shape != ids.shape:
+        raise ValueError(f"attention_mask has the shape {list(mask.shape)}, but input_ids {list(ids.shape)}")
+    return Call((ids.long(), mask.long()), {})
+
+
+def continued(fresh: Fresh) -> tuple[Call, ...]:
+    """In the worker."""
+    with progress.loading(Stage.REFERENCE):
+        workload = fresh().ready()
+    return tuple(map(workload.module.continued, workload.calls))
+
+
+def differing_tokens(wanted: Outputs, got: Outputs) -> tuple[int, int]:
+    """How many tokens are chosen in one prompt's steps, and how many of them differ."""
+    total = differing = 0
+    for one, other in zip(wanted, got, strict=False):
+        if one.tensor.shape == other.tensor.shape:
+            found = similarity(*(replace(each, place=(), tensor=each.tensor[:, -1]) for each in (one, other)))
+            total, differing = total + found.rows, differing + found.rows - found.rows_agreeing
+    return total, differing
+
+
+def first_wrong(result: Result, steps: int) -> tuple[int, int, str] | None:
+    """The first step that the judge refuses, with its call and its message."""
+    numbers = {name_of((_title(step),)): step for step in range(steps + 1)}
+    return min(
+        ((numbers[row.name], row.call, row.message) for row in result.outputs if row.status.failed), default=None
+    )
+
+
+def told(result: Result, steps: int, wrong: int | None, counts: Sequence[tuple[int, int]]) -> Result:
+    tokens, differing = (sum(column) for column in zip(*counts, strict=True))
+    lines = [result.message, f"Over the prompt and {steps} steps, {differing} of {tokens} top tokens differ."]
+    if wrong is not None:
+        before = "the prompt" if not wrong else "the prompt is right" if wrong == 1 else "all before it is right"
+        lines.insert(0, f"The first step that is wrong is step {wrong} ({before}).")
+    return replace(result, message="\n".join(filter(None, lines)), decoding=Decoding(steps, wrong, tokens, differing))
+
+
+def _title(step: int) -> str:
+    return f"logits of step {step}"

@@ -1,0 +1,90 @@
+"""What kind of model a saved one is, and the workload that it is checked with."""
+
+import copy
+from dataclasses import dataclass, replace
+
+import torch
+
+from layer_tests.engine import progress, worker
+from layer_tests.engine.capture.ir import Port, read
+from layer_tests.engine.references import pack
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
+from layer_tests.results.result import Stage
+from layer_tests.saved_model import decoding, storage
+from layer_tests.saved_model.storage import BIAS, kind
+
+_HALVES = (torch.float16, torch.bfloat16)
+_WIDENED = "The module's weights are {}, and the saved model computes in float32. So eager ran in float32 too."
+
+
+@dataclass(frozen=True)
+class Facts:
+    readable: bool = False
+    inputs: tuple[str, ...] = ()
+    static: bool = False
+    stateful: bool = False
+    attends: bool = False
+    halves: tuple[str, ...] = ()
+    """The 16-bit formats among its constants."""
+    quantised: tuple[str, ...] = ()
+    activations: bool = False
+    """They are quantised."""
+    computes_in_half: bool = False
+    notes: tuple[str, ...] = ()
+
+
+def facts_of(options: Options) -> Facts:
+    """A file that cannot be read fails again in its job, which makes a result of that."""
+    outcome = worker.run(_facts, str(options.ir), timeout=options.timeout)
+    return Facts(readable=False) if outcome.failure else outcome.value
+
+
+def prepared(workload: Workload, options: Options) -> tuple[Workload, Facts]:
+    facts = facts_of(options)
+    dtypes = {each.dtype for owner in workload.modules[:1] for each in owner.parameters()} & {*_HALVES}
+    fed_halves = any(each.dtype in _HALVES for each in workload.calls[0].tensors)
+    is_module = isinstance(workload.module, torch.nn.Module)
+    if dtypes and is_module and facts.readable and not (facts.computes_in_half or fed_halves):
+        # transformers loads a checkpoint in its own dtype, and optimum-intel exports that for float32.
+        workload = replace(workload, module=copy.deepcopy(workload.module).float())
+        facts = replace(facts, notes=(_WIDENED.format(str(dtypes.pop()).removeprefix("torch.")),))
+    if options.decode is None or not facts.readable:
+        return workload, facts
+    if not facts.stateful:
+        raise ValueError(f"decode needs a model with state, and {options.ir} has none. Check it without decode.")
+    if "input_ids" not in facts.inputs or not decoding.KNOWN_INPUTS.issuperset(facts.inputs):
+        raise ValueError(
+            f"decode supplies {', '.join(sorted(decoding.KNOWN_INPUTS))}, but {options.ir} takes "
+            f"{', '.join(facts.inputs)}. Step through any other model with more_inputs."
+        )
+    module = decoding.Decoder(workload.module, options.decode, "position_ids" in facts.inputs)
+    workload = Workload(module, tuple(decoding.prompt_of(call, workload.module) for call in workload.calls))
+    outcome = worker.run(decoding.continued, pack(workload).open, timeout=options.timeout)
+    if outcome.failure:
+        raise ValueError(f"the module cannot continue the prompt by {options.decode} tokens: {outcome.message}")
+    return replace(workload, calls=outcome.value), facts
+
+
+def _facts(path: str) -> Facts:
+    progress.enter(Stage.CONVERT)
+    model = read(path)
+    stored, nodes = storage.stored_in(model), list(storage.nodes(model))
+    variable: set[str] = set()
+    for node in nodes:
+        if kind(node) == "Parameter" or any(each.get_node().get_name() in variable for each in node.input_values()):
+            variable.add(node.get_name())
+    types = {
+        each.get_element_type().to_string() for node in nodes if node.get_name() in variable for each in node.outputs()
+    }
+    return Facts(
+        True,
+        tuple(Port.of(port, number).name for number, port in enumerate(model.inputs)),
+        not any(port.partial_shape.is_dynamic for port in model.inputs),
+        bool(model.get_variables()),
+        any(kind(node) in ("ScaledDotProductAttention", "Softmax") for node in nodes),
+        tuple(sorted({each.format for each in stored if not each.quantised} - {BIAS})),
+        tuple(sorted({each.format for each in stored if each.quantised})),
+        bool(storage.quantisers(model)),
+        not types.isdisjoint({"f16", "bf16"}),
+    )

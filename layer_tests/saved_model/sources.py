@@ -1,0 +1,130 @@
+"""Where a stored constant may have come from: a tensor of the module, or a constant of a new conversion."""
+
+import functools
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from layer_tests.saved_model import storage
+from layer_tests.saved_model.names import Paths, step_of
+from layer_tests.saved_model.storage import kind, source_node
+
+_SAMPLE = 256
+# What two constants can have in common beside their values, and how much each says.
+_CLUES = {"name": 4.0, "reader": 4.0, "upstream": 2.0, "module": 1.0, "kind": 0.5}
+
+Clues = frozenset[tuple[Any, ...]]
+
+
+@dataclass(frozen=True)
+class TensorName:
+    """One of the module's tensors. It stands in for that tensor on the way between processes."""
+
+    name: str
+    transposed: bool = False
+
+    def within(self, tensors: dict[str, torch.Tensor]) -> torch.Tensor:
+        return tensors[self.name].T if self.transposed else tensors[self.name]
+
+
+@dataclass(frozen=True)
+class Candidate:
+    tensor: torch.Tensor
+    sample: torch.Tensor
+    clues: Clues
+    origin: TensorName | None = None
+    is_parameter: bool = False
+
+    def score(self, clues: Clues) -> float:
+        return sum(_CLUES[name] for name in {clue[0] for clue in self.clues & clues})
+
+
+def tensors_of(module: Any) -> dict[str, torch.Tensor]:
+    if not isinstance(module, torch.nn.Module):
+        return {}
+    named = (*module.named_parameters(), *module.named_buffers())
+    return {name: each for name, each in named if each.is_floating_point() and each.layout == torch.strided}
+
+
+def sample_of(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor.detach().take(_positions(tensor.numel())).float()
+
+
+@functools.lru_cache(maxsize=256)
+def _positions(count: int) -> torch.Tensor:
+    if count <= _SAMPLE:
+        return torch.arange(count)
+    return torch.randint(count, (_SAMPLE,), generator=torch.Generator().manual_seed(0))
+
+
+class Pool:
+    def __init__(self, module: Any, paths: Paths) -> None:
+        self._paths = paths
+        self._by_size: dict[int, list[Candidate]] = defaultdict(list)
+        tensors = tensors_of(module)
+        for name, tensor in tensors.items():
+            clues = frozenset({("name", f"self.{name}"), ("module", name.rpartition(".")[0])})
+            for origin in [TensorName(name), *[TensorName(name, True)] * (tensor.dim() == 2)]:
+                view, learnt = origin.within(tensors), isinstance(tensor, torch.nn.Parameter)
+                self._by_size[view.numel()].append(Candidate(view.detach(), sample_of(view), clues, origin, learnt))
+
+    def sized(self, count: int) -> list[Candidate]:
+        return self._by_size.get(count, [])
+
+    def add_conversion(self, model: Any) -> None:
+        """Conversion folds batch norms, sums biases and makes constants of numbers."""
+        context = Context(model, self._paths)
+        outputs = [(each.output, each.name) for each in storage.stored_in(model) if each.quantised]
+        for node in storage.nodes(model):
+            if kind(node) in ("Constant", "Convert") and node.get_output_element_type(0).to_string() == "f32":
+                outputs.append((node.output(0), node.get_friendly_name()))
+        for output, name in outputs:
+            if (tensor := storage.evaluated(output.get_node())) is None:
+                continue
+            found = Candidate(tensor, sample_of(tensor), context.clues(output, name))
+            same = [c for c in self.sized(tensor.numel()) if c.origin and torch.equal(c.sample, found.sample)]
+            own = max(same, key=lambda each: each.score(found.clues), default=None)
+            if own and torch.equal(own.tensor.reshape(tensor.shape).float(), tensor):
+                found = replace(own, clues=found.clues | own.clues)
+            else:
+                # The conversion's memory goes with it.
+                found = replace(found, tensor=tensor.clone())
+            self._by_size[tensor.numel()].append(found)
+
+    def folded_from(self, tensor: torch.Tensor) -> str | None:
+        """The parameter of which each row of this is a multiple, as after a batch norm is folded in."""
+        for each in self.sized(tensor.numel()):
+            if each.origin and not each.origin.transposed and each.tensor.dim() > 1 and each.tensor[0].numel() > 1:
+                ours, theirs = (one.reshape(len(each.tensor), -1)[:8].float() for one in (each.tensor, tensor))
+                if float(torch.cosine_similarity(ours, theirs, eps=1e-30).abs().median()) > 0.98:
+                    return each.origin.name
+        return None
+
+
+class Context:
+    """What surrounds a constant, in terms that survive compression and a second conversion."""
+
+    def __init__(self, model: Any, paths: Paths) -> None:
+        self._paths = paths
+        self._upstream: dict[str, int] = {}
+        constant: set[str] = set()
+        for node in storage.nodes(model):
+            name, inputs = node.get_name(), [value.get_node().get_name() for value in node.input_values()]
+            if kind(node) == "Constant" or (inputs and constant.issuperset(inputs)):
+                constant.add(name)
+                self._upstream[name] = 0
+            elif kind(node) in storage.QUANTISERS or storage.smooths(node):
+                self._upstream[name] = self._upstream[source_node(node).get_name()]
+            else:
+                self._upstream[name] = hash((kind(node), *(self._upstream.get(each) for each in inputs)))
+
+    def clues(self, output: Any, name: str) -> Clues:
+        found: set[tuple[Any, ...]] = {("name", name)} if name.startswith("self.") else set()
+        for node, port in storage.users(output):
+            title = node.get_friendly_name()
+            found |= {("kind", kind(node)), ("upstream", self._upstream.get(node.get_name()) or title, port)}
+            if (path := self._paths.of(title)) is not None:
+                found |= {("reader", path, step_of(title), port), ("module", path)}
+        return frozenset(found)
