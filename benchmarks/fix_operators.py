@@ -13,7 +13,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import fix_runs
-from layer_tests.fix.mending import mend
+from layer_tests.fix.fixing import mend
 from layer_tests.options import Options
 from layer_tests.results.result import Status
 from layer_tests.support.torch_private.samples import operators

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from layer_tests.check.checking import check
     from layer_tests.check_kernel.checking import check_kernel
     from layer_tests.engine.adapting import adapt
-    from layer_tests.fix.mending import fix
+    from layer_tests.fix.fixing import fix
     from layer_tests.locate.search import locate
     from layer_tests.results.result import CheckFailed, Pair, Report, Result, Stage, Status
 
@@ -32,7 +32,7 @@ _FUNCTIONS = {
     "adapt": "engine.adapting",
     "check": "check.checking",
     "check_kernel": "check_kernel.checking",
-    "fix": "fix.mending",
+    "fix": "fix.fixing",
     "locate": "locate.search",
 }
 

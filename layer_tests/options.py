@@ -44,6 +44,8 @@ class Options:
     """How many tokens a stateful `ir` is stepped through after each prompt."""
     default_load: bool = False
     """The loss is measured at the precision that the device chooses, as for an application that sets nothing."""
+    min_agreement: float | None = None
+    """The share of decisions that must equal eager's. It takes the place of the default for `max_loss`."""
 
     @property
     def fixed_precision(self) -> str:
@@ -67,6 +69,8 @@ class Options:
             value = getattr(self, name)
             if value is not None and not 0 <= _number(value, name) < math.inf:
                 raise ValueError(f"{name} must be finite and not negative, not {value}")
+        if self.min_agreement is not None and not 0 <= _number(self.min_agreement, "min_agreement") <= 1:
+            raise ValueError(f"min_agreement must be a share from 0 to 1, not {self.min_agreement}")
         if not _number(self.timeout, "timeout") > 0:
             raise ValueError(f"timeout must be a positive number of seconds, not {self.timeout}")
         if self.decode is not None and (isinstance(self.decode, bool) or not isinstance(self.decode, Integral)):

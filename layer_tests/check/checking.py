@@ -3,11 +3,11 @@
 import itertools
 import math
 import uuid
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from layer_tests.check import loss
+from layer_tests.check.arguments import Request, request_of, taking
 from layer_tests.check.input_rows import with_inputs
 from layer_tests.check.loss import ShippedRun
 from layer_tests.check.other_inputs.verdict import with_other_inputs
@@ -18,7 +18,7 @@ from layer_tests.engine.backends.cache import Key
 from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.engine.device_run import Afterwards, forget_capture
 from layer_tests.engine.job import Execution, Job, execute, fault_of_capture
-from layer_tests.engine.planning import default_modes, jobs
+from layer_tests.engine.planning import jobs
 from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.sizes import Shapes, varying_axes
 from layer_tests.inputs.workload import Call, Workload
@@ -43,57 +43,14 @@ class Checked:
     forecasts: list[ShippedRun] = field(default_factory=list)
 
 
-def check(
-    module: Any,
-    inputs: Any,
-    more_inputs: Sequence[Any] = (),
-    modes: Sequence[str] | None = None,
-    devices: Sequence[str] = ("CPU",),
-    precision: str | None = None,
-    shapes: str = "dynamic",
-    strict: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
-    timeout: float = 60,
-    ir: Any = None,
-    config: Mapping[str, Any] | None = None,
-    max_loss: float | None = None,
-    decode: int | None = None,
-    other_inputs: bool = True,
-) -> Report:
+@taking(request_of)
+def check(request: Request) -> Report:
     """Whether `module` computes the same on each device as it does eagerly, in evaluation mode.
 
     Wrong arguments raise. What goes wrong in the thing under test is a result. The caller's module, inputs and
     random state are left as they were.
-
-    Args:
-        module: an nn.Module, a ScriptModule, an ExportedProgram or a function.
-        inputs: a tuple, or a dict of keyword arguments; tensors or arrays, nested at will.
-        more_inputs: further inputs, run in order through the same compiled model and request.
-        modes: of "trace", "script", "export" and "onnx". The default is "trace", or "export" for an
-            ExportedProgram.
-        devices: any OpenVINO device, "CUDA" and "ORT".
-        precision: at which the loss is measured. Defects are always sought in FP32. By default it is the device's
-            own choice. "FP32" asks only about defects. "FP16" and "BF16" are predicted where the device lacks them.
-            "DEFAULT" leaves even a cache's type to the device.
-        shapes: "dynamic" (every dimension is free) or "static".
-        strict: also judge the sign of zero, and allow only a few ULP in each element.
-        rtol, atol: replace the judge's rule for floats. The one that is left out is 0.
-        timeout: seconds, for each stage.
-        ir: the path of a saved model, or an `ov.Model`. OpenVINO's devices run it in place of a new conversion.
-        config: properties for OpenVINO's `compile_model`. They win over what `precision` pins.
-        max_loss: what any part of an output may lose, as |device − eager| / |eager| in norm. By default that is 0.01
-            for weights stored in FP16, 0.1 for computing in 16 bits, and 0.5 for quantisation.
-        decode: for a causal language model's stateful `ir`: each input is a prompt, and this many steps follow it.
-        other_inputs: also try other values and sizes, since a capture can bake in those of the example.
     """
-    workload = Workload.of(module, inputs, more_inputs)
-    chosen: Any = default_modes(module) if modes is None else modes
-    named: Any = devices
-    asked: Any = precision
-    saved = (ir, {} if config is None else config, max_loss, decode)
-    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, *saved)
-    return checked(workload, options, other_inputs=other_inputs).report
+    return checked(request.workload, request.options, other_inputs=request.other_inputs).report
 
 
 def run(workload: Workload, options: Options) -> Report:

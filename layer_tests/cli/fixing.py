@@ -39,7 +39,7 @@ def _fix(given: argparse.Namespace) -> int:
 
     from layer_tests.cli.model_source import load, load_data_set
     from layer_tests.engine.planning import default_modes
-    from layer_tests.fix.mending import mend
+    from layer_tests.fix.fixing import mend
     from layer_tests.inputs.workload import Workload
 
     if len(files) > 1:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
+from layer_tests.check.arguments import Progress
 from layer_tests.check.other_inputs.search import Scope
 from layer_tests.check.other_inputs.search import search as other_inputs
 from layer_tests.engine import worker
@@ -28,7 +29,6 @@ from layer_tests.locate.graph import Graph, Step, Tap
 from layer_tests.locate.origin import Source
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
-from layer_tests.locate.search import Progress
 from layer_tests.locate.subgraph import together
 from layer_tests.results.result import Result, Stage, Status
 

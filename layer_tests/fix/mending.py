@@ -1,21 +1,19 @@
-"""`fix`: attempts in each capture mode, first with free sizes and then with fixed ones, until one passes."""
+"""Attempts in each capture mode, first with free sizes and then with fixed ones, until one passes."""
 
 import functools
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from layer_tests.check import loss
+from layer_tests.check.arguments import Progress
 from layer_tests.check.other_inputs.sizes import Edge
 from layer_tests.engine import worker
 from layer_tests.engine.backends.base import Backend
 from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
-from layer_tests.engine.backends.registry import backend_of
-from layer_tests.engine.devices import resolve
-from layer_tests.engine.planning import default_modes
 from layer_tests.engine.references import EagerReference
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt
@@ -30,7 +28,6 @@ from layer_tests.fix.search import Experience
 from layer_tests.inputs.workload import Workload
 from layer_tests.locate.findings import Culprit, Operation
 from layer_tests.locate.origin import Source
-from layer_tests.locate.search import Progress
 from layer_tests.options import Options
 from layer_tests.results.result import Report, Stage, Status
 from layer_tests.support import scratch
@@ -42,47 +39,10 @@ _INT32 = "A culprit needs integers past 2**31, and OpenVINO's CPU computes int64
 _Entry = TypeVar("_Entry", Rewrite, Culprit)
 
 
-def fix(
-    module: Any,
-    inputs: Any,
-    more_inputs: Sequence[Any] = (),
-    modes: Sequence[str] | None = None,
-    devices: Sequence[str] = ("CPU",),
-    precision: str | None = None,
-    shapes: str = "dynamic",
-    strict: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
-    timeout: float = 60,
-    *,
-    config: Mapping[str, Any] | None = None,
-    progress: Progress | None = None,
-    max_loss: float | None = None,
-) -> Fixed:
-    """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
-
-    It takes the arguments of `check`, with one mode, one device and no saved model, and:
-        progress: is called with a line of text as each part of the work begins.
-    """
-    workload = Workload.of(module, inputs, more_inputs)
-    chosen: Any = default_modes(module) if modes is None else modes
-    named: Any = devices
-    asked: Any = precision
-    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, None, config or {}, max_loss)
-    return mend(workload, options, progress)
-
-
-def mend(workload: Workload, options: Options, progress: Progress | None = None) -> Fixed:
-    """`fix`, for arguments that are already in order."""
-    options = replace(options, devices=resolve(options.devices))
-    if len(options.modes) > 1 or len(options.devices) > 1:
-        raise ValueError("fix makes one model, so it takes one mode and one device")
-    if backend_of(options.devices[0]) is not OpenVino:
-        raise ValueError(f"fix makes an OpenVINO model, and {options.devices[0]} is no device of OpenVINO")
-    if options.ir:
-        raise ValueError("fix converts the module itself, and takes no saved model")
+def rewritten(workload: Workload, options: Options, tell: Progress) -> Fixed:
+    """For one mode and one device of OpenVINO."""
     with scratch.folder() as folder:
-        return _Mending(workload, options, folder, progress or (lambda text: None)).run()
+        return _Mending(workload, options, folder, tell).run()
 
 
 class _Mending:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from layer_tests.check import loss
+from layer_tests.check.arguments import Progress
 from layer_tests.engine import worker
 from layer_tests.engine.backends.base import Backend
 from layer_tests.engine.backends.openvino import OpenVino
@@ -17,7 +18,6 @@ from layer_tests.fix import marks
 from layer_tests.fix.converted import ReadBack
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.locate.origin import Source
-from layer_tests.locate.search import Progress
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Status
 from layer_tests.saved_model.facts import Facts

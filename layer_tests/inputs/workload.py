@@ -79,7 +79,7 @@ class Workload:
     """What its lines were told in eager when they asked for a dtype. A run in float64 tells them the same."""
 
     @classmethod
-    def of(cls, module: Any, inputs: Any, more_inputs: Sequence[Any] = (), names: Sequence[str] = ()) -> "Workload":
+    def of(cls, module: Any, inputs: Any, more_inputs: Iterable[Any] = (), names: Sequence[str] = ()) -> "Workload":
         if isinstance(module, type):
             raise TypeError(f"module is the class {module.__name__}; pass an instance of it")
         if not callable(module) and not isinstance(module, torch.export.ExportedProgram):

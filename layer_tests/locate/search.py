@@ -2,17 +2,16 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from numbers import Real
-from typing import Any
 
 from layer_tests.check import checking
+from layer_tests.check.arguments import BUDGET_MIB, Progress, Request, request_of, taking
 from layer_tests.check.checking import Checked, checked
 from layer_tests.engine import worker
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.engine.backends.registry import backend_of
-from layer_tests.engine.planning import default_modes
 from layer_tests.engine.references import pack
 from layer_tests.inputs.workload import Workload
 from layer_tests.locate import saved
@@ -26,45 +25,13 @@ from layer_tests.options import Options
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.saved_model.examination import Examination
 
-BUDGET_MIB = 256
 
-Progress = Callable[[str], object]
-
-
-def locate(
-    module: Any,
-    inputs: Any,
-    more_inputs: Sequence[Any] = (),
-    modes: Sequence[str] | None = None,
-    devices: Sequence[str] = ("CPU",),
-    precision: str | None = None,
-    shapes: str = "dynamic",
-    strict: bool = False,
-    rtol: float | None = None,
-    atol: float | None = None,
-    timeout: float = 60,
-    ir: Any = None,
-    config: Mapping[str, Any] | None = None,
-    max_loss: float | None = None,
-    decode: int | None = None,
-    other_inputs: bool = True,
-    *,
-    budget_mib: float = BUDGET_MIB,
-    progress: Progress | None = None,
-) -> Findings:
-    """The operations of `module` that a device gets wrong, even when they are fed right inputs.
-
-    It takes the arguments of `check`, and:
-        budget_mib: how many MiB of intermediate values are compared at a time.
-        progress: is called with a line of text as each part of the work begins.
-    """
-    workload = Workload.of(module, inputs, more_inputs)
-    chosen: Any = default_modes(module) if modes is None else modes
-    named: Any = devices
-    asked: Any = precision
-    of_ir = (ir, {} if config is None else config, max_loss, decode)
-    options = Options(chosen, named, asked, shapes, strict, rtol, atol, timeout, *of_ir)
-    return search(workload, options, budget_mib, progress, other_inputs=other_inputs)
+@taking(request_of)
+def locate(request: Request) -> Findings:
+    """The operations of `module` that a device gets wrong, even when they are fed right inputs."""
+    return search(
+        request.workload, request.options, request.budget_mib, request.progress, other_inputs=request.other_inputs
+    )
 
 
 def search(

@@ -105,13 +105,11 @@ def _meant(precision: object, config: pytest.Config) -> str:
 
 def _check(module: Any, inputs: Any, more_inputs: Any = (), other_inputs: bool = False, **options: Any) -> "Report":
     """`check`, but a layer test asks only about defects, and judges the run at its own precision."""
-    from layer_tests.check.checking import checked, default_modes
-    from layer_tests.inputs.workload import Workload
-    from layer_tests.options import Options
+    from layer_tests.check.arguments import request_of
+    from layer_tests.check.checking import checked
 
-    workload = Workload.of(module, inputs, more_inputs)
-    options |= {"modes": default_modes(module)} if options["modes"] is None else {}
-    return checked(workload, Options(**options), other_inputs=other_inputs, asks_loss=False).report
+    request = request_of(module, inputs, more_inputs, other_inputs=other_inputs, **options)
+    return checked(request.workload, request.options, other_inputs=other_inputs, asks_loss=False).report
 
 
 def _check_each_shape(module: Any, inputs: Any, more_inputs: Any = (), **options: Any) -> "Report":

@@ -23,6 +23,8 @@ CHANGED_DEFAULTS = {"precision POSITIONAL_OR_KEYWORD 'FP32'": "precision POSITIO
 def still_takes(before, now):
     """Positional parameters keep their places, and new ones are optional."""
     before = [CHANGED_DEFAULTS.get(each, each) if CHANGED_DEFAULTS.get(each) in now else each for each in before]
+    freed = [each.replace("KEYWORD_ONLY", "POSITIONAL_OR_KEYWORD") for each in before if "KEYWORD_ONLY" in each]
+    now = [each.replace("POSITIONAL_OR_KEYWORD", "KEYWORD_ONLY") if each in freed else each for each in now]
     positional = [each for each in before if "POSITIONAL" in each]
     added = [each for each in now if each not in before]
     optional = all(not each.endswith(" required") or " VAR_" in each for each in added)

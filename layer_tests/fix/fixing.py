@@ -1,0 +1,35 @@
+"""`fix`: what it takes, and which search answers it."""
+
+from dataclasses import replace
+
+from layer_tests.check.arguments import Progress, Request, request_of, taking
+from layer_tests.engine.backends.openvino import OpenVino
+from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.devices import resolve
+from layer_tests.fix.mending import rewritten
+from layer_tests.fix.outcome import Fixed
+from layer_tests.inputs.workload import Workload
+from layer_tests.options import Options
+
+
+@taking(request_of)
+def fix(request: Request) -> Fixed:
+    """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
+
+    It takes one mode and one device.
+    """
+    if not request.other_inputs:
+        raise ValueError("fix always proves its model on other inputs, so other_inputs cannot be False")
+    return mend(request.workload, request.options, request.progress)
+
+
+def mend(workload: Workload, options: Options, progress: Progress | None = None) -> Fixed:
+    """`fix`, for arguments that are already in order."""
+    options = replace(options, devices=resolve(options.devices))
+    if len(options.modes) > 1 or len(options.devices) > 1:
+        raise ValueError("fix makes one model, so it takes one mode and one device")
+    if backend_of(options.devices[0]) is not OpenVino:
+        raise ValueError(f"fix makes an OpenVINO model, and {options.devices[0]} is no device of OpenVINO")
+    if options.ir:
+        raise ValueError("fix converts the module itself, and takes no saved model")
+    return rewritten(workload, options, progress or (lambda text: None))
