@@ -23,9 +23,9 @@ import transformers
 import layer_tests
 from benchmarks.locate import table, timed
 from benchmarks.locate_models import MODELS
+from examples.saved_models import networks
+from examples.saved_models.networks import fade_the_cache, restart_positions
 from layer_tests.cli import main as command
-from tests.saved_model import networks
-from tests.saved_model.test_decoding import fade_the_cache, restart_positions
 
 _ERRORS = (1.001, 1.01, 1.1)
 _COMPUTING = ("MatMul", "Convolution", "GroupConvolution", "LSTMSequence", "Gelu", "Softmax")

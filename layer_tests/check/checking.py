@@ -24,8 +24,8 @@ from layer_tests.inputs.sizes import Shapes, varying_axes
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
 from layer_tests.results.result import Report, Result, Status
+from layer_tests.saved_model.contents import IrContents, prepared
 from layer_tests.saved_model.examination import Examination, examine
-from layer_tests.saved_model.facts import Facts, prepared
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def checked(
     With `forecasts`, the first model that runs is also tried in FP16 and in BF16.
     """
     asks_loss = asks_loss or options.ir is not None or options.max_loss is not None
-    workload, facts = prepared(workload, options) if options.ir else (workload, Facts())
+    workload, facts = prepared(workload, options) if options.ir else (workload, IrContents())
     planned = jobs(workload, options)
     reference = planned[0].reference
     assert isinstance(reference, EagerReference)
@@ -100,7 +100,7 @@ def checked(
 class _Checking:
     found: Checked
     options: Options
-    facts: Facts
+    facts: IrContents
     afterwards: Callable[[Job], Afterwards] | None
     other_inputs: bool
     asks_loss: bool
@@ -170,7 +170,7 @@ class _Judged:
         return self.examination.limit if self.examination and self.examination.too_lossy else None
 
 
-def _judged(job: Job, options: Options, facts: Facts, audits: bool, lowered: bool) -> _Judged:
+def _judged(job: Job, options: Options, facts: IrContents, audits: bool, lowered: bool) -> _Judged:
     if not isinstance(job.capture, SavedModel):
         execution = execute(job)
         return _Judged(execution, _with_capture_blamed(execution))
@@ -178,7 +178,7 @@ def _judged(job: Job, options: Options, facts: Facts, audits: bool, lowered: boo
     return _Judged(replace(examination.execution, result=examination.result), examination.result, examination)
 
 
-def _on_other_inputs(one: _Judged, passed: Result, options: Options, facts: Facts) -> tuple[_Judged, Call | None]:
+def _on_other_inputs(one: _Judged, passed: Result, options: Options, facts: IrContents) -> tuple[_Judged, Call | None]:
     """With the call that fails, if one does."""
     job, examination = replace(one.execution.job, afterwards=None), one.examination
     assert isinstance(job.reference, EagerReference)

@@ -31,8 +31,8 @@ from layer_tests.options import Options
 from layer_tests.results.measures import InputResult
 from layer_tests.results.result import Report, Result, Stage, Status
 from layer_tests.saved_model import decoding
+from layer_tests.saved_model.contents import IrContents, facts_of
 from layer_tests.saved_model.examination import ran
-from layer_tests.saved_model.facts import Facts, facts_of
 from layer_tests.saved_model.limits import compression_of
 from layer_tests.saved_model.outputs import matched
 from layer_tests.saved_model.variants import Restored
@@ -208,7 +208,7 @@ def _rows_of(tracked: Sequence[object], result: Result, samples: Sequence[Sample
 def _stream(
     samples: Sequence[Sample],
     criteria: Criteria,
-    facts: Facts | None,
+    facts: IrContents | None,
     is_exact: bool,
     same_draws: bool,
     payload: Payload[Workload],

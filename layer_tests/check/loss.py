@@ -18,8 +18,8 @@ from layer_tests.inputs.outputs import Outputs
 from layer_tests.options import DEFAULT, Options
 from layer_tests.results.measures import PRECISION
 from layer_tests.results.result import Result, Stage, Status
+from layer_tests.saved_model.contents import IrContents
 from layer_tests.saved_model.examination import ran
-from layer_tests.saved_model.facts import Facts
 from layer_tests.saved_model.limits import compression_of, limit_of
 from layer_tests.saved_model.words import percent
 
@@ -137,7 +137,7 @@ def lowering(job: Job, backend: Backend) -> Job:
     return replace(job, backend=backend, criteria=replace(job.criteria, values=False), afterwards=None)
 
 
-def shipped(exact: Execution, lowered: Job | None, options: Options, facts: Facts) -> ShippedRun:
+def shipped(exact: Execution, lowered: Job | None, options: Options, facts: IrContents) -> ShippedRun:
     """`exact` has run in FP32. Without `lowered`, that is how the model is shipped."""
     reference = exact.job.reference
     assert isinstance(reference, EagerReference)
@@ -146,7 +146,7 @@ def shipped(exact: Execution, lowered: Job | None, options: Options, facts: Fact
     has_tolerance = lowered is not None and exact.criteria.explicit and options.precision not in ("FP32", DEFAULT)
     if has_tolerance and execution.run.outputs:
         execution = replace(execution, result=judged(execution, reference, replace(execution.criteria, values=True)))
-    own = facts if isinstance(exact.job.capture, SavedModel) else Facts()
+    own = facts if isinstance(exact.job.capture, SavedModel) else IrContents()
     limit = None if has_tolerance else limit_of(own, execution.info, computes_in_halves=lowered is not None)
     limit = limit if options.max_loss is None else options.max_loss
 

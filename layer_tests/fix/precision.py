@@ -20,7 +20,7 @@ from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.locate.origin import Source
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Status
-from layer_tests.saved_model.facts import Facts
+from layer_tests.saved_model.contents import IrContents
 
 # Each try has a share of the limit as its budget, and may assume a device that rounds every tensor.
 _TRIES = ((1 / 3, False), (1 / 3, True), (1 / 20, True))
@@ -50,7 +50,7 @@ def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
 
     def measured(file: Path, on: Backend | None) -> loss.ShippedRun:
         lowered = loss.lowering(replace(job, capture=replace(capture, path=str(file))), on) if on else None
-        return loss.shipped(exact, lowered, options, Facts())
+        return loss.shipped(exact, lowered, options, IrContents())
 
     first = measured(path, backend)
     as_it_is = Lowered(path, first.onto(exact.result), backend)

@@ -21,8 +21,8 @@ from layer_tests.inputs.workload import Workload
 from layer_tests.locate.findings import LayerLoss, Ranking
 from layer_tests.results.result import Stage
 from layer_tests.saved_model import storage
-from layer_tests.saved_model.audit import Weight, placed
 from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.saved_model.matching import Weight, placed
 from layer_tests.saved_model.names import Paths
 from layer_tests.saved_model.storage import BIAS, MOVING, kind
 from layer_tests.saved_model.variants import Restored, constant_for
@@ -46,7 +46,7 @@ class _Layer:
 
 
 @dataclass(frozen=True)
-class Gated(Restored):
+class WithSwitches(Restored):
     def __call__(self, workload: Workload) -> Captured:
         import openvino
         import openvino.opset13 as ops
@@ -134,7 +134,7 @@ def _computing(node: Any) -> list[Any]:
 def measure(
     label: str, actual: float, payload: Payload[Workload], captured: Captured, executable: Executable, info: RunInfo
 ) -> None:
-    """In the worker, as the further work of a job whose capture is `Gated`. `actual` is the saved model's loss."""
+    """In the worker, after a job whose capture is `WithSwitches`. `actual` is the loss of the saved model."""
     (layers, on, weights), calls = captured.owner, payload.open().ready().calls
 
     def outputs(compressed: Sequence[int]) -> Any:

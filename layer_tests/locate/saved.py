@@ -11,10 +11,10 @@ from layer_tests.engine.references import EagerReference, pack
 from layer_tests.locate.divergence import Divergence, first_divergence
 from layer_tests.locate.findings import Culprit, Kind, Operation, Ranking
 from layer_tests.locate.origin import Source
-from layer_tests.locate.ranking import Gated, measure
+from layer_tests.locate.ranking import WithSwitches, measure
 from layer_tests.results.result import Result, Status
-from layer_tests.saved_model.audit import Weight
 from layer_tests.saved_model.examination import Examination
+from layer_tests.saved_model.matching import Weight
 from layer_tests.saved_model.variants import Restored
 from layer_tests.saved_model.words import percent
 
@@ -39,19 +39,19 @@ def search(found: Examination, budget: int, tell: Callable[[str], object]) -> In
 
 def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     """For a model whose graph is sound."""
-    result, weights = found.result, found.audit.weights
+    result, weights = found.result, found.constants.weights
     if found.defects:
         places = {each: at for at, each in enumerate(map(id, weights))}
         return Inside([_at(w, result, Kind.SAVED, w.fault, places.get(id(w), 0), len(weights)) for w in found.defects])
     restored, reference = found.exact.capture, found.exact.reference
-    if not (isinstance(restored, Restored) and (restored.weights or found.audit.activations)):
+    if not (isinstance(restored, Restored) and (restored.weights or found.constants.activations)):
         return Inside()
     assert isinstance(reference, EagerReference)
     tell(f"{result.label}: measuring what each layer's compression costs")
     # One inference shows what weights cost as well as many steps do.
-    gated = Gated("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
+    switched = WithSwitches("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
     work = functools.partial(measure, result.label, found.loss or 0.0)
-    job = replace(found.execution.job, capture=gated, reference=None, afterwards=work)
+    job = replace(found.execution.job, capture=switched, reference=None, afterwards=work)
     if len(reference.workload.calls) > 1 and not found.stepped:
         worst = reference.workload.calls[found.worst_call]
         job = replace(job, payload=pack(replace(reference.workload, calls=(worst,))))

@@ -26,9 +26,9 @@ from layer_tests.options import Options
 from layer_tests.results.measures import COMPRESSION
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.saved_model import decoding, words
-from layer_tests.saved_model.audit import Audit, Weight, audit
-from layer_tests.saved_model.facts import Facts
+from layer_tests.saved_model.contents import IrContents
 from layer_tests.saved_model.limits import compression_of, limit_of
+from layer_tests.saved_model.matching import MatchedConstants, Weight, match_constants
 from layer_tests.saved_model.outputs import matched
 from layer_tests.saved_model.uncompressed import Departure, WithSource, departures
 from layer_tests.saved_model.variants import Restored, Unpacked
@@ -50,7 +50,7 @@ class Examination:
     verdict: Result
     """On defects alone."""
     compression: tuple[str, ...] = ()
-    audit: Audit = field(default_factory=Audit)
+    constants: MatchedConstants = field(default_factory=MatchedConstants)
     defects: Sequence[Weight] = ()
     loss: float | None = None
     limit: float | None = None
@@ -90,7 +90,7 @@ class Examination:
         loss = self.loss if self.loss is not None and math.isfinite(self.loss) else None
         result = replace(self.verdict, compression=self.compression, loss=loss)
         if self.too_lossy:
-            damaged = [each for each in self.audit.weights if each.damage]
+            damaged = [each for each in self.constants.weights if each.damage]
             message = words.too_lossy(self.compression, self.loss, self.limit, damaged, self.place)
             result = replace(result, status=Status.WRONG_VALUE, message=message, cause=COMPRESSION, outputs=())
         elif self.compression and self.loss is not None and not result.status.failed:
@@ -100,12 +100,14 @@ class Examination:
         return decoding.told(result, self.steps, self.wrong_step, self.tokens)
 
 
-def examine(job: Job, options: Options, facts: Facts, audits: bool = False, lowered: bool = False) -> Examination:
-    """With `audits`, each constant is compared with its source even where the outputs agree.
+def examine(
+    job: Job, options: Options, contents: IrContents, every_constant: bool = False, lowered: bool = False
+) -> Examination:
+    """With `every_constant`, each constant is compared with its source even where the outputs agree.
 
     The job computes in FP32. If the model is shipped `lowered` to 16 bits, it may lose as much as those do.
     """
-    return _Examiner(job, options, facts).run(audits, lowered)
+    return _Examiner(job, options, contents).run(every_constant, lowered)
 
 
 def ran(job: Job) -> Execution:
@@ -134,18 +136,18 @@ class _AsKnown(Reference):
 
 
 class _Examiner:
-    def __init__(self, job: Job, options: Options, facts: Facts) -> None:
+    def __init__(self, job: Job, options: Options, contents: IrContents) -> None:
         assert isinstance(job.reference, EagerReference) and isinstance(job.backend, OpenVino)
-        self._job, self._options, self._facts, self._reference = job, options, facts, job.reference
+        self._job, self._options, self._contents, self._reference = job, options, contents, job.reference
         self._pinned = replace(job, backend=job.backend.exact(), afterwards=None)
         self._path, self._decode = str(options.ir), options.decode
 
-    def run(self, audits: bool, lowered: bool) -> Examination:
+    def run(self, every_constant: bool, lowered: bool) -> Examination:
         actual = ran(self._job)
         found = Examination(actual, self._job, actual.result, limit=self._options.max_loss, steps=self._decode)
         if not actual.run.outputs:
             return found
-        found.compression = compression_of(self._facts, actual.info)
+        found.compression = compression_of(self._contents, actual.info)
         if not found.compression or actual.criteria.explicit:
             found.verdict = self._judged(actual)
         else:
@@ -153,14 +155,14 @@ class _Examiner:
             found.verdict = judged(actual, self._reference, anything)
             is_whole = found.verdict.status not in (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE)
             # More inputs may follow, for which the restored model is needed.
-            if is_whole and (self._job.afterwards or audits or not self._plainly_agrees(actual)):
+            if is_whole and (self._job.afterwards or every_constant or not self._plainly_agrees(actual)):
                 self._seek_defects(found)
-        if audits and found.verdict.status is Status.PASS and (defects := self._unreached(actual)):
+        if every_constant and found.verdict.status is Status.PASS and (defects := self._unreached(actual)):
             message = words.defects(defects, rounded=False)
             verdict = found.verdict.ending(Status.WRONG_VALUE, Stage.COMPARE, message, _UNLIKE)
             found.defects, found.verdict = defects, replace(verdict, max_error=found.verdict.max_error)
         errors = self._losses(actual)
-        found.worst_call, found.stepped = errors.index(max(errors)), self._facts.stateful and self._decode is None
+        found.worst_call, found.stepped = errors.index(max(errors)), self._contents.stateful and self._decode is None
         if found.verdict.status in (Status.PASS, Status.WRONG_VALUE):
             workload = self._reference.workload
             name = f"with {workload.name_of(found.worst_call)}" * bool(workload.lead(found.worst_call))
@@ -169,20 +171,20 @@ class _Examiner:
                 " ".join(filter(None, [max(errors).place or "the outputs", name])),
             )
         if self._options.max_loss is None and found.compression and not actual.criteria.explicit:
-            found.limit = limit_of(self._facts, actual.info, lowered)
+            found.limit = limit_of(self._contents, actual.info, lowered)
         if self._decode is not None:
             self._count_tokens(found)
         pairs = zip(self._reference.outputs[0], actual.run.outputs[0], strict=False)
         lacking = {eager.name for eager, got in pairs if eager.tensor is got.tensor}
         rows = tuple(row for row in found.verdict.outputs if row.name not in lacking)
-        once = self._facts.stateful and not self._decode and len(actual.run.outputs) == 1
-        found.verdict = replace(found.verdict, outputs=rows).noting(*self._facts.notes, *[words.ONE_CALL] * once)
+        once = self._contents.stateful and not self._decode and len(actual.run.outputs) == 1
+        found.verdict = replace(found.verdict, outputs=rows).noting(*self._contents.notes, *[words.ONE_CALL] * once)
         return found
 
     def _seek_defects(self, found: Examination) -> None:
         measured = found.verdict
-        found.audit, restored = self._restored()
-        found.defects, exact, verdict = self._weigh(found.audit, restored)
+        found.constants, restored = self._restored()
+        found.defects, exact, verdict = self._weigh(found.constants, restored)
         found.exact = exact.job
         if found.defects:
             message = words.defects(found.defects)
@@ -194,15 +196,15 @@ class _Examiner:
         elif miscomputed := self._miscomputed(found):
             found.verdict = replace(measured, status=Status.WRONG_VALUE, message=miscomputed, outputs=())
         elif measured.status.failed:
-            message = f"{words.cause(found.compression)}\n{measured.message}{words.damage(found.audit.weights)}"
+            message = f"{words.cause(found.compression)}\n{measured.message}{words.damage(found.constants.weights)}"
             found.verdict, found.by_compression = replace(measured, message=message, cause=COMPRESSION), True
         else:
             found.verdict = measured.noting(*verdict.notes)
 
-    def _restored(self) -> tuple[Audit, Execution]:
+    def _restored(self) -> tuple[MatchedConstants, Execution]:
         """A new conversion takes time, and most of a transformer's constants are in the module as they are."""
         opened, timeout = self._job.payload.open, self._job.timeout
-        first = worker.run(audit, opened, self._path, timeout=timeout)
+        first = worker.run(match_constants, opened, self._path, timeout=timeout)
         if first.failure:
             raise RuntimeError(f"the constants of {self._path} could not be read: {first.message}")
         unknown = any(each.source is None and each.size > 1 and not each.round for each in first.value.weights)
@@ -211,13 +213,13 @@ class _Examiner:
             if not first.value.weights or self._plainly_agrees(restored) or self._derailed(restored):
                 return first.value, restored
         # If the module cannot be converted anew, the sources that are still unknown get a note.
-        again = worker.run(audit, opened, self._path, self._twins, timeout=timeout)
+        again = worker.run(match_constants, opened, self._path, self._twins, timeout=timeout)
         second = first.value if again.failure else again.value
         return second, self._variant(second.weights)
 
     @property
     def _twins(self) -> list[Capture]:
-        shapes = "static" if self._facts.static else "dynamic"
+        shapes = "static" if self._contents.static else "dynamic"
         return [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
 
     def _unreached(self, actual: Execution) -> list[Weight]:
@@ -237,16 +239,16 @@ class _Examiner:
 
         return [each.weight for each in outcome.value[:_MOST_DEPARTURES] if each.source is None or is_unreached(each)]
 
-    def _weigh(self, audited: Audit, restored: Execution) -> tuple[list[Weight], Execution, Result]:
+    def _weigh(self, constants: MatchedConstants, restored: Execution) -> tuple[list[Weight], Execution, Result]:
         """The constants at fault, the variant that tells whether the graph is, and the verdict on that."""
-        suspects, faults = audited.suspects, list(audited.quantisers)
+        suspects, faults = constants.suspects, list(constants.quantisers)
         if not suspects:
             return faults, restored, self._allowing(restored)
         certain = [each for each in suspects if each.certain]
         if certain and self._plainly_agrees(restored):
             return certain + faults, restored, restored.result
         # What looked like their source may be another constant. The outputs tell.
-        as_stored = self._variant([replace(each, source=None) if each.fault else each for each in audited.weights])
+        as_stored = self._variant([replace(each, source=None) if each.fault else each for each in constants.weights])
         if self._error(restored) < 0.7 * self._error(as_stored) and not self._plainly_agrees(as_stored):
             return (certain or suspects) + faults, restored, restored.result
         verdict = self._allowing(as_stored)
@@ -279,7 +281,7 @@ class _Examiner:
     def _miscomputed(self, found: Examination) -> str:
         """The device has kernels of its own for quantised weights, which the restored model does not use."""
         only_weights = all(each.endswith("weights") for each in found.compression)
-        if not (self._facts.quantised and only_weights):
+        if not (self._contents.quantised and only_weights):
             return ""
         unpacked = ran(replace(self._pinned, capture=Unpacked("ir", path=self._path, decode=self._decode)))
         if not unpacked.run.outputs:

@@ -75,7 +75,7 @@ class Pool:
 
     def add_conversion(self, model: Any) -> None:
         """Conversion folds batch norms, sums biases and makes constants of numbers."""
-        context = Context(model, self._paths)
+        context = Surroundings(model, self._paths)
         outputs = [(each.output, each.name) for each in storage.stored_in(model) if each.quantised]
         for node in storage.nodes(model):
             if kind(node) in ("Constant", "Convert") and node.get_output_element_type(0).to_string() == "f32":
@@ -103,7 +103,7 @@ class Pool:
         return None
 
 
-class Context:
+class Surroundings:
     """What surrounds a constant, in terms that survive compression and a second conversion."""
 
     def __init__(self, model: Any, paths: Paths) -> None:

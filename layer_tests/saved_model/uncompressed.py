@@ -16,8 +16,8 @@ from layer_tests.engine.reference.eager import Fresh
 from layer_tests.inputs.workload import Workload
 from layer_tests.results.result import Stage
 from layer_tests.saved_model import storage
-from layer_tests.saved_model.audit import Weight, placed, with_conversion
 from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.saved_model.matching import Weight, placed, with_conversion
 from layer_tests.saved_model.names import Paths
 from layer_tests.saved_model.sources import sample_of
 

@@ -8,8 +8,8 @@ import torch
 from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.inputs.workload import Workload
 from layer_tests.saved_model import storage
-from layer_tests.saved_model.audit import Weight
 from layer_tests.saved_model.decoding import unwrapped
+from layer_tests.saved_model.matching import Weight
 from layer_tests.saved_model.sources import TensorName, tensors_of
 from layer_tests.saved_model.storage import Stored
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-from layer_tests.saved_model.audit import Weight
+from layer_tests.saved_model.matching import Weight
 
 FP16 = ("FP16 weights",)
 ONE_CALL = (

@@ -6,8 +6,8 @@ import torch
 from openvino.passes import MakeStateful, Manager
 from torch import nn
 
+from examples.saved_models.networks import saved, times
 from layer_tests import check, locate
-from tests.saved_model.networks import saved, times
 
 
 class Gated(nn.Module):

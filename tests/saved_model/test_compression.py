@@ -11,8 +11,8 @@ import torch
 from nncf import CompressWeightsMode as Mode
 from torch import nn
 
+from examples.saved_models.networks import NETWORKS, change, insert_after, network, node, saved, scales_of, times
 from layer_tests import check, locate
-from tests.saved_model.networks import NETWORKS, change, insert_after, network, node, saved, scales_of, times
 
 converted = functools.cache(network)
 INT4 = {"mode": Mode.INT4_ASYM, "group_size": 32}

@@ -9,9 +9,9 @@ import openvino.opset13 as ops
 import pytest
 import torch
 
+from examples.saved_models.networks import insert_after
 from layer_tests.cli import main
 from layer_tests.engine.backends import openvino as backend
-from tests.saved_model.networks import insert_after
 
 MODEL = """
 import torch

@@ -8,13 +8,20 @@ from pathlib import Path
 
 import numpy as np
 import openvino as ov
-import openvino.opset13 as ops
 import pytest
 import torch
 
+from examples.saved_models.networks import (
+    change,
+    fade_the_cache,
+    node,
+    restart_positions,
+    saved,
+    scales_of,
+    stop_counting_at_eight,
+)
 from layer_tests import check, locate
 from layer_tests.cli import main
-from tests.saved_model.networks import change, insert_after, node, saved, scales_of, times
 
 pytestmark = pytest.mark.pretrained
 PROMPT = {"input_ids": torch.tensor([[5, 77, 13, 201, 9]])}
@@ -41,19 +48,6 @@ def module_of(folder, name="llama"):
 
 def read(folder, name):
     return ov.Core().read_model(folder / name / "openvino_model.xml")
-
-
-def restart_positions(model):
-    insert_after(model.input("position_ids").get_node(), lambda p: ops.subtract(p, ops.reduce_min(p, [1], True)))
-
-
-def fade_the_cache(model):
-    (sink,) = (each for each in model.get_sinks() if ".1.value" in each.get_variable_id())
-    sink.input(0).replace_source_output(times(0.98)(sink.input_value(0)).output(0))
-
-
-def stop_counting_at_eight(model):
-    insert_after(model.input("position_ids").get_node(), lambda p: ops.minimum(p, np.int64(8)))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ _WIDENED = "The module's weights are {}, and the saved model computes in float32
 
 
 @dataclass(frozen=True)
-class Facts:
+class IrContents:
     readable: bool = False
     inputs: tuple[str, ...] = ()
     static: bool = False
@@ -34,39 +34,39 @@ class Facts:
     notes: tuple[str, ...] = ()
 
 
-def facts_of(options: Options) -> Facts:
+def facts_of(options: Options) -> IrContents:
     """A file that cannot be read fails again in its job, which makes a result of that."""
-    outcome = worker.run(_facts, str(options.ir), timeout=options.timeout)
-    return Facts(readable=False) if outcome.failure else outcome.value
+    outcome = worker.run(_contents, str(options.ir), timeout=options.timeout)
+    return IrContents(readable=False) if outcome.failure else outcome.value
 
 
-def prepared(workload: Workload, options: Options) -> tuple[Workload, Facts]:
-    facts = facts_of(options)
+def prepared(workload: Workload, options: Options) -> tuple[Workload, IrContents]:
+    contents = facts_of(options)
     dtypes = {each.dtype for owner in workload.modules[:1] for each in owner.parameters()} & {*_HALVES}
     fed_halves = any(each.dtype in _HALVES for each in workload.calls[0].tensors)
     is_module = isinstance(workload.module, torch.nn.Module)
-    if dtypes and is_module and facts.readable and not (facts.computes_in_half or fed_halves):
+    if dtypes and is_module and contents.readable and not (contents.computes_in_half or fed_halves):
         # transformers loads a checkpoint in its own dtype, and optimum-intel exports that for float32.
         workload = replace(workload, module=copy.deepcopy(workload.module).float())
-        facts = replace(facts, notes=(_WIDENED.format(str(dtypes.pop()).removeprefix("torch.")),))
-    if options.decode is None or not facts.readable:
-        return workload, facts
-    if not facts.stateful:
+        contents = replace(contents, notes=(_WIDENED.format(str(dtypes.pop()).removeprefix("torch.")),))
+    if options.decode is None or not contents.readable:
+        return workload, contents
+    if not contents.stateful:
         raise ValueError(f"decode needs a model with state, and {options.ir} has none. Check it without decode.")
-    if "input_ids" not in facts.inputs or not decoding.KNOWN_INPUTS.issuperset(facts.inputs):
+    if "input_ids" not in contents.inputs or not decoding.KNOWN_INPUTS.issuperset(contents.inputs):
         raise ValueError(
             f"decode supplies {', '.join(sorted(decoding.KNOWN_INPUTS))}, but {options.ir} takes "
-            f"{', '.join(facts.inputs)}. Step through any other model with more_inputs."
+            f"{', '.join(contents.inputs)}. Step through any other model with more_inputs."
         )
-    module = decoding.Decoder(workload.module, options.decode, "position_ids" in facts.inputs)
+    module = decoding.Decoder(workload.module, options.decode, "position_ids" in contents.inputs)
     workload = Workload(module, tuple(decoding.prompt_of(call, workload.module) for call in workload.calls))
     outcome = worker.run(decoding.continued, pack(workload).open, timeout=options.timeout)
     if outcome.failure:
         raise ValueError(f"the module cannot continue the prompt by {options.decode} tokens: {outcome.message}")
-    return replace(workload, calls=outcome.value), facts
+    return replace(workload, calls=outcome.value), contents
 
 
-def _facts(path: str) -> Facts:
+def _contents(path: str) -> IrContents:
     progress.enter(Stage.CONVERT)
     model = read(path)
     stored, nodes = storage.stored_in(model), list(storage.nodes(model))
@@ -77,7 +77,7 @@ def _facts(path: str) -> Facts:
     types = {
         each.get_element_type().to_string() for node in nodes if node.get_name() in variable for each in node.outputs()
     }
-    return Facts(
+    return IrContents(
         True,
         tuple(Port.of(port, number).name for number, port in enumerate(model.inputs)),
         not any(port.partial_shape.is_dynamic for port in model.inputs),

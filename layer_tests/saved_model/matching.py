@@ -18,7 +18,7 @@ from layer_tests.results.result import Stage
 from layer_tests.saved_model import storage
 from layer_tests.saved_model.decoding import unwrapped
 from layer_tests.saved_model.names import Paths, operator_of
-from layer_tests.saved_model.sources import Candidate, Context, Pool, TensorName, sample_of
+from layer_tests.saved_model.sources import Candidate, Pool, Surroundings, TensorName, sample_of
 from layer_tests.saved_model.storage import BIAS, HALF_END, Stored
 
 # Fewer elements can resemble another tensor's by chance.
@@ -58,7 +58,7 @@ class Weight:
 
 
 @dataclass(frozen=True)
-class Audit:
+class MatchedConstants:
     weights: tuple[Weight, ...] = ()
     """In the order of `stored_in`."""
     quantisers: tuple[Weight, ...] = ()
@@ -71,7 +71,7 @@ class Audit:
         return [each for each in self.weights if each.fault]
 
 
-def audit(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> Audit:
+def match_constants(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> MatchedConstants:
     """The first of `twins` that works gives a new conversion, whose constants are sources too."""
     with progress.loading(Stage.CONVERT):
         module = unwrapped(fresh().ready().module)
@@ -88,7 +88,7 @@ def audit(fresh: Fresh, path: str, twins: Sequence[Capture] = ()) -> Audit:
     quantisers = [
         replace(placed(node, paths, node.get_friendly_name(), "quantiser"), fault=text) for node, text in faults
     ]
-    return Audit(tuple(matcher.balanced(weights)), tuple(quantisers), bool(storage.quantisers(model)))
+    return MatchedConstants(tuple(matcher.balanced(weights)), tuple(quantisers), bool(storage.quantisers(model)))
 
 
 def with_conversion(fresh: Fresh, capture: Capture, use: Callable[[Any], None]) -> None:
@@ -117,7 +117,7 @@ def placed(node: Any, paths: Paths, name: str, format: str) -> Weight:
 
 class _Matcher:
     def __init__(self, model: Any, paths: Paths, pool: Pool) -> None:
-        self._paths, self._pool, self._context = paths, pool, Context(model, paths)
+        self._paths, self._pool, self._context = paths, pool, Surroundings(model, paths)
         methods = ("awq", "gptq", "scale_estimation", "lora_correction")
         self._methods = {name for name in methods if storage.nncf_setting(model, "weight_compression", name) == "True"}
         self._slow_correction = storage.nncf_setting(model, "quantization", "fast_bias_correction") == "False"

@@ -106,3 +106,16 @@ def scales_of(layer):
 
 def times(factor):
     return lambda x: ops.multiply(x, np.float32(factor))
+
+
+def restart_positions(model):
+    insert_after(model.input("position_ids").get_node(), lambda p: ops.subtract(p, ops.reduce_min(p, [1], True)))
+
+
+def fade_the_cache(model):
+    (sink,) = (each for each in model.get_sinks() if ".1.value" in each.get_variable_id())
+    sink.input(0).replace_source_output(times(0.98)(sink.input_value(0)).output(0))
+
+
+def stop_counting_at_eight(model):
+    insert_after(model.input("position_ids").get_node(), lambda p: ops.minimum(p, np.int64(8)))
