@@ -10,6 +10,7 @@ import torch
 from layer_tests.engine import worker
 from layer_tests.engine.device_run import DeviceRun
 from layer_tests.engine.judge import Criteria, Expected, Verdict, judge, worst_of
+from layer_tests.engine.judge.agreement import Agreement, agreement_of
 from layer_tests.engine.judge.loss import Loss, loss_of
 from layer_tests.engine.judge.structure import conform
 from layer_tests.engine.judge.tolerance import flat
@@ -153,12 +154,16 @@ class EagerReference(Reference):
 
     def losses(self, wanted: Sequence[Outputs], got: Sequence[Outputs], together: bool = False) -> list[Loss]:
         """For each call. Outputs that are random in eager do not count."""
+        return [loss_of(*pair, together) for pair in zip(self._settled(wanted), self._settled(got), strict=False)]
 
-        def known(calls: Sequence[Outputs]) -> Iterator[Outputs]:
-            for expected, outputs in zip(self.expected(Criteria()), calls, strict=False):
-                yield tuple(output for each, output in zip(expected, outputs, strict=False) if each.values_known)
+    def agreements(self, got: Sequence[Outputs], together: bool = False) -> list[Agreement]:
+        """For each call, and likewise without random outputs."""
+        pairs = zip(self._settled(self.outputs), self._settled(got), strict=False)
+        return [agreement_of(*pair, together) for pair in pairs]
 
-        return [loss_of(*pair, together) for pair in zip(known(wanted), known(got), strict=False)]
+    def _settled(self, calls: Sequence[Outputs]) -> Iterator[Outputs]:
+        for expected, outputs in zip(self.expected(Criteria()), calls, strict=False):
+            yield tuple(output for each, output in zip(expected, outputs, strict=False) if each.values_known)
 
     def fully_known(self, criteria: Criteria) -> eager.Calls:
         """With all that can be learnt without a device."""

@@ -1,5 +1,6 @@
 """What a check measures beside its verdict, as plain data."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 COMPRESSION = "Compression"
@@ -32,3 +33,17 @@ class Decoding:
     tokens: int
     tokens_differing: int
     """How often the device would have chosen another token than eager."""
+
+
+@dataclass(frozen=True)
+class TaskResult:
+    """How often one output decides as eager's does, over all inputs."""
+
+    output: str
+    task: str
+    """What it was taken for: "classes", "tokens", "embeddings", "boxes", "masks" or "labels"."""
+    decisions: int
+    """How many rows, tokens, vectors, boxes or pixels were counted."""
+    agreement: float
+    measures: Mapping[str, float]
+    """Those that the task has of "top1", "top5", "kl", "cosine", "neighbours", "matched", "iou" and "equal"."""

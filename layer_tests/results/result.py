@@ -8,7 +8,7 @@ from enum import StrEnum
 from textwrap import indent
 from typing import Any
 
-from layer_tests.results.measures import Decoding, InputResult
+from layer_tests.results.measures import Decoding, InputResult, TaskResult
 from layer_tests.support import shell
 
 
@@ -124,6 +124,9 @@ class Result:
     decoding: Decoding | None = None
     predicted: bool = False
     """The device lacks this precision, so its rounding was simulated."""
+    agreement: float | None = None
+    """The share of decisions (class, token, box) that equal eager's, over all inputs, in the worst of `tasks`."""
+    tasks: tuple[TaskResult, ...] = ()
 
     @property
     def label(self) -> str:

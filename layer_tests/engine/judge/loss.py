@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
+from layer_tests.engine.judge import boxes
 from layer_tests.engine.judge.similarity import float_pairs, of_call, similarity
 from layer_tests.engine.judge.structure import conform
 from layer_tests.engine.judge.tolerance import MASK
@@ -17,6 +18,8 @@ _GAP, _BY_LUCK = 4.0, 1e-6
 
 # Training leaves a few channels at almost 0, such as 3 of MiniLM's 384. They hold nothing that could be lost.
 _FEW, _DEAD = 0.05, 1e-5
+# From this loss on, a detector may have given the same boxes in another order.
+_REORDERED = 0.01
 
 
 @dataclass(frozen=True, order=True)
@@ -32,6 +35,18 @@ def loss_of(wanted: Outputs, got: Outputs, together: bool = False) -> Loss:
     """Of the worst part of the worst output. The steps of a language model count `together`."""
     if together or len(wanted) != len(got):
         return Loss(of_call(wanted, got, together)[0].error)
+    in_order = _worst(wanted, got)
+    if in_order.share < _REORDERED or (in_order.share == math.inf and not in_order.reshaped):
+        return in_order
+    if (matched := boxes.aligned(wanted, got)) is None:
+        return in_order
+    ours, theirs, missed = matched
+    return min(
+        in_order, max(Loss(_worst(ours, theirs).share, "the boxes that match"), Loss(missed, "the set of boxes"))
+    )
+
+
+def _worst(wanted: Outputs, got: Outputs) -> Loss:
     return max((loss for pair in float_pairs(wanted, got) for loss in _losses(*pair)), default=Loss())
 
 
