@@ -9,13 +9,13 @@ from typing import Any
 import torch
 
 from layer_tests.check_kernel import gpu
-from layer_tests.check_kernel.layouts import assign
-from layer_tests.check_kernel.memory import Arena, Block, Fence, Poison, elements
+from layer_tests.check_kernel.memory import Allocation, Arena, Fence, Poison, elements
 from layer_tests.check_kernel.observer import NoBackward, ObservedReference
 from layer_tests.check_kernel.report import Property
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Backend, Executable, RunInfo
 from layer_tests.engine.capture import Captured
+from layer_tests.inputs.layouts import assign
 from layer_tests.inputs.outputs import Outputs, flatten, snapshot
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.results.result import Diagnosis, Stage
@@ -23,10 +23,11 @@ from layer_tests.support.torch_private.kernels import occupy_stream
 
 # About 50 ms, which is far longer than a launch takes.
 _DELAY_CYCLES = 100_000_000
+_LONGEST_PROBLEM = 4000
 
 
 @dataclass(frozen=True)
-class Trial:
+class Conditions:
     bands: Poison = Poison.ZERO
     fresh: Poison = Poison.ZERO
     """What the kernel's own allocations hold."""
@@ -43,7 +44,9 @@ class Trial:
 class Underway:
     """For the caller, should the worker die."""
 
-    trial: Trial | None = None
+    trial: Conditions | None = None
+    problem: str = ""
+    """What the kernel raised, or what it was caught doing."""
 
 
 class Fault(Exception):
@@ -58,7 +61,7 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class Kernel(Backend):
-    trials: tuple[Trial, ...] = ()
+    trials: tuple[Conditions, ...] = ()
     offsets: tuple[int, ...] = ()
     """Of the inputs in their storage, which a workload's copies do not keep."""
     limit: float = 60
@@ -88,7 +91,7 @@ class _Trials:
         self._backend, self._observer = backend, reference.observer
         self._kernel = reference.shipped.open().kernel
         self._waiting, self._underway = iter(backend.trials), progress.track(Underway())
-        self._inputs: list[Block] = []
+        self._inputs: list[Allocation] = []
         self._earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
         """The last trial's outputs, each with a copy."""
         gpu.exact_floats(self._observer.roles)
@@ -97,6 +100,13 @@ class _Trials:
         trial = self._underway.trial = next(self._waiting)
         progress.enter(Stage.INFER, self._backend.limit)
         try:
+            return self._attempt(trial, call)
+        except (Fault, Refusal, gpu.DeviceLost) as error:
+            self._underway.problem = str(error)[:_LONGEST_PROBLEM]
+            raise
+
+    def _attempt(self, trial: Conditions, call: Call) -> Outputs:
+        try:
             return self._run(trial, call, trial.watched)
         except Refusal:
             if not trial.watched:
@@ -104,7 +114,7 @@ class _Trials:
         # Some code cannot run under a mode, or resizes what it has allocated.
         return self._run(trial, call, watched=False)
 
-    def _run(self, trial: Trial, call: Call, watched: bool) -> Outputs:
+    def _run(self, trial: Conditions, call: Call, watched: bool) -> Outputs:
         arena, values = Arena(trial.bands, trial.fresh, trial.fence), call.tensors
         if trial.refill or trial.stream:
             arena.blocks += self._inputs
@@ -178,7 +188,7 @@ def _refusals() -> Iterator[None]:
         raise Refusal(f"{type(error).__name__}: {error}".strip().removesuffix(":")) from error
 
 
-def _inspect(blocks: list[Block]) -> None:
+def _inspect(blocks: list[Allocation]) -> None:
     for block in blocks:
         if where := block.overrun():
             raise Fault(Property.WRITE, f"It wrote {where}.")
@@ -188,7 +198,7 @@ def _inspect(blocks: list[Block]) -> None:
             raise Fault(Property.INPUT, f"{changed} `writes` names the inputs that a kernel may change.")
 
 
-def _arrive_late(blocks: list[Block], values: list[torch.Tensor], until_then: list[torch.Tensor]) -> None:
+def _arrive_late(blocks: list[Allocation], values: list[torch.Tensor], until_then: list[torch.Tensor]) -> None:
     for block, late, early in zip(blocks, values, until_then, strict=True):
         block.fill(late)
         assign(block.tensor, early)

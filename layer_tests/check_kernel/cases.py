@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import torch
 
-from layer_tests.check_kernel import layouts
 from layer_tests.check_kernel.dimensions import Dimensions
 from layer_tests.check_kernel.example import Example
-from layer_tests.check_kernel.layouts import Layout
 from layer_tests.engine.judge.message import describe
-from layer_tests.inputs import drawn
+from layer_tests.inputs import drawn, layouts
 from layer_tests.inputs.drawn import Values
+from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.workload import Call
 
 

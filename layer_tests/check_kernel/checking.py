@@ -11,16 +11,16 @@ import torch
 from layer_tests.check_kernel import devices as three_ways
 from layer_tests.check_kernel import sanitizer, script, shipping, timing
 from layer_tests.check_kernel.cases import Cases, KernelCase
-from layer_tests.check_kernel.examiner import FIRST_CALL_FACTOR, Examiner, Finding
+from layer_tests.check_kernel.criteria import KernelCriteria
+from layer_tests.check_kernel.examiner import FIRST_CALL_FACTOR, CaseVerdict, Examiner
 from layer_tests.check_kernel.example import Example, Names
-from layer_tests.check_kernel.layouts import Layout
 from layer_tests.check_kernel.observer import ObservedReference, Observer
 from layer_tests.check_kernel.report import Failure, KernelReport, Property
 from layer_tests.check_kernel.search import FAMILIES, Search
-from layer_tests.check_kernel.survey import Survey, survey
+from layer_tests.check_kernel.survey import ReferenceTraits, survey
 from layer_tests.engine import worker
 from layer_tests.engine.devices import resolve
-from layer_tests.engine.judge import Criteria
+from layer_tests.inputs.layouts import Layout
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.support.names import choose
@@ -115,7 +115,7 @@ def run(kernel: Any, reference: Any, example: Example, settings: Settings) -> Ke
     # A kernel may keep state or corrupt memory, so it shares its worker with no other check.
     worker.shared.restart()
     try:
-        origin = script.Origin(kernel, reference, shipping.ship(kernel, reference), settings.build)
+        origin = script.FunctionSource(kernel, reference, shipping.ship(kernel, reference), settings.build)
         with _one_thread() if example.device.type == "cpu" else contextlib.nullcontext():
             return _Check(origin, example, settings).report()
     finally:
@@ -134,7 +134,7 @@ def _one_thread() -> Iterator[None]:
 
 
 class _Check:
-    def __init__(self, origin: script.Origin, example: Example, settings: Settings) -> None:
+    def __init__(self, origin: script.FunctionSource, example: Example, settings: Settings) -> None:
         self._origin, self._settings, self._notes = origin, settings, [_COMPILED] * origin.shipped.payload.unwrapped
         options = settings.options
         learnt = self._survey(example)
@@ -144,7 +144,7 @@ class _Check:
         )
         self._cases = Cases(replace(example, roles=roles), learnt.dimensions)
         self._reference = ObservedReference(origin.shipped, Observer(roles, learnt.changed))
-        criteria = Criteria(options.precision, float64=True)
+        criteria = KernelCriteria(options.precision, float64=True)
         self._examiner = Examiner(self._reference, self._cases, criteria, options.timeout)
         self._search = Search(self._examiner, settings.skip if settings.vary else FAMILIES, learnt.differentiable)
 
@@ -155,7 +155,7 @@ class _Check:
             if refusal.dropped:
                 raise ValueError(f"the reference does not run on the example. {refusal.result.message}")
             what = "Its backward refuses" if refusal.case.backward else "It refuses"
-            message = f"{what} the example. {refusal.result.message.partition(': ')[2]}"
+            message = f"{what} the example. {refusal.result.message}"
             result = refusal.result.ending(Status.ERROR, Stage.INFER, message, Property.ERROR)
             return self._assembled([(replace(refusal, result=result), [])], example, refused={})
         if settings.vary:
@@ -163,11 +163,7 @@ class _Check:
         failures = list(search.failures())
         if settings.sanitizer and not failures:
             failures = self._sanitized(settings.sanitizer)
-        refused = {
-            self._described(each): each.result.message.partition(": ")[2]
-            for each in search.findings.values()
-            if each.refused
-        }
+        refused = {self._described(each): each.result.message for each in search.findings.values() if each.refused}
         report = self._assembled(failures, example, refused)
         if settings.time and not failures:
             report = self._timed(report)
@@ -181,12 +177,12 @@ class _Check:
                 report = replace(report, verdict=verdict)
         return report
 
-    def _survey(self, example: Example) -> Survey:
+    def _survey(self, example: Example) -> ReferenceTraits:
         settings = self._settings
         timeout = FIRST_CALL_FACTOR * settings.options.timeout
         varies = settings.vary and not {"sizes", "empty"} <= set(settings.skip)
         outcome = worker.run(survey, self._origin.shipped, example, varies, timeout=timeout)
-        learnt = outcome.latest(Survey) or Survey()
+        learnt = outcome.latest(ReferenceTraits) or ReferenceTraits()
         if not learnt.loaded:
             raise TypeError(f"the kernel and its reference cannot be loaded in the worker process. {outcome.message}")
         if learnt.dimensions is None:
@@ -199,7 +195,7 @@ class _Check:
         return learnt
 
     def _assembled(
-        self, failures: list[tuple[Finding, list[Finding]]], example: Finding, refused: dict[str, str]
+        self, failures: list[tuple[CaseVerdict, list[CaseVerdict]]], example: CaseVerdict, refused: dict[str, str]
     ) -> KernelReport:
         findings = self._search.findings.values()
         listed = tuple(self._failure(smallest, others) for smallest, others in failures)
@@ -207,7 +203,7 @@ class _Check:
             replace(finding.result, message=str(failure), cause=str(failure.broken))
             for (finding, _), failure in zip(failures, listed, strict=True)
         ]
-        notes = (*example.result.notes, *self._notes, *self._search.notes)
+        notes = (*example.result.notes, *self._notes, *self._search.notes, *self._examiner.notes)
         return KernelReport(
             tuple(results or [example.result]),
             failures=listed,
@@ -217,10 +213,10 @@ class _Check:
             notes=tuple(dict.fromkeys(notes)),
         )
 
-    def _described(self, finding: Finding) -> str:
+    def _described(self, finding: CaseVerdict) -> str:
         return self._cases.describe(finding.case) + ", backward" * finding.case.backward
 
-    def _failure(self, finding: Finding, others: list[Finding]) -> Failure:
+    def _failure(self, finding: CaseVerdict, others: list[CaseVerdict]) -> Failure:
         case, settings = finding.case, self._settings
         message = finding.result.message
         if case.family != "sizes" and not case.given and all(each.case.family == case.family for each in others):
@@ -240,7 +236,7 @@ class _Check:
         write = partial(script.write, self._origin, str(failure), self._cases, case, roles, options)
         return replace(failure, others=tuple(self._cases.describe(each.case) for each in others), write_script=write)
 
-    def _sanitized(self, tool: str) -> list[tuple[Finding, list[Finding]]]:
+    def _sanitized(self, tool: str) -> list[tuple[CaseVerdict, list[CaseVerdict]]]:
         elements = self._cases.dimensions.elements
         chosen = [
             each

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from layer_tests.check.pairs import pairs
-from layer_tests.check_kernel.backend import Trial
+from layer_tests.check_kernel.backend import Conditions
 from layer_tests.check_kernel.cases import KernelCase
 from layer_tests.check_kernel.examiner import Examiner
 from layer_tests.check_kernel.memory import Poison
@@ -27,7 +27,7 @@ class ThreeWays:
 
 def compare(examiner: Examiner, function: Callable[..., Any], case: KernelCase, options: Options) -> ThreeWays:
     """`function` is the user's reference, which is converted as `check` would convert it."""
-    own = examiner.job(case, (Trial(Poison.NAN, Poison.NAN, watched=False),))
+    own = examiner.job(case, (Conditions(Poison.NAN, Poison.NAN, watched=False),))
     kernel = execute(own)
     observer = examiner.reference.observer
     # What a reference leaves in its inputs is no output of a converted model, unless something returns it.

@@ -19,7 +19,7 @@ _LONGEST_STEP = 128
 
 
 @dataclass(frozen=True)
-class Group:
+class TiedAxes:
     """Dimensions that are each a fixed multiple of one size. Mostly they are equal to it."""
 
     axes: tuple[Axis, ...]
@@ -32,7 +32,7 @@ class Group:
 @dataclass(frozen=True)
 class Dimensions:
     example: Shapes
-    groups: tuple[Group, ...] = ()
+    groups: tuple[TiedAxes, ...] = ()
     made: tuple[int, ...] = ()
     """How many elements each tensor has that the reference makes for the example."""
 
@@ -86,25 +86,25 @@ def learn(example: Example, made: tuple[int, ...], ask: Ask) -> Dimensions:
     for number, shape in enumerate(shapes):
         for dim, size in enumerate(() if example.roles[number].kept else shape):
             free.setdefault(size, []).append((number, dim))
-    groups: list[Group] = []
+    groups: list[TiedAxes] = []
     taken: set[Axis] = set()
     probes = 0
 
-    def takes(sizes: dict[Group, int]) -> bool:
+    def takes(sizes: dict[TiedAxes, int]) -> bool:
         return ask(Dimensions(shapes, tuple(sizes)), tuple(sizes.values())) is not None
 
     def attempt(axes: tuple[Axis, ...]) -> None:
         nonlocal probes
         if taken.isdisjoint(axes) and probes < _MOST_PROBES:
             probes += 1
-            group = Group(axes, math.gcd(*(shapes[tensor][dim] for tensor, dim in axes)))
+            group = TiedAxes(axes, math.gcd(*(shapes[tensor][dim] for tensor, dim in axes)))
             doubled = ask(Dimensions(shapes, (group,)), (2 * group.size or 2,))
             # A dimension that is broadcast can be doubled where the others have two elements.
             if doubled is not None and (group.size != 1 or takes({group: 3})):
                 groups.append(replace(group, growth=_growth(made, doubled)))
                 taken.update(axes)
 
-    def in_steps(group: Group) -> Group:
+    def in_steps(group: TiedAxes) -> TiedAxes:
         """A reference that splits a dimension in two refuses most odd sizes, but broadcasts the parts of 3."""
         steps = [step for step in range(1, min(group.size, _LONGEST_STEP) + 1) if group.size % step == 0]
         step = next((step for step in steps if takes({group: 2 * group.size + step})), 1)

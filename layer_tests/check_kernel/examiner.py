@@ -1,25 +1,23 @@
 """Runs one case through the engine, and names what went wrong in it."""
 
 import math
-import re
 from dataclasses import dataclass, replace
 
-import torch
-
-from layer_tests.check_kernel.backend import Kernel, Trial, Underway
+from layer_tests.check_kernel.backend import Conditions, Kernel, Underway
 from layer_tests.check_kernel.cases import Cases, KernelCase
-from layer_tests.check_kernel.layouts import Layout
+from layer_tests.check_kernel.criteria import KernelCriteria
 from layer_tests.check_kernel.memory import Fence, Poison
-from layer_tests.check_kernel.observer import ObservedReference, plainly_named
+from layer_tests.check_kernel.observer import ObservedReference
 from layer_tests.check_kernel.report import Property
 from layer_tests.engine import worker
 from layer_tests.engine.capture import Capture
 from layer_tests.engine.job import Execution, Job, execute, judged
-from layer_tests.engine.judge import Criteria
+from layer_tests.engine.judge import Criteria, judge
 from layer_tests.engine.reference import eager
 from layer_tests.engine.reference.rounding import InFloat64
 from layer_tests.engine.references import EagerReference
 from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.workload import Workload
 from layer_tests.results.result import Result, Stage, Status
 
@@ -27,13 +25,13 @@ from layer_tests.results.result import Result, Stage, Status
 _LARGE, _VERY_LARGE = 1 << 17, 1 << 22
 FIRST_CALL_FACTOR = 6
 """The example has this many times the time limit, because the kernel may be compiled in it."""
-_REFILL = Trial(watched=False, refill=True)
+_REFILL = Conditions(watched=False, refill=True)
 _POISONS = (Poison.NAN, Poison.HIGH, Poison.LOW)
 # One thing changes at a time, and the first whose change moves the result is at fault.
 _SUSPECTS = {
-    Property.UNSTABLE: (Trial(),) * 4,
-    Property.UNWRITTEN: tuple(Trial(fresh=poison) for poison in _POISONS),
-    Property.READ: tuple(Trial(bands=poison) for poison in _POISONS),
+    Property.UNSTABLE: (Conditions(),) * 4,
+    Property.UNWRITTEN: tuple(Conditions(fresh=poison) for poison in _POISONS),
+    Property.READ: tuple(Conditions(bands=poison) for poison in _POISONS),
 }
 _EXPLANATIONS = {
     Property.UNSTABLE: "The same inputs give results that differ by more than rounding, as in a race.",
@@ -45,7 +43,7 @@ _EXPLANATIONS = {
 
 
 @dataclass(frozen=True)
-class Finding:
+class CaseVerdict:
     case: KernelCase
     result: Result
     """Its cause is a `Property`, if the kernel failed."""
@@ -70,27 +68,30 @@ class Finding:
 
 
 class Examiner:
-    def __init__(self, reference: ObservedReference, cases: Cases, criteria: Criteria, timeout: float) -> None:
+    def __init__(self, reference: ObservedReference, cases: Cases, criteria: KernelCriteria, timeout: float) -> None:
         self.reference, self.cases, self.criteria, self.timeout = reference, cases, criteria, timeout
         self._limit, self._slowest = timeout, 0.0
+        self.notes: list[str] = []
         device = cases.example.device
         self._on_gpu = device.type == "cuda"
         self._device = str(device).upper().removesuffix(":0")
 
-    def examine(self, case: KernelCase, streams: bool = False) -> Finding:
+    def examine(self, case: KernelCase, streams: bool = False) -> CaseVerdict:
         """`streams` adds the trial on another stream, which is slow."""
         trials = self._trials(case, streams or case.given)
         execution = self._execute(case, trials)
         if case.given and execution.result.status is not Status.PASS and not execution.run.outputs:
             execution = self._without_other_values(case, trials, execution)
-        result = execution.result
+        result, underway = execution.result, execution.outcome.latest(Underway)
+        if underway and underway.problem:
+            result = replace(result, message=underway.problem)
         spent = sum(result.times.get(stage, 0) for stage in (Stage.REFERENCE, Stage.INFER))
         if result.status is Status.PASS:
             self._slowest = max(self._slowest, spent)
-        finding = Finding(case, result, spent / len(trials))
+        finding = CaseVerdict(case, result, spent / len(trials))
         return self._explained(finding, execution) if finding.failed else finding
 
-    def job(self, case: KernelCase, trials: tuple[Trial, ...]) -> Job:
+    def job(self, case: KernelCase, trials: tuple[Conditions, ...]) -> Job:
         first = self.cases.first_call(case)
         second = self.cases.first_call(replace(case, swapped=not case.swapped)) if _REFILL in trials else first
         workload = Workload(self.module(case), tuple(second if trial.refill else first for trial in trials))
@@ -98,8 +99,9 @@ class Examiner:
         reference = EagerReference(workload, max(limit, self.timeout), float64="later")
         offsets = tuple(int(tensor.storage_offset()) for tensor in first.tensors)
         backend = Kernel(self._device, self.criteria.precision, trials=trials, offsets=offsets, limit=limit)
+        criteria = replace(self.criteria, keyed=case.backward or bool(self.reference.observer.changed))
         # A crash that a new worker does not repeat is still the kernel's: nothing else has run in this one.
-        job = Job(reference.payload, Capture("kernel"), backend, reference, self.criteria, confirm_crash=False)
+        job = Job(reference.payload, Capture("kernel"), backend, reference, criteria, confirm_crash=False)
         return replace(job, timeout=self.timeout * FIRST_CALL_FACTOR, infer_timeout=limit)
 
     def module(self, case: KernelCase) -> ObservedReference:
@@ -107,32 +109,41 @@ class Examiner:
         observer = replace(self.reference.observer, backward=case.backward, incoming=incoming, packed=case.packed)
         return replace(self.reference, observer=observer)
 
-    def _execute(self, case: KernelCase, trials: tuple[Trial, ...]) -> Execution:
+    def _execute(self, case: KernelCase, trials: tuple[Conditions, ...]) -> Execution:
         return execute(self.job(case, trials))
 
-    def _trials(self, case: KernelCase, streams: bool) -> tuple[Trial, ...]:
+    def _trials(self, case: KernelCase, streams: bool) -> tuple[Conditions, ...]:
         elements = self.cases.dimensions.elements(case.sizes)
-        stream = (Trial(watched=False, stream=True),) if streams and self._on_gpu else ()
+        stream = (Conditions(watched=False, stream=True),) if streams and self._on_gpu else ()
         if elements > _VERY_LARGE and case.given:
-            return (Trial(Poison.HIGH, Poison.NAN), _REFILL, *stream)
+            return (Conditions(Poison.HIGH, Poison.NAN), _REFILL, *stream)
         if elements > _LARGE and not case.given:
-            return (Trial(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
+            return (Conditions(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
         last = (
-            (Trial(Poison.LOW, Poison.LOW),)
+            (Conditions(Poison.LOW, Poison.LOW),)
             if self._on_gpu
-            else (Trial(Poison.LOW, Poison.LOW, Fence.AFTER), Trial(Poison.LOW, Poison.LOW, Fence.BEFORE))
+            else (Conditions(Poison.LOW, Poison.LOW, Fence.AFTER), Conditions(Poison.LOW, Poison.LOW, Fence.BEFORE))
         )
-        plain = (Trial(watched=False),) if case.given else ()
-        return (Trial(Poison.NAN, Poison.NAN), Trial(Poison.HIGH, Poison.HIGH), *plain, _REFILL, *stream, *last)
+        plain = (Conditions(watched=False),) if case.given else ()
+        return (
+            Conditions(Poison.NAN, Poison.NAN),
+            Conditions(Poison.HIGH, Poison.HIGH),
+            *plain,
+            _REFILL,
+            *stream,
+            *last,
+        )
 
-    def _without_other_values(self, case: KernelCase, trials: tuple[Trial, ...], execution: Execution) -> Execution:
+    def _without_other_values(
+        self, case: KernelCase, trials: tuple[Conditions, ...], execution: Execution
+    ) -> Execution:
         """Only the example's own values must be taken. Others may lack a property, such as being sorted."""
         if execution.result.stage is not Stage.REFERENCE and execution.result.status is not Status.UNSUPPORTED:
             return execution
         return self._execute(case, tuple(trial for trial in trials if not (trial.refill or trial.stream)))
 
-    def _explained(self, finding: Finding, execution: Execution) -> Finding:
-        result, underway = execution.result, execution.outcome.latest(Underway)
+    def _explained(self, finding: CaseVerdict, execution: Execution) -> CaseVerdict:
+        result, underway = finding.result, execution.outcome.latest(Underway)
         if result.status.wrong:
             return self._wrong(finding, execution)
         if result.status is Status.HANG:
@@ -147,18 +158,17 @@ class Examiner:
         if result.status is Status.CRASH:
             return _as(finding, Property.CRASH, result.message)
         broken = Property(result.cause) if result.cause in list(Property) else Property.ERROR
-        message = result.message if broken is Property.ERROR else result.message.partition(": ")[2]
         status = {Property.CRASH: Status.CRASH, Property.ERROR: Status.ERROR}.get(broken, Status.WRONG_VALUE)
-        return _as(replace(finding, result=replace(result, status=status)), broken, message)
+        return _as(replace(finding, result=replace(result, status=status)), broken, result.message)
 
-    def _wrong(self, finding: Finding, execution: Execution) -> Finding:
+    def _wrong(self, finding: CaseVerdict, execution: Execution) -> CaseVerdict:
         case, result, backend = finding.case, execution.result, execution.job.backend
         assert isinstance(backend, Kernel)
         plain = Property.GRADIENT if case.backward else Property.VALUES
         rows = sorted((row for row in result.outputs if row.status.failed), key=lambda row: row.call)
         if result.status is not Status.WRONG_VALUE or not rows:
-            return _as(finding, plain, plainly_named(re.sub(r"^With more_inputs\[\d+\], ", "", result.message)))
-        message, trials = plainly_named(rows[0].message), [backend.trials[row.call] for row in rows]
+            return _as(finding, plain, _other_form(execution))
+        message, trials = rows[0].message, [backend.trials[row.call] for row in rows]
         if all(trial.stream for trial in trials):
             return _as(finding, Property.STREAM, _explanation(Property.STREAM, message))
         late = all(trial.refill or trial.stream for trial in trials)
@@ -167,16 +177,16 @@ class Examiner:
             return _as(replace(finding, case=suspect), broken, _explanation(broken, message))
         if any(row.not_finite for row in rows) and (suspect.swapped or not case.given) and self._unsure(suspect):
             if case.given:
-                return Finding(case, self._execute(case, (Trial(),)).result)
-            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference overflows."))
+                return CaseVerdict(case, self._execute(case, (Conditions(),)).result)
+            return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference overflows."))
         if 0 in case.sizes and _has_nan(execution):
-            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference divides 0 by 0."))
+            return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference divides 0 by 0."))
         if case.layout.repeats and self._same_when_packed(case, backend.trials, execution):
             # The layout is handled rightly. Equal rows make such results as a variance all rounding.
-            return Finding(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The values are degenerate."))
+            return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The values are degenerate."))
         if late:
             worker.shared.restart()
-            if self._execute(suspect, (Trial(watched=False),)).result.status is Status.PASS:
+            if self._execute(suspect, (Conditions(watched=False),)).result.status is Status.PASS:
                 # What it keeps must not be blamed on the next case.
                 worker.shared.restart()
                 return _as(finding, Property.STALE, _explanation(Property.STALE, message))
@@ -194,7 +204,7 @@ class Examiner:
                 return broken
         return None
 
-    def _same_when_packed(self, case: KernelCase, trials: tuple[Trial, ...], execution: Execution) -> bool:
+    def _same_when_packed(self, case: KernelCase, trials: tuple[Conditions, ...], execution: Execution) -> bool:
         reference, outputs = execution.job.reference, execution.run.outputs
         assert isinstance(reference, EagerReference)
         packed = execute(replace(self.job(replace(case, packed=True), trials), reference=None)).run.outputs
@@ -203,8 +213,10 @@ class Examiner:
     def _unsure(self, case: KernelCase) -> bool:
         payload = Payload.of(Workload(self.module(case), (self.cases.first_call(case),)))
         outcome = worker.run(_overflows, payload.open, timeout=self.timeout)
-        # Without a sign that the reference overflows, the failure stands.
-        return not outcome.failure and bool(outcome.value)
+        if outcome.failure:
+            self.notes.append(f"It is not known whether the reference itself overflows. {outcome.message}")
+            return False
+        return outcome.value
 
     def _precision_hint(self, execution: Execution) -> str:
         reference = execution.job.reference
@@ -220,9 +232,18 @@ def _explanation(broken: Property, message: str) -> str:
     return f"{_EXPLANATIONS[broken]}\n{message.splitlines()[0]}"
 
 
-def _as(finding: Finding, broken: Property, message: str) -> Finding:
+def _as(finding: CaseVerdict, broken: Property, message: str) -> CaseVerdict:
     where = "In the forward or the backward pass. " if finding.case.backward and broken is not Property.GRADIENT else ""
     return replace(finding, result=replace(finding.result, cause=broken, message=where + message))
+
+
+def _other_form(execution: Execution) -> str:
+    """The judge's words for the first call whose outputs have another structure, dtype or shape."""
+    reference, criteria = execution.job.reference, replace(execution.criteria, values=False)
+    assert isinstance(reference, EagerReference)
+    calls = zip(reference.expected(criteria), execution.run.outputs, strict=True)
+    verdicts = (judge(expected, got, criteria, ("eager", Kernel.title)) for expected, got in calls)
+    return next((each.message for each in verdicts if each.status.failed), execution.result.message)
 
 
 def _has_nan(execution: Execution) -> bool:
@@ -234,6 +255,6 @@ def _has_nan(execution: Execution) -> bool:
 def _overflows(fresh: eager.Fresh) -> bool:
     """In the worker: whether the reference has NaN and infinity in other places when it computes in float64."""
     (narrow,), (wide,) = eager.evaluate(fresh, "later").calls, eager.in_float64(fresh, InFloat64())
-    tensors = [each.output.tensor for each in narrow]
-    pairs = [(one, other.tensor.to(one.dtype)) for one, other in zip(tensors, wide, strict=True)]
-    return not all(torch.equal(test(one), test(other)) for one, other in pairs for test in (torch.isnan, torch.isinf))
+    pairs = zip(narrow, wide, strict=True)
+    cast = tuple(replace(other, tensor=other.tensor.to(one.output.tensor.dtype)) for one, other in pairs)
+    return any(row.not_finite for row in judge(narrow, cast, Criteria(), ("", "")).outputs)

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from layer_tests.inputs.layouts import span
 from layer_tests.inputs.workload import Call
 from layer_tests.support.names import suggestion
 from layer_tests.support.torch_private import keystr, tree_flatten_with_path
@@ -61,12 +62,6 @@ class Example:
     @property
     def device(self) -> torch.device:
         return next((role.device for role in self.roles if role.device.type != "cpu"), torch.device("cpu"))
-
-
-def span(shape: Iterable[int], strides: Iterable[int]) -> int:
-    """How many elements lie between the first and the last, both included."""
-    pairs = list(zip(shape, strides, strict=True))
-    return 1 + sum((size - 1) * stride for size, stride in pairs) if all(size for size, _ in pairs) else 0
 
 
 def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:

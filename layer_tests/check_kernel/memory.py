@@ -9,8 +9,7 @@ from typing import Any
 
 import torch
 
-from layer_tests.check_kernel.example import span
-from layer_tests.check_kernel.layouts import ALIGNMENT, assign
+from layer_tests.inputs.layouts import ALIGNMENT, assign, span
 from layer_tests.support.torch_private import DispatchMode, op_name, tree_leaves
 from layer_tests.support.torch_private.kernels import below_modes
 
@@ -48,7 +47,7 @@ class Fence(Enum):
 
 
 @dataclass
-class Block:
+class Allocation:
     name: str
     memory: torch.Tensor
     """Bytes: a band, the tensor, and a band."""
@@ -95,11 +94,11 @@ class Arena(DispatchMode):
     def __init__(self, bands: Poison, fresh: Poison, fence: Fence) -> None:
         super().__init__()
         self._bands, self._fresh, self._fence = bands, fresh, fence
-        self.blocks: list[Block] = []
+        self.blocks: list[Allocation] = []
         self._allocated = 0
         self._placing = False
 
-    def place(self, values: torch.Tensor, device: torch.device, name: str, writable: bool, offset: int) -> Block:
+    def place(self, values: torch.Tensor, device: torch.device, name: str, writable: bool, offset: int) -> Allocation:
         """An input, with the strides of `values`, that lies `offset` elements behind an aligned address."""
         self._placing = True
         try:
@@ -133,7 +132,7 @@ class Arena(DispatchMode):
             assign(block.tensor, result)
         return block.tensor
 
-    def _block(self, name: str, like: torch.Tensor, device: torch.device, offset: int, variant: int) -> Block:
+    def _block(self, name: str, like: torch.Tensor, device: torch.device, offset: int, variant: int) -> Allocation:
         size = like.element_size()
         lead, length = offset * size, span(like.shape, like.stride()) * size
         # Wide enough for a whole row too many.
@@ -149,7 +148,7 @@ class Arena(DispatchMode):
         storage = memory.untyped_storage()[first : first + lead + length]
         tensor = torch.empty(0, dtype=like.dtype, device=device)
         tensor.set_(storage, offset if length else 0, like.shape, like.stride())
-        self.blocks.append(block := Block(name, memory, first + lead, first + lead + length, poison, tensor))
+        self.blocks.append(block := Allocation(name, memory, first + lead, first + lead + length, poison, tensor))
         return block
 
 

@@ -1,20 +1,21 @@
 """The kernel or the reference, as a function whose outputs are all that is judged."""
 
-import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
 
-from layer_tests.check_kernel import layouts
 from layer_tests.check_kernel.example import Role
 from layer_tests.check_kernel.gpu import exact_floats, settle
-from layer_tests.check_kernel.layouts import Layout
 from layer_tests.check_kernel.shipping import Shipped
+from layer_tests.inputs import layouts
+from layer_tests.inputs.gradients import gradient_for
+from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
+
+RESULT = "result"
 
 
 class NoBackward(Exception):
@@ -53,7 +54,8 @@ class Observer:
             wanted = {role.name: leaf for leaf, role in zip(leaves, self.roles, strict=True) if role.gradient}
             incoming = [place(self._incoming(output, at), output.device) for at, output in outputs.items()]
             found = torch.autograd.grad(list(outputs.values()), list(wanted.values()), incoming, materialize_grads=True)
-        return {"result": result, **{f"gradient of {name}": each for name, each in zip(wanted, found, strict=True)}}
+        observed = result if self.changed else {RESULT: result}
+        return observed | {f"gradient of {name}": each for name, each in zip(wanted, found, strict=True)}
 
     def returning(self, function: Callable[..., Any]) -> Callable[..., Any]:
         """`function`, with what it writes to its inputs among its outputs."""
@@ -67,14 +69,11 @@ class Observer:
             result = written[0] if len(written) == 1 else tuple(written)
         if not self.changed:
             return result
-        return {"result": result, **{f"{self.roles[at].name} afterwards": tensors[at] for at in self.changed}}
+        return {RESULT: result, **{f"{self.roles[at].name} afterwards": tensors[at] for at in self.changed}}
 
     def _incoming(self, output: torch.Tensor, seed: int) -> torch.Tensor:
-        # Sixteenths are the same in every dtype. NumPy's generator leaves torch's as it is.
-        drawn = np.random.default_rng(seed).integers(-32, 33, tuple(output.shape), dtype=np.int8)
-        values = torch.from_numpy(np.asarray(drawn)).to(output.dtype) / 16
         layout = self.incoming if self.incoming.suits(output.dim(), writable=False) else Layout.DENSE
-        values = layouts.laid_out(values, layout, list(range(output.dim())))
+        values = layouts.laid_out(gradient_for(output, seed), layout, list(range(output.dim())))
         return values.contiguous() if self.packed else values
 
 
@@ -98,12 +97,6 @@ class ObservedReference:
         finally:
             settle()
         return result if not isinstance(result, torch.Tensor) else result.cpu()
-
-
-def plainly_named(message: str) -> str:
-    """The judge's message, without the dict in which an observer returns more than the function did."""
-    message = re.sub(r"^output 'result'", "output", message)
-    return re.sub(r"""^output (['"])((?:gradient of )?input .*?)\1(?=[,:])""", r"\2", message)
 
 
 def moved(call: Call, roles: Sequence[Role]) -> Call:

@@ -57,7 +57,7 @@ class Failure:
 
 
 @dataclass(frozen=True)
-class Timing:
+class KernelTiming:
     """Seconds for one call on the example."""
 
     kernel: float
@@ -87,7 +87,7 @@ class KernelReport(Report):
     notes: tuple[str, ...] = ()
     verdict: str = ""
     """With `devices`: who agrees with whom."""
-    timing: Timing | None = None
+    timing: KernelTiming | None = None
 
     def write_scripts(self, folder: Path) -> list[str]:
         """One for each failure. It gives a line for each, which says where it is, or why there is none."""

@@ -13,10 +13,10 @@ from pathlib import Path
 import torch
 
 from layer_tests.check_kernel import gpu
-from layer_tests.check_kernel.example import span
 from layer_tests.check_kernel.observer import ObservedReference
 from layer_tests.engine import worker
 from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.layouts import span
 from layer_tests.inputs.workload import Call
 from layer_tests.support import scratch
 

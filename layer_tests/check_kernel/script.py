@@ -12,14 +12,15 @@ from typing import Any
 import torch
 
 from layer_tests.check_kernel.cases import Cases, KernelCase
-from layer_tests.check_kernel.example import Role, span
+from layer_tests.check_kernel.example import Role
 from layer_tests.check_kernel.shipping import Shipped
+from layer_tests.inputs.layouts import span
 from layer_tests.reproducer.literals import Unwritable, packed, tensor_source, value_source
 from layer_tests.results.file_kinds import SCRIPT_HEADING
 
 
 @dataclass(frozen=True)
-class Origin:
+class FunctionSource:
     """Where a script gets the kernel and the reference from."""
 
     kernel: Callable[..., Any]
@@ -45,7 +46,12 @@ class Origin:
 
 
 def write(
-    origin: Origin, heading: str, cases: Cases, case: KernelCase, roles: tuple[Role, ...], options: dict[str, Any]
+    origin: FunctionSource,
+    heading: str,
+    cases: Cases,
+    case: KernelCase,
+    roles: tuple[Role, ...],
+    options: dict[str, Any],
 ) -> str:
     """A `ValueError` says why there can be no script."""
     call = cases.first_call(case)

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import partial
 
 from layer_tests.check_kernel.cases import KernelCase
-from layer_tests.check_kernel.examiner import Examiner, Finding
-from layer_tests.check_kernel.layouts import Layout
+from layer_tests.check_kernel.examiner import CaseVerdict, Examiner
 from layer_tests.check_kernel.report import Property
 from layer_tests.engine.shrinking import Candidates, shrink
 from layer_tests.inputs.drawn import Values
+from layer_tests.inputs.layouts import Layout
 from layer_tests.results.result import Result
 
 Sizes = tuple[int, ...]
@@ -38,10 +38,10 @@ class Search:
         self._examiner, self._skip, self._gradients = examiner, set(skip), gradients
         self._cases, self._dimensions = examiner.cases, examiner.cases.dimensions
         self._device = self._cases.example.device.type
-        self.findings: dict[KernelCase, Finding] = {}
+        self.findings: dict[KernelCase, CaseVerdict] = {}
         self.notes: list[str] = []
 
-    def example(self) -> Finding:
+    def example(self) -> CaseVerdict:
         return self._try(KernelCase(self._dimensions.sizes, given=True))
 
     def vary(self) -> None:
@@ -64,9 +64,9 @@ class Search:
         for values in filter(None, Values):
             self._series(self._variants(KernelCase(anchors[0], values=values), anchors))
 
-    def failures(self) -> Iterator[tuple[Finding, list[Finding]]]:
+    def failures(self) -> Iterator[tuple[CaseVerdict, list[CaseVerdict]]]:
         """For each kind: the smallest case that can be found, and the others."""
-        kinds: dict[tuple[str, str], list[Finding]] = {}
+        kinds: dict[tuple[str, str], list[CaseVerdict]] = {}
         for finding in self.findings.values():
             if finding.failed:
                 case = finding.case
@@ -77,7 +77,7 @@ class Search:
             smallest = self._shrunk(first, _SHRINK_SECONDS / (len(kinds) if number else 1))
             yield smallest, [each for each in found if each.case != smallest.case]
 
-    def _try(self, case: KernelCase, streams: bool = False) -> Finding:
+    def _try(self, case: KernelCase, streams: bool = False) -> CaseVerdict:
         """Its forward pass, and then its backward pass, if the first was right."""
         if case not in self.findings:
             self.findings[case] = self._examiner.examine(case, streams)
@@ -205,7 +205,7 @@ class Search:
         if len(touched) == 1 or (touched and case.values is not Values.HUGE):
             yield from (replace(case, sizes=sizes) for sizes in anchors)
 
-    def _shrunk(self, finding: Finding, seconds: float) -> Finding:
+    def _shrunk(self, finding: CaseVerdict, seconds: float) -> CaseVerdict:
         streams, found = finding.result.cause == Property.STREAM, {}
 
         def run(case: KernelCase) -> Result:

@@ -20,7 +20,7 @@ from layer_tests.support.torch_private.kernels import times_written
 
 
 @dataclass
-class Survey:
+class ReferenceTraits:
     """The caller has what was learnt even if the worker then dies."""
 
     loaded: bool = False
@@ -42,7 +42,7 @@ class _Counting(DispatchMode):
 
 
 def survey(shipped: Shipped, example: Example, vary: bool) -> None:
-    found = progress.track(Survey())
+    found = progress.track(ReferenceTraits())
     with progress.loading(Stage.REFERENCE):
         reference = shipped.open().reference
         gpu.exact_floats(example.roles)

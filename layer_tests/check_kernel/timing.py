@@ -10,7 +10,7 @@ import torch
 
 from layer_tests.check_kernel import gpu
 from layer_tests.check_kernel.observer import ObservedReference, moved
-from layer_tests.check_kernel.report import Timing
+from layer_tests.check_kernel.report import KernelTiming
 from layer_tests.engine import progress
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
@@ -21,7 +21,7 @@ _ROUNDS, _BATCH_SECONDS, _MOST_CALLS = 9, 0.02, 1000
 _ROTATED_BYTES, _MOST_COPIES = 1 << 27, 16
 
 
-def measure(reference: ObservedReference, call: Call, device: torch.device) -> Timing:
+def measure(reference: ObservedReference, call: Call, device: torch.device) -> KernelTiming:
     functions, roles = reference.shipped.open(), reference.observer.roles
     gpu.exact_floats(roles)
     torch.set_grad_enabled(False)
@@ -42,7 +42,7 @@ def measure(reference: ObservedReference, call: Call, device: torch.device) -> T
         counts.append(max(1, min(int(_BATCH_SECONDS / _batch(calls, 2)), _MOST_CALLS)))
     # In turns, so that a change in the machine's load meets all three.
     rounds = [list(map(_batch, contestants, counts)) for _ in range(_ROUNDS)]
-    return Timing(*map(statistics.median, zip(*rounds, strict=True)))
+    return KernelTiming(*map(statistics.median, zip(*rounds, strict=True)))
 
 
 def _batch(calls: list[Callable[[], object]], count: int) -> float:

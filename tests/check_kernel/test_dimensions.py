@@ -7,14 +7,16 @@ import torch.nn.functional as F
 from layer_tests.check_kernel.cases import Cases, KernelCase
 from layer_tests.check_kernel.example import Example
 from layer_tests.check_kernel.shipping import ship
-from layer_tests.check_kernel.survey import Survey, survey
+from layer_tests.check_kernel.survey import ReferenceTraits, survey
 from layer_tests.engine import worker
 
 
 def resized(reference, inputs, **options):
     """The inputs, with the sizes 3, 5, 7 and so on for whatever may change."""
     example = Example.of(reference, inputs, **options)
-    learnt = worker.run(survey, ship(reference, reference), example, True, timeout=60).latest(Survey).dimensions
+    learnt = (
+        worker.run(survey, ship(reference, reference), example, True, timeout=60).latest(ReferenceTraits).dimensions
+    )
     return Cases(example, learnt).first_call(KernelCase((3, 5, 7, 9, 11)[: len(learnt.groups)])).args
 
 

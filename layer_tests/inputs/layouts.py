@@ -1,10 +1,9 @@
 """How a generated input lies in memory."""
 
+from collections.abc import Iterable
 from enum import StrEnum
 
 import torch
-
-from layer_tests.check_kernel.example import span
 
 ALIGNMENT = 64
 """Bytes. Torch's allocators promise at least this."""
@@ -35,6 +34,12 @@ class Layout(StrEnum):
     def suits(self, dimensions: int, writable: bool) -> bool:
         needed = {Layout.PADDED: 2, Layout.TRANSPOSED: 2, Layout.BROADCAST_ROWS: 2, Layout.CHANNELS_LAST: 3}
         return dimensions >= needed.get(self, 1) and not (self.repeats and writable)
+
+
+def span(shape: Iterable[int], strides: Iterable[int]) -> int:
+    """How many elements lie between the first and the last, both included."""
+    pairs = list(zip(shape, strides, strict=True))
+    return 1 + sum((size - 1) * stride for size, stride in pairs) if all(size for size, _ in pairs) else 0
 
 
 def order_of(tensor: torch.Tensor) -> list[int]:
