@@ -4,14 +4,37 @@ from pathlib import Path
 
 import pytest
 
+from tests import planted
+
 ROOT = Path(__file__).parents[1]
+# Now, because the worker's supervisor starts only once. Any Python that a test starts finds the package too.
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), planted.FOLDER, os.environ.get("PYTHONPATH")]))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "planted(**faults): OpenVINO has these faults; see tests/planted")
+
+
+def _plant_for(item):
+    marks = reversed(list(item.iter_markers("planted"))) if item else ()
+    planted.plant(**{name: fault for mark in marks for name, fault in mark.kwargs.items()})
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    _plant_for(item)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_teardown(nextitem):
+    """The next test may lie outside this folder. If it has the same faults, the worker stays warm."""
+    _plant_for(nextitem)
 
 
 @pytest.fixture(autouse=True)
 def _checkout_in_subprocesses(monkeypatch):
-    """A pytest or a Python that a test starts finds the package and its plugin, installed or not."""
+    """A pytest that a test starts finds the plugin, installed or not."""
     monkeypatch.setenv("PYTEST_PLUGINS", "layer_tests.plugin")
-    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep if os.environ.get("PYTHONPATH") else None)
 
 
 @pytest.fixture(scope="session")
