@@ -9,7 +9,8 @@ import pytest
 from layer_tests.results import known_failures
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+README, INDEX = ROOT / "README.md", ROOT / "docs" / "README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 
 
 def blocks(language):
@@ -40,7 +41,7 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https:)([^)#\s]*)#?([^)\s]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / file if file else page
@@ -48,9 +49,14 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-def test_the_readme_lists_every_page():
-    assert [
-        page.name
-        for page in PAGES[1:]
-        if f"({page.relative_to(ROOT).as_posix()})" not in PAGES[0].read_text(encoding="utf-8")
-    ] == []
+def unlisted(pages, index):
+    text = index.read_text(encoding="utf-8")
+    return [page.name for page in pages if f"({page.relative_to(index.parent).as_posix()})" not in text]
+
+
+def test_the_index_lists_every_page():
+    assert unlisted(set(PAGES) - {README, INDEX}, INDEX) == []
+
+
+def test_the_readme_lists_the_index_and_every_guide():
+    assert unlisted(set(INDEX.parent.glob("*.md")) - {INDEX.parent / "architecture.md"}, README) == []

@@ -123,7 +123,7 @@ def test_the_hunt_of_the_manual(run):
     assert culprit["source"] == f"{EXAMPLE}:18"
     assert "aten.softplus" in Path(culprit["reproducer"]).read_text()
     assert "comparing the results" in err
-    manual = (ROOT / "docs" / "reference" / "locating.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs" / "check-a-model.md").read_text(encoding="utf-8")
     for line in (out.splitlines()[-1], "Culprit 1: aten.softplus.default in blocks.3.activation (trace on CPU)"):
         assert line in out
         assert " ".join(line.split()) in " ".join(manual.split())
