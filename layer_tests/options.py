@@ -52,6 +52,11 @@ class Options:
         """For a device that has no choice of its own."""
         return "FP32" if self.precision == DEFAULT else self.precision
 
+    @property
+    def has_default_limit(self) -> bool:
+        """The user has not said what may be lost."""
+        return self.max_loss is None and self.min_agreement is None
+
     def __post_init__(self) -> None:
         is_open = self.precision is None
         spelt = {

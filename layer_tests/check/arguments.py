@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
 from layer_tests.engine.planning import default_modes
+from layer_tests.inputs.data_set import DataSet
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 
@@ -19,11 +20,16 @@ _Answer = TypeVar("_Answer")
 
 @dataclass(frozen=True)
 class Request:
-    workload: Workload
+    data: DataSet
     options: Options
     other_inputs: bool = True
     budget_mib: float = BUDGET_MIB
     progress: Progress | None = None
+
+    @functools.cached_property
+    def workload(self) -> Workload:
+        """With all inputs in memory."""
+        return self.data.whole()
 
 
 def request_of(
@@ -51,8 +57,10 @@ def request_of(
     """
     Args:
         module: an nn.Module, a ScriptModule, an ExportedProgram or a function.
-        inputs: a tuple, or a dict of keyword arguments; tensors or arrays, nested at will.
-        more_inputs: further inputs, run in order through the same compiled model and request.
+        inputs: a tuple, or a dict of keyword arguments; tensors or arrays, nested at will. Any other iterable, such
+            as a DataLoader, is a data set of many inputs.
+        more_inputs: further inputs, run in order through the same compiled model and request. An iterable that is
+            no list or tuple is read a batch at a time.
         modes: of "trace", "script", "export" and "onnx". The default is "trace", or "export" for an
             ExportedProgram.
         devices: any OpenVINO device, "CUDA" and "ORT".
@@ -74,7 +82,7 @@ def request_of(
         budget_mib: how many MiB of intermediate values `locate` compares at a time.
         progress: is called with a line of text as each part of the work begins.
     """
-    workload = Workload.of(module, inputs, more_inputs)
+    data = DataSet.of(module, inputs, more_inputs)
     # `Options` takes each of these as people write it, and brings it into its own form.
     given: dict[str, Any] = {
         "modes": default_modes(module) if modes is None else modes,
@@ -94,7 +102,7 @@ def request_of(
         decode=decode,
         min_agreement=min_agreement,
     )
-    return Request(workload, options, other_inputs, budget_mib, progress)
+    return Request(data, options, other_inputs, budget_mib, progress)
 
 
 def taking(

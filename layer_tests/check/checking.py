@@ -1,46 +1,23 @@
-"""`check`: one job for each mode and device, against one eager reference."""
+"""`check`: a data set goes through the engine a batch at a time, so that memory does not grow with it."""
 
-import itertools
-import math
-import uuid
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+import contextlib
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 
-from layer_tests.check import loss
-from layer_tests.check.arguments import Request, request_of, taking
-from layer_tests.check.input_rows import with_inputs
-from layer_tests.check.loss import ShippedRun
-from layer_tests.check.other_inputs.verdict import with_other_inputs
-from layer_tests.check.pairs import pairs
-from layer_tests.engine import worker
-from layer_tests.engine.backends.base import Backend
-from layer_tests.engine.backends.cache import Key
-from layer_tests.engine.capture.ir import SavedModel
-from layer_tests.engine.device_run import Afterwards, forget_capture
-from layer_tests.engine.job import Execution, Job, execute, fault_of_capture
-from layer_tests.engine.planning import jobs
+from layer_tests.check.arguments import Progress, Request, request_of, taking
+from layer_tests.check.batch import Checked, Questions, check_batch
+from layer_tests.check.totals import Totals
+from layer_tests.engine import progress
 from layer_tests.engine.references import EagerReference
-from layer_tests.inputs.sizes import Shapes, varying_axes
+from layer_tests.inputs.data_set import Batch, DataSet
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
-from layer_tests.results.result import Report, Result, Status
-from layer_tests.saved_model.contents import IrContents, prepared
-from layer_tests.saved_model.examination import Examination, examine
+from layer_tests.results.result import Report, Stage
+from layer_tests.saved_model.contents import contents_of
 
-
-@dataclass(frozen=True)
-class Checked:
-    report: Report
-    workload: Workload
-    """As it was run."""
-    examinations: dict[str, Examination] = field(default_factory=dict)
-    """Of a saved model, by the label of each result."""
-    tracked: dict[str, list[object]] = field(default_factory=dict)
-    input_name: str = ""
-    """Which input of a data set the workload holds."""
-    shipped: dict[str, ShippedRun] = field(default_factory=dict)
-    """Of each result without a defect, unless its examination has measured the loss."""
-    forecasts: list[ShippedRun] = field(default_factory=list)
+BATCH_BYTES = 128 << 20
+"""Of inputs and outputs. A check holds a few copies of them."""
+_BYTES_OF_A_CALL = 32 << 10
 
 
 @taking(request_of)
@@ -50,163 +27,67 @@ def check(request: Request) -> Report:
     Wrong arguments raise. What goes wrong in the thing under test is a result. The caller's module, inputs and
     random state are left as they were.
     """
-    return checked(request.workload, request.options, other_inputs=request.other_inputs).report
+    return checked(request.data, request.options, Questions(request.other_inputs), request.progress).report
 
 
 def run(workload: Workload, options: Options) -> Report:
     """`check`, for arguments that are already in order. It asks only about defects, on the given inputs alone."""
-    return checked(workload, options, other_inputs=False, asks_loss=False).report
+    return checked(DataSet(workload), options, Questions(other_inputs=False, loss=False)).report
 
 
-def checked(
-    workload: Workload,
-    options: Options,
-    afterwards: Callable[[Job], Afterwards] | None = None,
-    other_inputs: bool = True,
-    asks_loss: bool = True,
-    forecasts: bool = False,
-) -> Checked:
-    """`check`, with what a search needs next. `afterwards` gives more work for each compiled model.
-
-    Without `asks_loss`, the run at the precision that was asked for is the one that is judged.
-    With `forecasts`, the first model that runs is also tried in FP16 and in BF16.
-    """
-    asks_loss = asks_loss or options.ir is not None or options.max_loss is not None
-    workload, facts = prepared(workload, options) if options.ir else (workload, IrContents())
-    planned = jobs(workload, options)
-    reference = planned[0].reference
-    assert isinstance(reference, EagerReference)
-    paired = len({job.backend.device for job in planned}) > 1
-    work = _Checking(Checked(Report(()), workload), options, facts, afterwards, other_inputs, asks_loss, forecasts)
-    results: dict[int, Result] = {}
-    executions: dict[int, Execution] = {}
-    for capture in dict.fromkeys(job.capture for job in planned):
-        numbers = [number for number, job in enumerate(planned) if job.capture == capture]
-        key, is_saved = Key(uuid.uuid4().bytes, planned[0].payload.size), isinstance(capture, SavedModel)
-        for number, following in itertools.zip_longest(numbers, numbers[1:]):
-            kept = following is not None or other_inputs or asks_loss
-            job = planned[number] if is_saved else replace(planned[number], capture_key=key, keep_capture=kept)
-            results[number], execution = work.result_of(job)
-            # Outputs can be gigabytes, and only pairs need them.
-            executions |= {number: execution} if paired else {}
-            del execution
-        if (other_inputs or asks_loss) and not is_saved:
-            worker.run(forget_capture, key, timeout=options.timeout)
-    compared = pairs([executions[number] for number in sorted(executions)], reference)
-    return replace(work.found, report=Report(tuple(results[number] for number in sorted(results)), tuple(compared)))
+def checked(data: DataSet, options: Options, asked: Questions, tell: Progress | None = None) -> Checked:
+    """`check`, with what a search needs next. The report covers all inputs, and the rest is of the worst batch."""
+    totals = Totals(options)
+    for batch in data.batches(_share_of_a_batch(data, options)):
+        if totals.is_decided:
+            return totals.checked(f"The inputs after the first {batch.start:,} were not run.")
+        with _counting(batch, data.count, tell) if tell else contextlib.nullcontext():
+            own = replace(asked, other_inputs=False) if batch.start else asked
+            totals.add(batch, check_batch(batch.workload, options, own))
+    return totals.checked()
 
 
-@dataclass
-class _Checking:
-    found: Checked
-    options: Options
-    facts: IrContents
-    afterwards: Callable[[Job], Afterwards] | None
-    other_inputs: bool
-    asks_loss: bool
-    forecasts: bool
-
-    def result_of(self, planned: Job) -> tuple[Result, Execution]:
-        """With the run that was judged for defects."""
-        exact, lowered = loss.split(planned.backend, self.options) if self.asks_loss else (planned.backend, None)
-        job, label = self._on(planned, exact), f"{planned.capture.mode} on {planned.backend.device}"
-        assert isinstance(job.reference, EagerReference)
-        one = _judged(job, self.options, self.facts, self.other_inputs, lowered is not None)
-        result = with_inputs(one.result, job.reference, one.execution.run.outputs, one.exceeded)
-        self.found.tracked[label] = one.execution.outcome.tracked
-        if self.other_inputs and result.status is Status.PASS:
-            one, call = _on_other_inputs(one, result, self.options, self.facts)
-            result, workload = one.result, self.found.workload
-            self.found = replace(self.found, workload=workload.with_call(call, "other inputs") if call else workload)
-        if one.examination:
-            self.found.examinations[label] = one.examination
-        if self.asks_loss and result.status is Status.PASS and (lowered or not one.examination):
-            measured = self._shipped(one.execution, lowered, self.afterwards)
-            result = measured.onto(result)
-            if lowered or measured.too_lossy:
-                exceeded = measured.limit if measured.too_lossy else None
-                result = with_inputs(result, job.reference, measured.execution.run.outputs, exceeded)
-            self.found.shipped[label] = measured.without_outputs()
-        elif self.asks_loss and result.status is Status.WRONG_VALUE and not one.examination:
-            share = max(job.reference.losses(job.reference.outputs, one.execution.run.outputs)).share
-            result = replace(result, loss=share if math.isfinite(share) else None)
-        if self.forecasts and not self.found.forecasts and result.status in (Status.PASS, Status.WRONG_VALUE):
-            self._forecast(planned, one.execution, self.found.shipped.get(label))
-        if exact.device != planned.backend.device:
-            note = f"{planned.backend.device} cannot compute in FP32, so defects were sought on the {exact.device}."
-            result = replace(result, device=planned.backend.device).noting(note)
-        return result, replace(one.execution, result=replace(one.execution.result, device=result.device))
-
-    def _on(self, job: Job, backend: Backend) -> Job:
-        job = replace(job, backend=backend, afterwards=None)
-        return replace(job, afterwards=self.afterwards(job)) if self.afterwards else job
-
-    def _shipped(
-        self, exact: Execution, lowered: Backend | None, afterwards: Callable[[Job], Afterwards] | None
-    ) -> ShippedRun:
-        job = loss.lowering(exact.job, lowered) if lowered else None
-        job = replace(job, afterwards=afterwards(job)) if job and afterwards else job
-        return loss.shipped(exact, job, self.options, self.facts)
-
-    def _forecast(self, planned: Job, exact: Execution, known: ShippedRun | None) -> None:
-        for precision in ("FP16", "BF16"):
-            asked = replace(self.options, precision=precision, config={}, default_load=False)
-            _, lowered = loss.split(type(planned.backend).of(planned.backend.device, asked), asked)
-            if known and known.precision == precision:
-                self.found.forecasts.append(replace(known, by_default=False))
-            elif lowered:
-                self.found.forecasts.append(self._shipped(exact, lowered, None).without_outputs())
+def checked_for_search(data: DataSet, options: Options, other_inputs: bool, tell: Progress) -> Checked:
+    """The report covers all inputs. Of a data set, the rest is of the worst input alone."""
+    found = checked(data, options, Questions(other_inputs), tell)
+    if data.rest is None or found.worst is None or len(found.worst.calls) == len(found.workload.calls):
+        return found
+    alone = check_batch(found.worst, options, Questions(other_inputs=False))
+    if alone.report.ok and not found.report.ok and options.min_agreement is None:
+        # It fails only after the inputs before it.
+        return found
+    return replace(alone, report=found.report, input_name=found.worst.name_of(len(found.worst.calls) - 1))
 
 
-@dataclass(frozen=True)
-class _Judged:
-    execution: Execution
-    result: Result
-    examination: Examination | None = None
+def _share_of_a_batch(data: DataSet, options: Options) -> Callable[[Call], float]:
+    """Outputs are taken to grow with the inputs. Where each call depends on all before it, all are one batch."""
+    if data.rest is None or (options.ir and options.decode is None and contents_of(options).stateful):
+        return lambda call: 0.0
 
-    @property
-    def exceeded(self) -> float | None:
-        """The limit of the loss, if the result failed by that."""
-        return self.examination.limit if self.examination and self.examination.too_lossy else None
+    def size(call: Call) -> int:
+        return max(1, sum(tensor.numel() * tensor.element_size() for tensor in call.tensors))
 
-
-def _judged(job: Job, options: Options, facts: IrContents, audits: bool, lowered: bool) -> _Judged:
-    if not isinstance(job.capture, SavedModel):
-        execution = execute(job)
-        return _Judged(execution, _with_capture_blamed(execution))
-    examination = examine(job, options, facts, audits, lowered)
-    return _Judged(replace(examination.execution, result=examination.result), examination.result, examination)
+    outputs = EagerReference(data.held, options.timeout, "later").outputs
+    growth = 1 + sum(each.tensor.nbytes for call in outputs for each in call) / size(data.held.calls[0])
+    return lambda call: (_BYTES_OF_A_CALL + growth * size(call)) / BATCH_BYTES
 
 
-def _on_other_inputs(one: _Judged, passed: Result, options: Options, facts: IrContents) -> tuple[_Judged, Call | None]:
-    """With the call that fails, if one does."""
-    job, examination = replace(one.execution.job, afterwards=None), one.examination
-    assert isinstance(job.reference, EagerReference)
-    workload, confirmed = job.reference.workload, list[Examination | None]()
+@contextlib.contextmanager
+def _counting(batch: Batch, count: int | None, tell: Progress) -> Iterator[None]:
+    """Tells how far the worker is: once a second, and when the device first reaches the last input."""
+    told_at, has_ended = 0.0, False
 
-    def confirm(call: Call, name: str) -> Result:
-        reference = EagerReference(workload.with_call(call, name), job.timeout, "later", same_draws=job.same_draws)
-        again = replace(job, payload=reference.payload, reference=reference)
-        if examination is None:
-            return execute(again).result
-        confirmed.append(found := examine(again, options, facts))
-        # What compression loses on inputs of ours is no fault of the model.
-        return passed if found.by_compression else found.verdict
+    def watch(entered: progress.Entered) -> None:
+        nonlocal told_at, has_ended
+        if entered.call is None or len(batch.workload.calls) == 1:
+            return
+        number, is_device = batch.number_of(entered.call) + 1, entered.stage is Stage.INFER
+        if (is_end := is_device and number == count and not has_ended) or entered.at > told_at + 1:
+            told_at, has_ended = entered.at, has_ended or is_end
+            tell(f"{'the device' if is_device else 'eager'}: input {number:,}" + (f" of {count:,}" if count else ""))
 
-    streamed = one.execution.outcome.latest(Shapes) or Shapes()
-    varying = varying_axes([*streamed, *([x.shape for x in call.tensors] for call in workload.calls)])
-    exact = replace(examination.exact, afterwards=None) if examination else job
-    tried = with_other_inputs(replace(one.execution, job=job, result=passed), exact, workload, varying, confirm)
-    if examination:
-        noted = replace(examination, verdict=examination.verdict.noting(*tried.result.notes))
-        examination = confirmed[-1] if tried.call else noted
-    return _Judged(one.execution, tried.result, examination), tried.call
-
-
-def _with_capture_blamed(execution: Execution) -> Result:
-    """Where a device disagrees, the captured graph is run in PyTorch too."""
-    job, result = execution.job, execution.result
-    if not (result.status.wrong and execution.info.replayable and fault_of_capture(job)):
-        return result
-    note = f"The graph that {result.mode} captured already differs from eager in PyTorch, before OpenVINO sees it."
-    return replace(result, capture_differs=True).noting(note)
+    token = progress.watcher.set(watch)
+    try:
+        yield
+    finally:
+        progress.watcher.reset(token)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from layer_tests.engine.job import Execution
 from layer_tests.engine.judge.loss import loss_of
 from layer_tests.engine.judge.similarity import of_call
 from layer_tests.engine.references import EagerReference
@@ -42,3 +43,13 @@ def with_inputs(
             cleared = number not in blamed and any(each.call == number for each in result.outputs)
         rows.append(replace(row, status=Status.PASS) if cleared else row)
     return replace(result, inputs=worst_first(rows))
+
+
+def with_last_input(result: Result, execution: Execution) -> Result:
+    """Where eager or the device has stopped at one of several inputs, the result names it."""
+    reference, call = execution.job.reference, execution.outcome.call
+    if not (execution.outcome.failure and call is not None and isinstance(reference, EagerReference)):
+        return result
+    name, is_one_of_several = reference.workload.name_of(call), len(reference.workload.calls) > 1
+    message = f"With {name}: {result.message}" if reference.workload.lead(call) else result.message
+    return replace(result, message=message, inputs=(InputResult(name, call, result.status, None),) * is_one_of_several)

@@ -16,7 +16,7 @@ from layer_tests.engine.judge.loss import Loss
 from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.outputs import Outputs
 from layer_tests.options import DEFAULT, Options
-from layer_tests.results.measures import PRECISION
+from layer_tests.results.measures import COMPRESSION, PRECISION
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.saved_model.contents import IrContents
 from layer_tests.saved_model.examination import ran
@@ -35,8 +35,6 @@ class ShippedRun:
     compression: tuple[str, ...] = ()
     by_default: bool = False
     """The device chose the precision."""
-    of_first: bool = False
-    """It has run only the first input of a data set."""
 
     @property
     def loss(self) -> Loss:
@@ -120,7 +118,12 @@ class ShippedRun:
         if self.by_default and self.is_lowered:
             device = self.execution.job.backend.device
             return f"With no settings, {device} computes in {self.precision}, where the model{compressed}"
-        return f"In {self.precision}{', on the first input,' * self.of_first} the model{compressed}"
+        return f"In {self.precision} the model{compressed}"
+
+
+def has_defect(result: Result) -> bool:
+    """It has failed, and not by what approximation loses."""
+    return result.status.failed and not (result.status.wrong and result.cause in (COMPRESSION, PRECISION))
 
 
 @cachetools.cached(cachetools.LRUCache(64), key=lambda backend, options: (repr(backend), options.default_load))
@@ -134,7 +137,7 @@ def split(backend: Backend, options: Options) -> tuple[Backend, Backend | None]:
 
 def lowering(job: Job, backend: Backend) -> Job:
     """The same job in 16 bits, where values are measured and not judged."""
-    return replace(job, backend=backend, criteria=replace(job.criteria, values=False), afterwards=None)
+    return replace(job, backend=backend, criteria=replace(job.criteria, values=False))
 
 
 def shipped(exact: Execution, lowered: Job | None, options: Options, facts: IrContents) -> ShippedRun:
@@ -148,7 +151,7 @@ def shipped(exact: Execution, lowered: Job | None, options: Options, facts: IrCo
         execution = replace(execution, result=judged(execution, reference, replace(execution.criteria, values=True)))
     own = facts if isinstance(exact.job.capture, SavedModel) else IrContents()
     limit = None if has_tolerance else limit_of(own, execution.info, computes_in_halves=lowered is not None)
-    limit = limit if options.max_loss is None else options.max_loss
+    limit = limit if options.has_default_limit else options.max_loss
 
     def against(calls: Sequence[Outputs]) -> list[Loss]:
         return reference.losses(calls, execution.run.outputs, together=options.decode is not None)

@@ -37,17 +37,11 @@ def _fix(given: argparse.Namespace) -> int:
     given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
-    from layer_tests.cli.model_source import load, load_data_set
+    from layer_tests.cli.model_source import load
     from layer_tests.engine.planning import default_modes
     from layer_tests.fix.fixing import mend
-    from layer_tests.inputs.workload import Workload
 
-    if len(files) > 1:
-        module, samples = load_data_set(name, files, options.shapes == "static")
-        first, *more = (sample.load(module) for sample in samples)
-        workload = Workload.of(module, first, more, [sample.name for sample in samples])
-    else:
-        workload = load(name, next(iter(files), None))
+    workload = load(name, files, options, given.batch).whole()
     options = replace(options, modes=given.mode or default_modes(workload.module))
     with model_run._progress() as tell:
         fixed = mend(workload, options, tell)

@@ -16,6 +16,8 @@ _PRECISION = (
     "DEFAULT to pin nothing (default: the device's own precision)"
 )
 _LOSS = "what an output may lose in norm (default: 1%% for FP16 weights, 10%% for 16 bits, 50%% for quantisation)"
+_AGREEMENT = "the share of classes, tokens or boxes that must equal eager's; it replaces the default of --max-loss"
+_BATCH = "split each file along its first dimension, into inputs of N rows (default: as the model's own example)"
 
 
 def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) -> None:
@@ -23,6 +25,7 @@ def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) ->
     add, repeatable = parser.add_argument, "" if makes_one_model else "; repeatable"
     add("model", metavar="MODEL", help=_MODEL)
     add("--inputs", type=Path, action="append", metavar="FILE", help=_INPUTS)
+    add("--batch", type=_count, metavar="N", help=_BATCH)
     if makes_one_model:
         parser.set_defaults(ir=None, decode=None)
     else:
@@ -34,6 +37,7 @@ def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) ->
     add("--mode", action="append", metavar="NAME", help=modes + repeatable)
     add("--precision", metavar="NAME", help=_PRECISION)
     add("--max-loss", type=_share, metavar="X", help=_LOSS)
+    add("--min-agreement", type=_share, metavar="X", help=_AGREEMENT)
     add("--config", action="append", metavar="KEY=VALUE", help="a property for OpenVINO's compile_model; repeatable")
     add("--shapes", default=Options.shapes, metavar="NAME", help="dynamic (default) or static")
     add("--strict", action="store_true", help="judge the sign of zero too, and allow only a few ULP")
@@ -51,7 +55,8 @@ def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) ->
 
 def options_of(given: argparse.Namespace) -> Options:
     """The default mode depends on the model, so it is chosen once that is loaded."""
-    named = ("precision", "shapes", "strict", "rtol", "atol", "timeout", "ir", "max_loss", "decode")
+    named: tuple[str, ...] = ("precision", "shapes", "strict", "rtol", "atol", "timeout", "ir", "decode")
+    named += ("max_loss", "min_agreement")
     modes, devices = tuple(given.mode or Options.modes), tuple(given.device or Options.devices)
     return Options(modes, devices, config=_config(given.config or ()), **{name: getattr(given, name) for name in named})
 
@@ -61,6 +66,12 @@ def _share(text: str) -> float:
         return float(text.strip()[:-1]) / 100 if text.strip().endswith("%") else float(text)
     except ValueError:
         raise argparse.ArgumentTypeError(f"{text!r} is no number such as 0.05 or 5%") from None
+
+
+def _count(text: str) -> int:
+    if not (text.strip().isdecimal() and int(text)):
+        raise argparse.ArgumentTypeError(f"{text!r} is no whole number from 1 on")
+    return int(text)
 
 
 def _config(pairs: Sequence[str]) -> dict[str, str]:

@@ -5,13 +5,14 @@ import inspect
 import pickle
 import re
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
+from layer_tests.inputs.data_set import NamedCall, split
 from layer_tests.inputs.workload import Call
 from layer_tests.support.names import suggestion
 from layer_tests.support.torch_private import tree_leaves
@@ -54,6 +55,26 @@ def fitted(call: Call, module: Any, own: Call | None) -> Call:
     call = _respelt(call, known, open_ended=any(each.kind is each.VAR_KEYWORD for each in parameters))
     _bound(call, signature, names)
     return call
+
+
+def unstacked(name: str, call: Call, own: Call | None, rows: int | None, is_converted: bool) -> Iterator[NamedCall]:
+    """The inputs in one file. It holds several if `rows` says so, or the module's `own` example shows that it does."""
+    sizes = {len(tensor) if tensor.dim() else 0 for tensor in call.tensors}
+    is_stack = len(sizes) == 1 and min(sizes) > 0
+    if rows is not None and not is_stack:
+        raise ValueError(f"--batch splits the first dimension, and the tensors in {name} do not share one")
+    example = own.tensors if own and is_stack and rows is None else []
+    if {x.dim() - 1 for x in call.tensors} == {x.dim() for x in example} and len(example) == len(call.tensors):
+        return ((f"{name}[{number}]", each) for number, each in enumerate(split(call, None)))
+    if {x.dim() for x in call.tensors} == {x.dim() for x in example} and len({len(x) for x in example}) == 1:
+        # A model that is converted here takes any batch, so only a batch of one says how the application calls it.
+        step = len(example[0])
+        rows = step if step == 1 or (is_converted and step and min(sizes) % step == 0) else None
+    if rows is None or min(sizes) <= rows:
+        return iter([(name, call)])
+    starts = range(0, min(sizes), rows)
+    places = (str(at) if rows == 1 else f"{at}:{min(at + rows, min(sizes))}" for at in starts)
+    return ((f"{name}[{place}]", each) for place, each in zip(places, split(call, rows), strict=True))
 
 
 def _signature(module: Any) -> inspect.Signature | None:

@@ -37,30 +37,28 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     given.inputs = files[0] if len(files) == 1 else " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
-    from layer_tests.check import checking, datasets
-    from layer_tests.cli.model_source import load, load_data_set
+    from layer_tests.check.arguments import BUDGET_MIB
+    from layer_tests.check.batch import Questions
+    from layer_tests.check.checking import checked, checked_for_search
+    from layer_tests.cli.model_source import load
     from layer_tests.engine.devices import resolve
     from layer_tests.engine.planning import default_modes
-    from layer_tests.locate.search import BUDGET_MIB, search
+    from layer_tests.locate.search import require_budget, search
 
     options = replace(options, devices=resolve(options.devices))
-    if len(files) > 1:
-        module, samples = load_data_set(name, files, options.shapes == "static")
-    else:
-        module = (workload := load(name, next(iter(files), None))).module
-    options = replace(options, modes=given.mode or default_modes(module))
+    require_budget(budget := given.budget if locating and given.budget is not None else BUDGET_MIB)
+    inputs = load(name, files, options, given.batch)
+    options = replace(options, modes=given.mode or default_modes(inputs.held.module))
     refusal = None
     with _progress() as tell:
         tell("checking the whole model")
-        if len(files) > 1:
-            found = datasets.run(module, samples, options, tell, searching=locating, forecasts=not locating)
+        if locating:
+            found = checked_for_search(inputs, options, True, tell)
         else:
-            found = checking.checked(workload, options, forecasts=not locating)
+            found = checked(inputs, options, Questions(forecasts=True), tell)
         _refuse_wrong_call(report := found.report, given)
         if locating:
-            findings = search(
-                found.workload, options, BUDGET_MIB if given.budget is None else given.budget, tell, found
-            )
+            findings = search(found, options, budget, tell)
             data = findings.to_dict()
             try:
                 paths = _write_reproducers(findings.culprits, scripts, tell) if scripts else ()

@@ -17,48 +17,44 @@ from typing import Any
 
 import torch
 
-from layer_tests.check.datasets import Sample
 from layer_tests.cli import model_inputs
 from layer_tests.cli.model_paths import ModelName
+from layer_tests.inputs.data_set import DataSet, NamedCall
 from layer_tests.inputs.workload import Call, Workload
+from layer_tests.options import Options
 from layer_tests.support.names import suggestion
 
 
-def load(name: ModelName, inputs_file: Path | None) -> Workload:
-    """A `ValueError` says what is wrong with either."""
-    given = model_inputs.read(inputs_file) if inputs_file else None
-    module, own = _model(name, needs_inputs=given is None)
-    if inputs_file and given is not None:
-        return Workload.of(module, _fitted(inputs_file, given, own, module))
-    if own is None:
+def load(name: ModelName, files: Sequence[Path], options: Options, rows: int | None = None) -> DataSet:
+    """Each file is read now, so that a wrong one is refused before the work, and again when its turn comes.
+
+    With `rows`, each file holds several inputs of that many rows. A `ValueError` says what is wrong.
+    """
+    module, own = _model(name, needs_inputs=not files)
+    if not files and own is None:
         raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
-    return Workload.of(module, own)
 
+    def calls() -> Iterator[NamedCall]:
+        for path in files:
+            call = _fitted(path, model_inputs.read(path), own, module)
+            yield from model_inputs.unstacked(str(path), call, own, rows, is_converted=bool(options.ir))
 
-def load_data_set(name: ModelName, files: Sequence[Path], one_shape: bool) -> tuple[Any, list[Sample]]:
-    """Each file is read now, so that a wrong one is refused before the work, and again when its turn comes."""
-    module, own = _model(name, needs_inputs=False)
-    # Only the names of the module's own inputs matter, and they travel with each sample.
-    names = own and Call((), dict.fromkeys(own.kwargs))
-    samples = [Sample(str(path), functools.partial(_sample, path, names)) for path in files]
-    first = samples[0].load(module)
-    for sample in samples[1:]:
-        call = sample.load(module)
+    if not files:
+        return DataSet.of(module, own)
+    listed = calls()
+    (first_name, first), count = next(listed), 1
+    for later_name, call in listed:
         try:
-            workload = Workload.of(module, first, [call], [samples[0].name, sample.name])
+            workload, count = Workload.of(module, first, [call], [first_name, later_name]), count + 1
         except ValueError as error:
-            raise ValueError(f"the inputs in {sample.name} are of another kind than the first: {error}") from None
-        if one_shape and not workload.one_shape:
-            raise ValueError(f"{sample.name} has other shapes than {files[0]}, which needs --shapes dynamic")
-    return module, samples
+            raise ValueError(f"the inputs in {later_name} are of another kind than the first: {error}") from None
+        if options.shapes == "static" and not workload.one_shape:
+            raise ValueError(f"{later_name} has other shapes than {first_name}, which needs --shapes dynamic")
+    return DataSet.of_calls(module, calls() if count > 1 else [(first_name, first)], count)
 
 
 def _model(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
     return _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs)
-
-
-def _sample(path: Path, own: Call | None, module: Any) -> Call:
-    return _fitted(path, model_inputs.read(path), own, module)
 
 
 def _fitted(path: Path, call: Call, own: Call | None, module: Any) -> Call:

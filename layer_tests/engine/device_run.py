@@ -25,7 +25,7 @@ _REFUSED = (
 
 _captures = Cache()
 
-Afterwards = Callable[[Payload[Workload], Captured, Executable, RunInfo], object]
+ModelWork = Callable[[Payload[Workload], Captured, Executable, RunInfo], object]
 """More work for the compiled model, in the worker, after the calls. It reports through `progress.track`."""
 
 
@@ -59,7 +59,7 @@ class DeviceJob:
     keep: bool
     replay: bool
     infer_timeout: float | None
-    afterwards: Afterwards | None = None
+    model_work: ModelWork | None = None
     with_eager: bool = False
     refusal: str = ""
     """Why the plain call does not work, if an earlier worker has shown that."""
@@ -118,11 +118,11 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         _captures.put(job.key, captured)
     outputs = []
     with job.backend.build(captured, workload, info) as executable:
-        for call in workload.calls:
-            progress.enter(Stage.INFER, job.infer_timeout)
+        for number, call in enumerate(workload.calls):
+            progress.enter(Stage.INFER, job.infer_timeout, call=number)
             outputs.append(executable(call))
-        if job.afterwards:
-            job.afterwards(job.payload, captured, executable, info)
+        if job.model_work:
+            job.model_work(job.payload, captured, executable, info)
     run = DeviceRun(tuple(outputs), positional=captured.plain, baked=captured.baked)
     if not (job.replay and captured.replay):
         return run

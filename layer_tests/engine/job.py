@@ -8,7 +8,7 @@ from layer_tests.engine.backends.base import Backend, RunInfo
 from layer_tests.engine.backends.cache import Key
 from layer_tests.engine.backends.pytorch import PyTorch
 from layer_tests.engine.capture import Capture
-from layer_tests.engine.device_run import Afterwards, DeviceJob, DeviceRun, run_on_device
+from layer_tests.engine.device_run import DeviceJob, DeviceRun, ModelWork, run_on_device
 from layer_tests.engine.judge import Criteria
 from layer_tests.engine.reference.eager import EagerProgress
 from layer_tests.engine.references import EagerReference, Reference
@@ -37,7 +37,7 @@ class Job:
     """Jobs with one key may share one capture, if the earlier has `keep_capture`."""
     keep_capture: bool = False
     confirm_crash: bool = True
-    afterwards: Afterwards | None = None
+    model_work: ModelWork | None = None
     with_eager: bool = False
     """Eager also runs, after the device, which saves an `EagerReference` its trip to the worker."""
     same_draws: bool = False
@@ -107,7 +107,7 @@ def _attempt(job: Job, plain_refusal: str = "") -> Execution:
         return Execution(job, _result(job, refusal, info), refusal, info)
     replay = bool(reference and reference.replays)
     sent = DeviceJob(job.payload, job.capture, backend, job.capture_key, job.keep_capture, replay, job.infer_timeout)
-    sent = replace(sent, afterwards=job.afterwards, with_eager=job.with_eager, refusal=plain_refusal)
+    sent = replace(sent, model_work=job.model_work, with_eager=job.with_eager, refusal=plain_refusal)
     sent = replace(sent, same_draws=job.same_draws)
     if isinstance(job.payload, Unsent):
         outcome = worker.run_here(run_on_device, sent, stage=backend.first_stage)

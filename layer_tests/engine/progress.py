@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -21,6 +21,8 @@ class Entered:
     tracked: list[object]
     timeout: float | None
     at_least: float = 0
+    call: int | None = None
+    """Which of several inputs is running."""
 
     def limit(self, of_job: float) -> float:
         return max(self.timeout or of_job, self.at_least)
@@ -40,10 +42,18 @@ watcher: ContextVar[Callable[[Entered], object]] = ContextVar("watcher", default
 """In the caller: is told of each stage as the worker enters it."""
 
 
-def enter(stage: Stage, timeout: float | None = None, at_least: float = 0) -> None:
+def enter(stage: Stage, timeout: float | None = None, at_least: float = 0, call: int | None = None) -> None:
     """Begins a stage, with the job's time limit or its own."""
     progress = current.get(Progress())
-    progress.send(Entered(stage, time.monotonic(), progress.tracked, timeout, at_least))
+    progress.send(Entered(stage, time.monotonic(), progress.tracked, timeout, at_least, call))
+
+
+def each_call(calls: Sequence[T]) -> Iterator[T]:
+    """For eager runs. Each of several calls has the time limit to itself."""
+    for number, call in enumerate(calls):
+        if len(calls) > 1:
+            enter(Stage.REFERENCE, call=number)
+        yield call
 
 
 @contextlib.contextmanager

@@ -50,7 +50,8 @@ class _Mending:
         self._workload, self._shipped, self._folder, self._tell = workload, options, folder, tell
         exact, _ = loss.split(OpenVino.of(options.devices[0], options), options)
         config = without(exact.config, OF_PRECISION)
-        self._options = replace(options, devices=(exact.device,), precision="FP32", config=config, max_loss=None)
+        self._options = replace(options, devices=(exact.device,), precision="FP32", config=config)
+        self._options = replace(self._options, max_loss=None, min_agreement=None)
         """For the defects, which are mended first."""
         self._experience: dict[bool, Experience] = defaultdict(Experience)
         self._unbounded: list[str] = []
@@ -176,7 +177,7 @@ class _Mending:
 
     def _lowered(self, attempt: Attempt, proved: Workload) -> Lowered:
         options, job = self._shipped, attempt.goal.job
-        if options.max_loss is None and not loss.split(OpenVino.of(options.devices[0], options), options)[1]:
+        if options.has_default_limit and not loss.split(OpenVino.of(options.devices[0], options), options)[1]:
             return Lowered(attempt.path, attempt.result)
         if len(proved.calls) < len(attempt.goal.workload.calls):
             reference = EagerReference(proved, job.timeout, same_draws=True)

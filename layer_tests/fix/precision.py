@@ -9,11 +9,14 @@ from typing import Any
 
 from layer_tests.check import loss
 from layer_tests.check.arguments import Progress
+from layer_tests.check.tasks import with_agreement
 from layer_tests.engine import worker
 from layer_tests.engine.backends.base import Backend
 from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.backends.openvino_devices import HINT, HINTS
 from layer_tests.engine.job import Job, execute
+from layer_tests.engine.judge.agreement import Agreement
+from layer_tests.engine.references import EagerReference
 from layer_tests.fix import marks
 from layer_tests.fix.converted import ReadBack
 from layer_tests.fix.outcome import Action, Rewrite
@@ -50,10 +53,16 @@ def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
 
     def measured(file: Path, on: Backend | None) -> loss.ShippedRun:
         lowered = loss.lowering(replace(job, capture=replace(capture, path=str(file))), on) if on else None
-        return loss.shipped(exact, lowered, options, IrContents())
+        return loss.shipped(exact, lowered, replace(options, min_agreement=None), IrContents())
+
+    def verdict(run: loss.ShippedRun) -> Result:
+        """The limit of the loss guides the search, so it holds beside `min_agreement`."""
+        assert isinstance(job.reference, EagerReference)
+        agreements = job.reference.agreements(run.execution.run.outputs)
+        return with_agreement(run.onto(exact.result), sum(agreements, Agreement()), len(agreements), options)
 
     first = measured(path, backend)
-    as_it_is = Lowered(path, first.onto(exact.result), backend)
+    as_it_is = Lowered(path, verdict(first), backend)
     if backend is None or as_it_is.result.status is Status.PASS:
         return as_it_is
     # Marks are where a prediction is least sure, so a CPU that can emulate the type has a say too.
@@ -62,7 +71,7 @@ def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
         tell(f"checking the model with {len(choice.nodes)} of its operations in FP32")
         marked = path.with_name(f"marked-{number}.xml")
         saving = worker.run(marks.save_marked, str(path), str(marked), choice, first.precision, timeout=job.timeout)
-        result = as_it_is.result if saving.failure else measured(marked, backend).onto(exact.result)
+        result = as_it_is.result if saving.failure else verdict(measured(marked, backend))
         if result.status is Status.PASS and not (emulated and measured(marked, emulated).too_lossy):
             kept, count = choice.products
             note = f"{first.precision} is left in {count - kept} of its {count} matrix products and convolutions."
@@ -70,7 +79,7 @@ def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
         for suffix in (".xml", ".bin"):
             marked.with_suffix(suffix).unlink(missing_ok=True)
     config = {HINT: HINTS["FP32"]}
-    result = measured(path, None).onto(exact.result)
+    result = verdict(measured(path, None))
     if result.status is not Status.PASS or _lowered(replace(options, config={**options.config, **config})):
         return as_it_is
     return Lowered(path, result, backend, (Rewrite("", "", Source(), Action.FP32, _BY_A_SETTING),), config)
@@ -92,7 +101,7 @@ def _choices(job: Job, first: loss.ShippedRun, tell: Progress) -> Iterator[marks
     for share, everything in _TRIES if first.losses and first.limit else ():
         tell(f"choosing what cannot stay in {first.precision}")
         work = functools.partial(marks.choose, first.precision, share * (first.limit or 0), everything, job.same_draws)
-        outcome = execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work)).outcome
+        outcome = execute(replace(job, backend=OpenVino("CPU"), reference=None, model_work=work)).outcome
         for choice in outcome.latest(marks.Markings) or ():
             if choice not in seen:
                 seen.add(choice)

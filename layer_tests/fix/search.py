@@ -7,6 +7,7 @@ from functools import cached_property
 
 import torch
 
+from layer_tests.check.arguments import BUDGET_MIB
 from layer_tests.engine import planning, worker
 from layer_tests.engine.backends.pytorch import PyTorch
 from layer_tests.engine.job import Execution, Job, execute, judged
@@ -25,7 +26,6 @@ from layer_tests.locate.graph import Constant, Graph, Node, Ref, Tap
 from layer_tests.locate.origin import Origin
 from layer_tests.locate.reading import measured
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
-from layer_tests.locate.search import BUDGET_MIB
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Status
 

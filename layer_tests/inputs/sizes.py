@@ -56,10 +56,6 @@ class Dimension:
         return call.with_tensors(tensors)
 
 
-class Shapes(set[tuple[torch.Size, ...]]):
-    """Those of the tensors in each call of a data set."""
-
-
 Accepts = Callable[[Dimension, int], bool]
 """Whether eager takes the example with this dimension so many steps larger."""
 

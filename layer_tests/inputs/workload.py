@@ -79,14 +79,12 @@ class Workload:
     """What its lines were told in eager when they asked for a dtype. A run in float64 tells them the same."""
 
     @classmethod
-    def of(cls, module: Any, inputs: Any, more_inputs: Iterable[Any] = (), names: Sequence[str] = ()) -> "Workload":
+    def of(cls, module: Any, inputs: Any, more_inputs: Sequence[Any] = (), names: Sequence[str] = ()) -> "Workload":
         if isinstance(module, type):
             raise TypeError(f"module is the class {module.__name__}; pass an instance of it")
         if not callable(module) and not isinstance(module, torch.export.ExportedProgram):
             kinds = "an nn.Module, a ScriptModule, an ExportedProgram or a function"
             raise TypeError(f"module must be {kinds}, not {type(module).__name__}")
-        if not isinstance(more_inputs, tuple | list):
-            raise TypeError(f"more_inputs must be a list of inputs, not {type(more_inputs).__name__}")
         named = cls(module, (first := Call.of(inputs),), names=dict(enumerate(names)))
         later = (
             _like(first, Call.of(more), named.name_of(0), named.name_of(n)) for n, more in enumerate(more_inputs, 1)
@@ -102,6 +100,19 @@ class Workload:
 
     def with_call(self, call: Call, name: str) -> "Workload":
         return replace(self, calls=(*self.calls, call), names={**self.names, len(self.calls): name})
+
+    def joined(self, named: Iterable[tuple[str, Call]]) -> "Workload":
+        """With these calls too, which must be of the first one's kind."""
+        calls, names = list(self.calls), dict(self.names)
+        for name, call in named:
+            names[len(calls)] = name
+            calls.append(_like(calls[0], call, self.name_of(0), name))
+        return replace(self, calls=tuple(calls), names=names)
+
+    def only(self, calls: Sequence[int]) -> "Workload":
+        """These calls keep their names."""
+        names = {at: self.name_of(call) for at, call in enumerate(calls) if self.lead(call)}
+        return replace(self, calls=tuple(self.calls[call] for call in calls), names=names)
 
     @property
     def one_shape(self) -> bool:

@@ -51,7 +51,7 @@ def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
     # One inference shows what weights cost as well as many steps do.
     switched = WithSwitches("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
     work = functools.partial(measure, result.label, found.loss or 0.0)
-    job = replace(found.execution.job, capture=switched, reference=None, afterwards=work)
+    job = replace(found.execution.job, capture=switched, reference=None, model_work=work)
     if len(reference.workload.calls) > 1 and not found.stepped:
         worst = reference.workload.calls[found.worst_call]
         job = replace(job, payload=pack(replace(reference.workload, calls=(worst,))))

@@ -7,8 +7,9 @@ from dataclasses import replace
 from numbers import Real
 
 from layer_tests.check import checking
-from layer_tests.check.arguments import BUDGET_MIB, Progress, Request, request_of, taking
-from layer_tests.check.checking import Checked, checked
+from layer_tests.check.arguments import Progress, Request, request_of, taking
+from layer_tests.check.batch import Checked
+from layer_tests.check.checking import checked_for_search
 from layer_tests.engine import worker
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.engine.backends.registry import backend_of
@@ -17,7 +18,7 @@ from layer_tests.inputs.workload import Workload
 from layer_tests.locate import saved
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
-from layer_tests.locate.findings import Culprit, Findings
+from layer_tests.locate.findings import Culprit, Findings, Ranking
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.sixteen_bits import search as sixteen_bits
@@ -29,30 +30,24 @@ from layer_tests.saved_model.examination import Examination
 @taking(request_of)
 def locate(request: Request) -> Findings:
     """The operations of `module` that a device gets wrong, even when they are fed right inputs."""
-    return search(
-        request.workload, request.options, request.budget_mib, request.progress, other_inputs=request.other_inputs
-    )
+    budget_mib, tell = request.budget_mib, request.progress or (lambda text: None)
+    require_budget(budget_mib)
+    tell("checking the whole model")
+    found = checked_for_search(request.data, request.options, request.other_inputs, tell)
+    return search(found, request.options, budget_mib, tell)
 
 
-def search(
-    workload: Workload,
-    options: Options,
-    budget_mib: float = BUDGET_MIB,
-    progress: Progress | None = None,
-    found: Checked | None = None,
-    other_inputs: bool = True,
-) -> Findings:
-    """`locate`, for arguments that are already in order. `found` is their check, if it has been made."""
+def require_budget(budget_mib: float) -> None:
     if not isinstance(budget_mib, Real) or not 0 < budget_mib < math.inf:
         raise ValueError(f"the budget must be a positive number of MiB, not {budget_mib!r}")
-    tell = progress or (lambda text: None)
-    if found is None:
-        tell("checking the whole model")
-        found = checked(workload, options, other_inputs=other_inputs)
+
+
+def search(found: Checked, options: Options, budget_mib: float, tell: Progress) -> Findings:
+    """`locate`, once the check has been made."""
     report, workload, budget = found.report, found.workload, int(budget_mib * 2**20)
     results = [_of_defects(each, found) for each in report.results if each.label not in found.examinations]
     notes = [f"The search is on the worst input, {found.input_name}."] * bool(found.input_name)
-    options, inside = replace(options, ir=None, max_loss=None, decode=None), []
+    options, inside = replace(options, ir=None, max_loss=None, min_agreement=None, decode=None), []
     for examination in found.examinations.values():
         fresh = _new_conversion(examination, workload, options, tell)
         results += [each for each in fresh if each.status.failed]
@@ -70,7 +65,7 @@ def search(
         except Inconclusive as obstacle:
             notes += [] if culprit else [f"{result.label}: the model could not be taken apart, because {obstacle}"]
     culprits = _merged([*baked, *(each.culprits for each in searches)])
-    rankings = []
+    rankings: list[Ranking] = []
     for examination, labels in inside:
         if not any(label in culprit.steps for culprit in culprits for label in labels):
             own = saved.search(examination, budget, tell)

@@ -106,10 +106,11 @@ def _meant(precision: object, config: pytest.Config) -> str:
 def _check(module: Any, inputs: Any, more_inputs: Any = (), other_inputs: bool = False, **options: Any) -> "Report":
     """`check`, but a layer test asks only about defects, and judges the run at its own precision."""
     from layer_tests.check.arguments import request_of
+    from layer_tests.check.batch import Questions
     from layer_tests.check.checking import checked
 
     request = request_of(module, inputs, more_inputs, other_inputs=other_inputs, **options)
-    return checked(request.workload, request.options, other_inputs=other_inputs, asks_loss=False).report
+    return checked(request.data, request.options, Questions(other_inputs, loss=False)).report
 
 
 def _check_each_shape(module: Any, inputs: Any, more_inputs: Any = (), **options: Any) -> "Report":

@@ -34,14 +34,14 @@ class IrContents:
     notes: tuple[str, ...] = ()
 
 
-def facts_of(options: Options) -> IrContents:
+def contents_of(options: Options) -> IrContents:
     """A file that cannot be read fails again in its job, which makes a result of that."""
     outcome = worker.run(_contents, str(options.ir), timeout=options.timeout)
     return IrContents(readable=False) if outcome.failure else outcome.value
 
 
 def prepared(workload: Workload, options: Options) -> tuple[Workload, IrContents]:
-    contents = facts_of(options)
+    contents = contents_of(options)
     dtypes = {each.dtype for owner in workload.modules[:1] for each in owner.parameters()} & {*_HALVES}
     fed_halves = any(each.dtype in _HALVES for each in workload.calls[0].tensors)
     is_module = isinstance(workload.module, torch.nn.Module)

@@ -139,7 +139,7 @@ class _Examiner:
     def __init__(self, job: Job, options: Options, contents: IrContents) -> None:
         assert isinstance(job.reference, EagerReference) and isinstance(job.backend, OpenVino)
         self._job, self._options, self._contents, self._reference = job, options, contents, job.reference
-        self._pinned = replace(job, backend=job.backend.exact(), afterwards=None)
+        self._pinned = replace(job, backend=job.backend.exact(), model_work=None)
         self._path, self._decode = str(options.ir), options.decode
 
     def run(self, every_constant: bool, lowered: bool) -> Examination:
@@ -154,8 +154,7 @@ class _Examiner:
             anything = replace(actual.criteria, strict=False, atol=_ANY_SIZE, exact_integers=False)
             found.verdict = judged(actual, self._reference, anything)
             is_whole = found.verdict.status not in (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE)
-            # More inputs may follow, for which the restored model is needed.
-            if is_whole and (self._job.afterwards or every_constant or not self._plainly_agrees(actual)):
+            if is_whole and (every_constant or not self._plainly_agrees(actual)):
                 self._seek_defects(found)
         if every_constant and found.verdict.status is Status.PASS and (defects := self._unreached(actual)):
             message = words.defects(defects, rounded=False)
@@ -170,7 +169,7 @@ class _Examiner:
                 max(errors).share,
                 " ".join(filter(None, [max(errors).place or "the outputs", name])),
             )
-        if self._options.max_loss is None and found.compression and not actual.criteria.explicit:
+        if self._options.has_default_limit and found.compression and not actual.criteria.explicit:
             found.limit = limit_of(self._contents, actual.info, lowered)
         if self._decode is not None:
             self._count_tokens(found)
@@ -235,7 +234,7 @@ class _Examiner:
 
         def is_unreached(departure: Departure) -> bool:
             capture = WithSource("ir", path=self._path, decode=self._decode, departure=departure)
-            return self._error(ran(replace(self._job, capture=capture, afterwards=None)), actual.run.outputs) < 1e-6
+            return self._error(ran(replace(self._job, capture=capture, model_work=None)), actual.run.outputs) < 1e-6
 
         return [each.weight for each in outcome.value[:_MOST_DEPARTURES] if each.source is None or is_unreached(each)]
 

@@ -66,7 +66,7 @@ def search(job: Job, scope: Scope) -> Found:
     for _ in range(_MOST_WORKERS):
         work = _Search(scope, job.criteria, job.backend.title, job.same_draws, job.capture, dict(fatal))
         work = replace(work, rounds_alike=isinstance(job.backend, PyTorch) and not job.same_draws)
-        execution = execute(replace(job, reference=None, afterwards=work, confirm_crash=False))
+        execution = execute(replace(job, reference=None, model_work=work, confirm_crash=False))
         count = execution.outcome.latest(Count)
         if not execution.outcome.failure or execution.outcome.raised or not (count and count.trials):
             break

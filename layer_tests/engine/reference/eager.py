@@ -172,7 +172,7 @@ def without_float64(known: EagerRun, cause: str) -> EagerRun:
 def run_calls(workload: Workload, look_at: Callable[[Any], object] = id, every: float | None = None) -> Calls:
     """`every` is as in `drawing`."""
     calls = []
-    for call in workload.calls:
+    for call in progress.each_call(workload.calls):
         kept = call.copy() if workload.invariants else call
         with drawing(workload, every=every):
             result = call(workload.module)
@@ -213,7 +213,7 @@ def in_float64(fresh: Fresh, mode: InFloat64) -> list[Outputs]:
     results = []
     seed_all(0)
     with evaluating(), widened(workload.dtypes_read):
-        for call in workload.calls:
+        for call in progress.each_call(workload.calls):
             kept = call.copy() if workload.invariants else call
             with mode, drawing(workload):
                 result = call(workload.module)

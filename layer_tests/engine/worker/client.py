@@ -181,7 +181,7 @@ class Worker:
                 case progress.Entered() as entered:
                     close_stage(entered.at)
                     outcome.stage, since, allowed = entered.stage, entered.at, entered.limit(timeout)
-                    outcome.tracked = entered.tracked
+                    outcome.tracked, outcome.call = entered.tracked, entered.call
                     progress.watcher.get()(entered)
                 case Finished() as finished:
                     close_stage(finished.at)

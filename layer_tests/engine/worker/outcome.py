@@ -77,6 +77,8 @@ class Outcome(Generic[T]):
     """It died of a signal that was sent to it, which need not be the job's doing."""
     too_big: bool = False
     """It outgrew its memory."""
+    call: int | None = None
+    """The input that it was last at."""
 
     @property
     def value(self) -> T:

@@ -46,7 +46,7 @@ def search(shipped: ShippedRun, label: str, tell: Callable[[str], object]) -> Ex
     # An input can be lost only because of those before it, so a model with state gets them all.
     chosen = None if shipped.execution.info.ranges is None else shipped.worst_call
     work = functools.partial(_explain, label, shipped.precision, limit, chosen, job.same_draws)
-    execution = execute(replace(job, backend=OpenVino("CPU"), reference=None, afterwards=work))
+    execution = execute(replace(job, backend=OpenVino("CPU"), reference=None, model_work=work))
     failure = f"{label}: the loss could not be traced to a line, because {execution.result.message}"
     return execution.outcome.latest(Explanation) or Explanation(notes=[failure])
 
