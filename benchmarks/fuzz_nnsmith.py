@@ -18,7 +18,7 @@ from rich.console import Console
 
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.operators import OPERATORS, operator_of, parsed
-from layer_tests.fuzz.plan import Plan
+from layer_tests.fuzz.plan import FuzzPlan
 from layer_tests.fuzz.program import MAX_ELEMENTS, NAME, Program, Statement, evaluate
 from layer_tests.fuzz.tally import Tally
 from layer_tests.options import Options
@@ -84,11 +84,11 @@ def main() -> None:
             continue
         finally:
             generating += time.process_time() - before
-        found = examine(program, Options(shapes=Plan().shapes_of(number)))
+        found = examine(program, Options(shapes=FuzzPlan().shapes_of(number)))
         tally.add(Record(found.result.status, variant=found.kind, call=str(found.program)))
         if found.kind:
             print(f"{number}: {found.kind}: {found.program}: {found.result.cause}")
-    tally.print(Console())
+    tally.conclude(Console())
     print(f"{number} programs, {unusable} unusable. CPU: {cpu_seconds() - start:.0f} s, to generate {generating:.0f} s")
 
 

@@ -1,19 +1,15 @@
 """One program through the engine. A failure is shrunk, confirmed in a new worker, named and written as a script."""
 
-import functools
 import re
 import time
 import zlib
 from collections.abc import Hashable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
-import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from layer_tests.check import checking
 from layer_tests.engine import planning, worker
-from layer_tests.engine.capture import Captured
-from layer_tests.engine.capture.trace import Trace
 from layer_tests.engine.job import Execution, execute
 from layer_tests.engine.judge.criteria import PRECISION_DTYPES
 from layer_tests.engine.references import EagerReference
@@ -23,7 +19,6 @@ from layer_tests.fuzz.conditioning import clearly_wrong
 from layer_tests.fuzz.operators import OPERATORS
 from layer_tests.fuzz.program import Invalid, Program
 from layer_tests.fuzz.tally import ALONE
-from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 from layer_tests.reproducer import script_for
 from layer_tests.results.result import Result, Stage, Status
@@ -38,7 +33,7 @@ _UNCONFIRMED = "It failed with {} in a worker that had run other programs, but n
 
 
 @dataclass(frozen=True)
-class Finding:
+class ProgramResult:
     result: Result
     program: Program
     """The one that the result is of."""
@@ -59,31 +54,19 @@ class Finding:
         return "-".join([result.status, *sorted({OPERATORS[name].group for name in operators})])
 
 
-def examine(program: Program, options: Options) -> Finding:
+def examine(program: Program, options: Options) -> ProgramResult:
     """`options` has one mode and one device."""
     first = _screened(program, options, confirm_crash=True)
     if not first.status.failed:
-        return Finding(first, program)
+        return ProgramResult(first, program)
     for candidate in (_shrunk(program, first, options), program):
         worker.shared.restart()
         (result,) = checking.run(candidate.workload(), options).results
         if (result := _meaning(result, candidate, options)).status.failed:
             return _with_script(candidate, result, options)
-    return Finding(result if result.capture_differs else result.noting(_UNCONFIRMED.format(first.status)), program)
-
-
-class _TracedOnce(Trace):
-    """The plain call traces a second time to check the trace, and that is a quarter of a program's time."""
-
-    def _plain(self, workload: Workload) -> Captured:
-        # OpenVINO's conversion has no argument for it.
-        trace = torch.jit.trace
-        torch.jit.trace = functools.partial(trace, check_trace=False)
-        try:
-            # No two programs share a model.
-            return replace(super()._plain(workload), cacheable=False)
-        finally:
-            torch.jit.trace = trace
+    return ProgramResult(
+        result if result.capture_differs else result.noting(_UNCONFIRMED.format(first.status)), program
+    )
 
 
 def _screened(program: Program, options: Options, confirm_crash: bool = False) -> Result:
@@ -96,8 +79,7 @@ def _executed(program: Program, options: Options, confirm_crash: bool = False) -
     workload = program.workload()
     (job,) = planning.jobs(workload, options, judged=False)
     reference = EagerReference(workload, options.timeout, float64="later")
-    capture = _TracedOnce(**asdict(job.capture)) if isinstance(job.capture, Trace) else job.capture
-    return execute(replace(job, capture=capture, reference=reference, confirm_crash=confirm_crash))
+    return execute(replace(job, reference=reference, confirm_crash=confirm_crash))
 
 
 def _is_valid(program: Program) -> bool:
@@ -161,8 +143,8 @@ def _identity(program: Program) -> Hashable:
     return program.steps, program.outputs, *tensors
 
 
-def _with_script(program: Program, result: Result, options: Options) -> Finding:
+def _with_script(program: Program, result: Result, options: Options) -> ProgramResult:
     try:
-        return Finding(result, program, script_for(program.workload(), options, result, 0, program.source()))
+        return ProgramResult(result, program, script_for(program.workload(), options, result, 0, program.source()))
     except ValueError as error:
-        return Finding(result.noting(f"There is no reproducer: {error}."), program)
+        return ProgramResult(result.noting(f"There is no reproducer: {error}."), program)

@@ -1,12 +1,12 @@
 """The options and markers, and the usage errors that come of them."""
 
 import os
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from layer_tests.campaign.axes import chosen, device_names
 from layer_tests.plugin.ownership import is_layer_test
 from layer_tests.support.errors import WorkerUnavailable
 
@@ -63,31 +63,27 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 def devices(config: pytest.Config) -> list[str]:
-    return list(dict.fromkeys(name.upper() for name in _listed(config.option.layer_device, "TEST_DEVICE") or ["CPU"]))
+    return device_names(config.option.layer_device or [os.environ.get("TEST_DEVICE", "")])
 
 
 def precisions(config: pytest.Config) -> list[str]:
     from layer_tests.options import PRECISIONS
-    from layer_tests.support.names import choose
 
-    names = _listed(config.option.layer_precision, "TEST_PRECISION") or ["FP32"]
-    return list(dict.fromkeys(choose(name, PRECISIONS, "precision") for name in names))
+    texts = config.option.layer_precision or [os.environ.get("TEST_PRECISION", "")]
+    return chosen(texts, PRECISIONS, "precision") or ["FP32"]
 
 
 def modes(config: pytest.Config) -> list[str]:
     """Those that were asked for, if any."""
     from layer_tests.options import MODES
-    from layer_tests.support.names import choose
 
-    return list(dict.fromkeys(choose(name, MODES, "mode") for name in _listed(config.option.layer_mode, "")))
+    return chosen(config.option.layer_mode, MODES, "mode")
 
 
 def shapes(config: pytest.Config) -> list[str]:
     from layer_tests.options import SHAPES
-    from layer_tests.support.names import choose
 
-    names = _listed(config.option.layer_shapes, "") or ["dynamic"]
-    return list(dict.fromkeys(choose(name, SHAPES, "value of shapes") for name in names))
+    return chosen(config.option.layer_shapes, SHAPES, "value of shapes") or ["dynamic"]
 
 
 def known_failures(config: pytest.Config, folder: Path | None) -> "list[Entry]":
@@ -105,7 +101,7 @@ def known_failures(config: pytest.Config, folder: Path | None) -> "list[Entry]":
 
 def rerun_options(config: pytest.Config) -> list[str]:
     """What a command needs in order to have the same test ids and verdicts."""
-    chosen = {
+    named = {
         "device": devices(config) if devices(config) != ["CPU"] else [],
         "precision": precisions(config) if precisions(config) != ["FP32"] else [],
         "mode": modes(config),
@@ -116,7 +112,7 @@ def rerun_options(config: pytest.Config) -> list[str]:
         "timeout": [f"{config.option.layer_timeout:g}"] if config.option.layer_timeout != _TIMEOUT else [],
     }
     flags = ["--layer-no-cuda"] if config.option.layer_no_cuda else []
-    return [*(f"--layer-{name}={value}" for name, values in chosen.items() for value in values), *flags]
+    return [*(f"--layer-{name}={value}" for name, values in named.items() for value in values), *flags]
 
 
 def refuse(config: pytest.Config, message: str) -> None:
@@ -175,9 +171,3 @@ def _require_devices(config: pytest.Config) -> None:
         from layer_tests.engine.devices import resolve
 
         resolve(devices(config))
-
-
-def _listed(given: list[str], variable: str) -> list[str]:
-    """Names are separated by semicolons, or by commas unless they are like HETERO:GPU,CPU."""
-    groups = [group for text in given or [os.environ.get(variable, "")] for group in text.split(";")]
-    return [name for group in groups for name in ([group.strip()] if ":" in group else re.findall(r"[^,\s]+", group))]

@@ -30,7 +30,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     config, option, found = metafunc.config, metafunc.config.option, []
     # Listing the cases takes seconds, which a run that leaves them out must not pay.
     if not option.markexpr or Expression.compile(option.markexpr).evaluate(lambda name, /, **_: name == "nightly"):
-        from layer_tests.sweep.cases import Axes, cases
+        from layer_tests.sweep.axes import Axes
+        from layer_tests.sweep.cases import cases
 
         given = (
             option.layer_op,
@@ -41,7 +42,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         )
         try:
             listed = cases(Axes(*given, settings.modes(config), settings.devices(config), settings.precisions(config)))
-            found = [case for case in listed if results.is_due(config, f"test_operators.py::test_sample[{case.id}]")]
+            found = [case for case in listed if results.is_due(config, case.name)]
         except ValueError as error:
             settings.refuse(config, str(error))
     metafunc.parametrize("case", found, ids=[case.id for case in found])
@@ -54,16 +55,7 @@ def _layer_sweep(request: pytest.FixtureRequest) -> "Callable[[Case], None]":
     from layer_tests.sweep.running import run_case
 
     def run(case: "Case") -> None:
-        finding = run_case(case, request.config.option.layer_timeout)
-        axes = {name: getattr(case, name) for name in ("sample", "dtype", "inputs", "shapes")}
-        operator = {"op": case.operator.name, "variant": case.operator.variant}
-        settle(
-            request.node,
-            Report((finding.result,)),
-            **operator,
-            **axes,
-            call=finding.call,
-            reproducer=finding.reproducer,
-        )
+        (found,) = run_case(case, request.config.option.layer_timeout)
+        settle(request.node, Report((found.result,)), **found.fields)
 
     return run

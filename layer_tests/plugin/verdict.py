@@ -12,7 +12,7 @@ from layer_tests.options import MODES
 from layer_tests.plugin import settings
 from layer_tests.results.known_failures import Standing, standing
 from layer_tests.results.result import CheckFailed, Report, Result, Stage, Status
-from layer_tests.results.results_file import fields_of
+from layer_tests.results.results_writer import fields_of
 from layer_tests.support import shell
 from layer_tests.upstream.reporting import MODE_VARIABLE
 

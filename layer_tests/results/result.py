@@ -11,6 +11,9 @@ from typing import Any
 from layer_tests.results.measures import Decoding, InputResult, TaskResult
 from layer_tests.support import shell
 
+SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+"""No fault of a program raises these: someone sent them."""
+
 
 class Status(StrEnum):
     PASS = "pass"

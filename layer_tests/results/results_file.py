@@ -1,32 +1,27 @@
-"""The results file: JSON Lines, one record a result. docs/reference/results-format.md describes it."""
+"""Reading the results file: JSON Lines, one record a result. docs/reference/results-format.md describes it."""
 
-import codecs
-import contextlib
-import errno
 import json
-import os
 import re
 import sys
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from layer_tests.results import file_kinds, output_files
 from layer_tests.results.causes import cause_of
-from layer_tests.results.result import Result, Status
+from layer_tests.results.result import SIGNALS_FROM_OUTSIDE, Status
 from layer_tests.support.names import choose
 
 FORMAT = 1
 MAX_LINE = 64 << 20
 FUZZ_OP = "fuzz"
 """The `op` of every random program. It cannot tell of the outcome, or `diff` would not find the case in another run."""
-# Within a string a quote is escaped, so this can only be where a record begins.
-_BEGINNING = re.compile(rb'(?=\{"format")')
-_BEYOND_ANY_END = 1 << 40
-_PADDING = b" \t\r\n\0"
-_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGHUP", "SIGQUIT")
+BEGINNING = r'(?=\{"format")'
+"""Within a string a quote is escaped, so this can only be where a record begins."""
+# The parser stops at the start of an unfinished string, or of an unfinished number, word or escape.
+_UNFINISHED = re.compile(r'"(?:[^"\\]|\\.)*+\\?|[^",:}]*')
+_PADDING = " \t\r\n\0"
 _STATUSES = {status.value: status for status in Status}
 _NAMES = ("op", "case", "variant", "dtype", "inputs", "mode", "shapes", "device", "precision", "stage", "outcome")
 _PROSE = ("message", "call", "reproducer", "known", "cause")
@@ -134,47 +129,42 @@ def read_some(paths: Sequence[Path]) -> Results:
 
 
 def _objects(path: Path, warnings: list[str]) -> Iterator[tuple[int, Any]]:
+    for number, line in _lines(path):
+        try:
+            yield number, json.loads(line)
+            continue
+        except (ValueError, RecursionError):
+            pass
+        # A file that was cut, or lacks its last newline, runs into the one that was appended to it.
+        for text in filter(None, (part.strip(_PADDING) for part in re.split(BEGINNING, line))):
+            try:
+                yield number, json.loads(text)
+            except (ValueError, RecursionError) as error:
+                if not _is_cut(text):
+                    raise ValueError(f"{path}, line {number}: this is no JSON Lines record ({error})") from None
+                warnings.append(f"{path}, line {number}: a record was cut off, and is left out.")
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
     with path.open("rb") as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE + 1), b""), 1):
             if len(line) > MAX_LINE:
                 raise ValueError(f"{path}, line {number}: it is longer than {MAX_LINE >> 20} MiB")
-            if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise ValueError(f"{path}: save it as UTF-8, as JSON Lines requires")
             try:
-                yield number, json.loads(line.decode("utf-8-sig"))
-                continue
-            except (ValueError, RecursionError):
-                pass
-            # A file that was cut, or lacks its last newline, runs into the one that was appended to it.
-            for part in _BEGINNING.split(line):
-                if not (text := part.removesuffix(codecs.BOM_UTF8).removeprefix(codecs.BOM_UTF8).strip(_PADDING)):
-                    continue
-                try:
-                    yield number, json.loads(text.decode())
-                except (ValueError, RecursionError) as error:
-                    if not _is_cut(text, error):
-                        raise ValueError(f"{path}, line {number}: this is no JSON Lines record ({error})") from None
-                    warnings.append(f"{path}, line {number}: a record was cut off, and is left out.")
+                yield number, line.decode("utf-8-sig")
+            except UnicodeDecodeError:
+                raise ValueError(f"{path}, line {number}: this is not UTF-8, which JSON Lines requires") from None
 
 
-def _is_cut(text: bytes, error: Exception) -> bool:
-    """Whether `text` is only the beginning of a record."""
-    if not (text.startswith(b'{"') or text == b"{"):
-        return False
-    if isinstance(error, UnicodeDecodeError):
-        return error.end == len(text)
-    # The parser stops at the start of an unfinished number, word or escape.
-    return isinstance(error, json.JSONDecodeError) and (
-        error.msg.startswith("Unterminated string") or not re.search(r'[",:}]', error.doc[error.pos :])
-    )
-
-
-def fields_of(result: Result) -> dict[str, Any]:
-    """A result as it is written: plain JSON, which xdist can carry too."""
-    fields: dict[str, Any] = json.loads(json.dumps(asdict(result), default=str), parse_constant=lambda _: None)
-    # In the file, `inputs` is an axis of the sweep.
-    fields["input_results"] = fields.pop("inputs")
-    return fields | {"outputs": [row for row in fields["outputs"] if Status(row["status"]).failed]}
+def _is_cut(text: str) -> bool:
+    """Whether `text` is only the beginning of a record. We write ASCII, so no cut splits a character."""
+    try:
+        json.JSONDecoder().raw_decode(text)
+    except json.JSONDecodeError as error:
+        return '{"'.startswith(text[:2]) and bool(_UNFINISHED.fullmatch(text, error.pos))
+    except (ValueError, RecursionError):
+        pass
+    return False
 
 
 def record_of(fields: dict[str, Any]) -> Record:
@@ -206,7 +196,7 @@ def _record(fields: Any) -> tuple[Record, int]:
     record = Record(
         status,
         notes=tuple(sys.intern(str(note)) for note in _typed(fields, "notes", list)),
-        killed=fields.get("signal") in _FROM_OUTSIDE if is_unsaid else _typed(fields, "killed", bool),
+        killed=fields.get("signal") in SIGNALS_FROM_OUTSIDE if is_unsaid else _typed(fields, "killed", bool),
         versions=sys.intern(_versions(versions)),
         ops=sys.intern(" ".join(map(str, ops)) if isinstance(ops := fields.get("ops"), list) else ""),
         remaining=_typed(fields, "remaining", int),
@@ -228,116 +218,3 @@ def _versions(versions: Mapping[str, Any]) -> str:
     titles = {"openvino": "OpenVINO ", "torch": "torch ", "device": ""}
     found = [f"{title}{versions[name]}" for name, title in titles.items() if name in versions]
     return ", ".join(found) if len(found) > 1 else ""
-
-
-def check_writable(path: Path, keep: bool) -> None:
-    try:
-        output_files.check(path, file_kinds.RESULTS, appending=keep)
-    except FileExistsError:
-        if keep and path.is_file():
-            read([path])  # It names the line that is damaged, which the user may then mend.
-        raise
-
-
-class Writer:
-    """The one writer of a file. What the file held stays until there is something to put in its place."""
-
-    def __init__(self, path: Path, keep: bool) -> None:
-        check_writable(path, keep)
-        self.path, self._keep, self._begun = path, keep, False
-        self._created, self._stream = not path.exists(), output_files.is_stream(path)
-        with output_files.naming(path), contextlib.ExitStack() as self._opened:
-            self._file = self._open(path)
-            self._opened = self._opened.pop_all()
-
-    def append(self, results: Iterable[Mapping[str, Any]]) -> None:
-        """The results of one test, at once and unbuffered, so that a kill loses none that was finished."""
-        listed, seen = list(results), Counter[tuple[str, str]]()
-        lines = []
-        for position, result in enumerate(listed, 1):
-            where = (result["mode"], result["device"])
-            place = {"index": seen[where], "remaining": len(listed) - position}
-            seen[where] += 1
-            fields = {"format": FORMAT, "op": result["op"], **result, **place}
-            lines.append(json.dumps(fields, allow_nan=False, default=str) + "\n")
-        self._write("".join(lines).encode())
-
-    def close(self, ran: bool) -> None:
-        """A run that was refused leaves the file as it found it."""
-        with self._opened:
-            if ran:
-                self._write(b"")
-            elif self._created and self._is_in_place() and not os.fstat(self._file).st_size:
-                if sys.platform == "win32":
-                    self._opened.close()
-                self.path.resolve().unlink()
-
-    def _open(self, path: Path) -> int:
-        flags = os.O_RDWR | os.O_CREAT | os.O_APPEND | output_files.BINARY
-        file = output_files.open_stream(path) if self._stream else os.open(path, flags, 0o666)
-        self._opened.callback(os.close, file)
-        if not (self._stream or _lock(file)):
-            raise OSError(errno.EBUSY, "Another run is writing to it")
-        return file
-
-    def _is_in_place(self) -> bool:
-        return self.path.exists() and os.path.samestat(self.path.stat(), os.fstat(self._file))
-
-    def _write(self, data: bytes) -> None:
-        with output_files.naming(self.path):
-            if self._begun or self._stream:
-                _write_all(self._file, data)
-            elif self._keep or (self._is_in_place() and not os.fstat(self._file).st_size):
-                output_files.check(self.path, file_kinds.RESULTS, appending=True)
-                self._mend_end()
-                _write_all(self._file, data)
-            elif sys.platform == "win32":
-                # An open file cannot be replaced, and closing it would give up the lock.
-                output_files.check(self.path, file_kinds.RESULTS, appending=True)
-                os.ftruncate(self._file, 0)
-                _write_all(self._file, data)
-            else:
-                # The earlier file stays locked, for a run that has opened it already.
-                with output_files.replacing(self.path, file_kinds.RESULTS) as draft:
-                    self._file = self._open(draft)
-                    _write_all(self._file, data)
-        self._begun = True
-
-    def _mend_end(self) -> None:
-        size = os.fstat(self._file).st_size
-        end = _last_bytes(self._file, min(size, MAX_LINE))
-        unfinished = _BEGINNING.split(end[end.rfind(b"\n") + 1 :])[-1]
-        try:
-            json.loads(unfinished.decode("utf-8-sig"))
-        except ValueError:
-            size -= len(unfinished)
-        os.ftruncate(self._file, size)
-        if size and _last_bytes(self._file, 1) != b"\n":
-            os.write(self._file, b"\n")
-
-
-def _lock(file: int) -> bool:
-    """Until it is closed. Not filelock's, which on Windows would keep readers from the first byte."""
-    try:
-        if sys.platform == "win32":
-            import msvcrt
-
-            os.lseek(file, _BEYOND_ANY_END, os.SEEK_SET)
-            msvcrt.locking(file, msvcrt.LK_NBLCK, 1)
-        else:
-            import fcntl
-
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (BlockingIOError, PermissionError):
-        return False
-    return True
-
-
-def _last_bytes(file: int, count: int) -> bytes:
-    os.lseek(file, -count, os.SEEK_END)
-    return os.read(file, count)
-
-
-def _write_all(file: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(file, data) :]

@@ -1,4 +1,4 @@
-"""The axes of a sweep, and the cases that they span."""
+"""The cases that the axes of a sweep span."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 import torch
 
+from layer_tests.campaign.axes import chosen
 from layer_tests.options import SHAPES
 from layer_tests.support.names import choose
 from layer_tests.support.torch_private.samples import Operator, operators
+from layer_tests.sweep.axes import Axes
 
 DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "bool")
 INPUTS = ("samples", "special", "second-shape")
@@ -31,26 +33,17 @@ class Case:
         setting = [self.mode, self.shapes, self.device, self.precision]
         return "-".join([self.operator.full_name, str(self.sample), self.dtype, *apart, *setting])
 
-
-@dataclass(frozen=True)
-class Axes:
-    """As the user typed them, but for the last three. An empty axis has its default."""
-
-    ops: Sequence[str] = ()
-    dtypes: Sequence[str] = ()
-    inputs: Sequence[str] = ()
-    shapes: Sequence[str] = ()
-    max_samples: int | None = None
-    modes: Sequence[str] = ()
-    devices: Sequence[str] = ()
-    precisions: Sequence[str] = ()
+    @property
+    def name(self) -> str:
+        """The id of its pytest test, so that the command and pytest write the same results."""
+        return f"test_operators.py::test_sample[{self.id}]"
 
 
 def cases(axes: Axes) -> Iterator[Case]:
     """Operator by operator. A `ValueError` names what is misspelt, or leaves nothing to run."""
-    dtypes = _chosen(axes.dtypes, DTYPES, "dtype")
-    kinds = _chosen(axes.inputs, INPUTS, "kind of inputs")
-    shapes = _chosen(axes.shapes, SHAPES, "value of shapes")
+    dtypes = chosen(axes.dtypes, DTYPES, "dtype") or ["float32"]
+    kinds = chosen(axes.inputs, INPUTS, "kind of inputs") or ["samples"]
+    shapes = chosen(axes.shapes, SHAPES, "value of shapes") or ["dynamic"]
     if "second-shape" in kinds and "dynamic" not in shapes:
         raise ValueError("a second shape needs dynamic shapes")
     if axes.max_samples is not None and axes.max_samples < 1:
@@ -67,10 +60,6 @@ def cases(axes: Axes) -> Iterator[Case]:
         count = len(operator.samples(getattr(torch, dtype)))
         for setting, sample in itertools.product(settings, _spread(count, axes.max_samples)):
             yield Case(operator, sample, dtype, *setting)
-
-
-def _chosen(given: Sequence[str], known: Sequence[str], kind: str) -> list[str]:
-    return list(dict.fromkeys(choose(name, known, kind) for name in _split(given))) or [known[0]]
 
 
 def _split(given: Sequence[str]) -> list[str]:

@@ -1,15 +1,18 @@
 """One case, through the engine, with a reproducer if it fails."""
 
 import functools
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import cachetools
 import torch
 
+from layer_tests.campaign.definition import CaseResult, NamedCase
 from layer_tests.check import checking
+from layer_tests.engine import devices
 from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.capture import capture_for
 from layer_tests.engine.judge.message import describe
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import MODES, Options
@@ -17,7 +20,8 @@ from layer_tests.reproducer import recorded_module, script_for
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.support.torch_private.samples import Operator, Sample
 from layer_tests.sweep import variations
-from layer_tests.sweep.cases import Case
+from layer_tests.sweep.axes import Axes
+from layer_tests.sweep.cases import Case, cases
 from layer_tests.sweep.rules import rule_for
 
 _CALL_LIMIT = 400
@@ -28,35 +32,44 @@ _SCAFFOLD = {f"aten::{name}" for name in ("full", "size", "Int", "sym_size", "de
 _scripts = cachetools.LRUCache[tuple[Case, Status, str], str](64)
 
 
-@dataclass(frozen=True)
-class Finding:
-    result: Result
-    call: str = ""
-    reproducer: str = ""
-
-
 class _Skip(Exception):
     """Comparing would prove nothing."""
 
 
-def run_case(case: Case, timeout: float = 60) -> Finding:
-    options = Options((case.mode,), (case.device,), case.precision, case.shapes, timeout=timeout)
+def named_cases(axes: Axes, timeout: float) -> Iterator[NamedCase]:
+    """A `ValueError` names what is misspelt, or a device or an extra that is missing."""
+    devices.resolve(axes.devices)
+    for mode in axes.modes:
+        capture_for(mode, "dynamic")
+    return (NamedCase(case.name, functools.partial(run_case, case, timeout)) for case in cases(axes))
+
+
+def run_case(case: Case, timeout: float = 60) -> list[CaseResult]:
+    """It gives one result."""
     sample = _samples(case.operator, case.dtype)[case.sample]()
-    call = _described(case, sample)
+    fields = {name: getattr(case, name) for name in ("sample", "dtype", "inputs", "shapes")}
+    fields |= {"op": case.operator.name, "variant": case.operator.variant, "call": _described(case, sample)}
+    options = Options((case.mode,), (case.device,), case.precision, case.shapes, timeout=timeout)
+    result, script = _checked(case, sample, options)
+    # Those by which pytest would know it.
+    test = case.name.partition("::")[2]
+    aliases = [test, test.partition("[")[0], case.name.partition("[")[0]]
+    return [CaseResult(result, fields | {"reproducer": script}, aliases)]
+
+
+def _checked(case: Case, sample: Sample, options: Options) -> tuple[Result, str]:
     try:
         workload, notes = _workload(case, sample, options)
     except _Skip as skip:
-        return Finding(Result(Status.SKIPPED, Stage.REFERENCE, case.mode, case.device, case.precision, str(skip)), call)
+        return Result(Status.SKIPPED, Stage.REFERENCE, case.mode, case.device, case.precision, str(skip)), ""
     (result,) = checking.run(workload, options).results
     result = result.noting(*notes)
     if reason := _proves_nothing(case, result):
-        return Finding(result.ending(Status.SKIPPED, result.stage, reason), call)
-    if not result.status.failed:
-        return Finding(result, call)
+        return result.ending(Status.SKIPPED, result.stage, reason), ""
     try:
-        return Finding(result, call, _script(case, workload, options, result))
+        return result, _script(case, workload, options, result) if result.status.failed else ""
     except ValueError as error:
-        return Finding(result.noting(f"There is no reproducer: {error}."), call)
+        return result.noting(f"There is no reproducer: {error}."), ""
 
 
 @functools.lru_cache(maxsize=2)

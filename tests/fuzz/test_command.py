@@ -13,12 +13,11 @@ import pytest
 from layer_tests.cli import main
 from layer_tests.fuzz.cases import run_case
 from layer_tests.fuzz.generator import generate
-from layer_tests.fuzz.plan import Plan, Setting
+from layer_tests.fuzz.plan import FuzzPlan, FuzzTarget
 from layer_tests.fuzz.tally import Tally
-from layer_tests.results import known_failures
 from layer_tests.results.file_kinds import SCRIPT_HEADING
 from layer_tests.results.result import Status
-from layer_tests.results.results_file import Record, record_of
+from layer_tests.results.results_file import Record
 
 FUZZ = [sys.executable, "-m", "layer_tests", "fuzz"]
 KIND = "wrong_shape-reduce-reshape"
@@ -81,25 +80,24 @@ def test_ctrl_c_keeps_the_results_and_leaves_no_process_and_the_run_resumes(firs
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
 
-def test_a_kind_can_be_a_known_failure(tmp_path):
-    entry = f'[[failure]]\ncases = ["{KIND}", "fuzz[0-0-*"]\nstatus = "wrong_shape"\nopenvino = ["2025.1", "2099.1"]\n'
-    (tmp_path / "known.toml").write_text(entry + 'reason = "The axis is lost."')
-    plan, tally = Plan(known=known_failures.load(tmp_path / "known.toml")), Tally()
-    tally.add(record_of(run_case(plan, 52, plan.settings[0])))
-    assert (list(tally.kinds), tally.new, tally.kinds[KIND].example.known) == ([KIND], [], "The axis is lost.")
-    assert "entry 1" in run_case(plan, 0, plan.settings[0])["stale"]
+def test_a_kind_can_be_a_known_failure(tmp_path, capsys):
+    entry = f'[[failure]]\ncases = ["{KIND}", "fuzz[0-1-*"]\nstatus = "wrong_shape"\nopenvino = ["2025.1", "2099.1"]\n'
+    (known := tmp_path / "known.toml").write_text(entry + 'reason = "The axis is lost."')
+    command = ["fuzz", "--results", str(tmp_path / "r.jsonl"), f"--known-failures={known}"]
+    assert main([*command, "--programs=53", "--shard=1/52"]) == 0
+    assert "Known: 1 kind" in capsys.readouterr().out
+    assert main([*command, "--programs=2"]) == 1
+    assert "stale" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("mode", ["script", "export"])
 def test_other_modes(mode):
-    record = run_case(Plan(), 0, Setting(mode, "CPU", "FP32"))
-    assert (record["status"], record["mode"]) == ("pass", mode)
+    (found,) = run_case(FuzzPlan(), 0, FuzzTarget(mode))
+    assert (found.result.status, found.result.mode) == ("pass", mode)
 
 
-def test_shards_share_out_the_cases_and_each_gets_both_shapes():
-    shards = [Plan(programs=40, shard=(part, 4)) for part in range(1, 5)]
-    assert sorted(case[0] for shard in shards for case in shard.due()) == list(range(40))
-    assert all({shard.shapes_of(number) for number, _ in shard.due()} == {"static", "dynamic"} for shard in shards)
+def test_each_shard_gets_both_shapes():
+    assert all({FuzzPlan().shapes_of(n) for n in range(part, 40, 4)} == {"static", "dynamic"} for part in range(4))
 
 
 def test_scripts_of_single_operators_lie_apart_and_no_name_leads_out_of_the_folder(tmp_path):
@@ -116,14 +114,16 @@ def test_scripts_of_single_operators_lie_apart_and_no_name_leads_out_of_the_fold
     assert found == {"___crash.py": f"{SCRIPT_HEADING}short", "alone/crash-sin-alone.py": f"{SCRIPT_HEADING}x"}
 
 
-@pytest.mark.parametrize("wrong", ["--time=0", "--time=nan", "--programs=0", "--shard=3/2", "-n-1", "--seed=one"])
+@pytest.mark.parametrize("wrong", ["--time=0", "--time=nan", "--programs=0", "-n-1", "--seed=one"])
 def test_a_wrong_number_is_refused(wrong, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         main(["fuzz", "--results", str(tmp_path / "r.jsonl"), wrong])
     assert repr(wrong.removeprefix("-n").rpartition("=")[2]) in capsys.readouterr().err
 
 
-@pytest.mark.parametrize(("wrong", "said"), [("--mode=trase", "trace"), ("--device=CPV", "'CPV' is not available")])
+@pytest.mark.parametrize(
+    ("wrong", "said"), [("--mode=trase", "trace"), ("--shard=3/2", "1/N"), ("--device=CPV", "'CPV' is not available")]
+)
 def test_a_wrong_name_is_refused_and_earlier_results_stay(wrong, said, tmp_path, capsys):
     (results := tmp_path / "r.jsonl").write_text(earlier := '{"op": "sin", "status": "pass"}')
     assert main(["fuzz", "--results", str(results), wrong]) == 2

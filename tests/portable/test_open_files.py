@@ -9,7 +9,8 @@ import torch
 
 import layer_tests
 from layer_tests.cli import main
-from layer_tests.results.results_file import Writer, read
+from layer_tests.results.results_file import read
+from layer_tests.results.results_writer import Writer
 from tests.systems import needs_windows
 
 RESULTS = Path(__file__).parents[1] / "released" / "b83ffc3" / "results.jsonl"

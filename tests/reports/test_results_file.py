@@ -14,7 +14,8 @@ from layer_tests.engine.backends.openvino_errors import diagnose
 from layer_tests.results import results_file
 from layer_tests.results.measures import InputResult
 from layer_tests.results.result import Result, Stage, Status
-from layer_tests.results.results_file import Writer, fields_of, read
+from layer_tests.results.results_file import read
+from layer_tests.results.results_writer import Writer, fields_of
 
 FORMAT_1 = Path(__file__).with_name("format-1.jsonl")
 BYTES = FORMAT_1.read_bytes()
@@ -52,7 +53,7 @@ def test_format_1_opens():
         pytest.param(b"\n" + BYTES.replace(b"\n", b"\n \n\n"), id="blank lines"),
         pytest.param(BYTES.rstrip(), id="no last newline"),
         pytest.param(BYTES.replace(b'"pass"', b'"PASS"').replace(b'"CPU"', b'"cpu"'), id="letter case"),
-        pytest.param(BOM + LINES[0].rstrip() + BOM + b"".join(LINES[1:]), id="concatenated"),
+        pytest.param(BOM + LINES[0].rstrip() + LINES[1] + BOM + b"".join(LINES[2:]), id="concatenated"),
         pytest.param(BYTES.replace(b'"index": 0', b'"index": 0.0').replace(b'"abs"', b'" abs"'), id="edited"),
         pytest.param(BYTES + b"\0" * 100, id="zeros after a power cut"),
         pytest.param(BYTES.replace(b'"op":', b'"later": [1], "op":'), id="unknown field"),
@@ -70,6 +71,13 @@ def test_a_cut_at_any_byte_loses_only_that_record(after, save):
         assert "line 2: a record was cut off" in found.warnings[0]
 
 
+def test_a_cut_inside_an_escape_loses_only_that_record(save):
+    line = json.dumps({"format": 1, "op": "a", "status": "error", "message": 'é "b": \\ \n😀', "loss": -1e-9}).encode()
+    for length in range(1, len(line)):
+        found = read([save(LINES[1] + line[:length])])
+        assert (len(found.records), len(found.warnings)) == (1, 1), length
+
+
 def test_the_later_of_two_results_counts(save):
     found = read([save({"a": "crash", "b": "pass"}, "1"), save({"a": "pass"}, "2")])
     assert [record.status for record in found.records.values()] == ["pass", "pass"]
@@ -82,7 +90,8 @@ def test_the_later_of_two_results_counts(save):
         (b"", "no results in"),
         (LINES[0] + b"oops\n" + LINES[1], "line 2"),
         (LINES[0].replace(b'"op":', b'"op"'), "line 1"),
-        (b"\x89PNG\r\n", "no JSON Lines record"),
+        (b"\x89PNG\r\n", "line 1: this is not UTF-8"),
+        (LINES[0].rstrip() + BOM + LINES[1], "line 1: this is no JSON Lines record"),
         (b"[1, 2]\n", "must be a JSON object"),
         (b'{"name": 1}\n', "has no 'op'"),
         (b'{\n  "op": "sin"\n}\n', "no JSON Lines record"),

@@ -12,13 +12,14 @@ from layer_tests.inputs.workload import Call, Workload
 from layer_tests.reproducer import models
 from layer_tests.support.torch_private.samples import operators
 from layer_tests.sweep import invariants
-from layer_tests.sweep.cases import Axes, cases
+from layer_tests.sweep.axes import Axes
+from layer_tests.sweep.cases import cases
 from layer_tests.sweep.rules import RULES
 from layer_tests.sweep.running import run_case
 
 
 def findings(name, most=2, **axes):
-    return [run_case(case) for case in cases(Axes([name], max_samples=most, **axes))]
+    return [found for case in cases(Axes([name], max_samples=most, **axes)) for found in run_case(case)]
 
 
 def statuses(name, most=2, **axes):
@@ -81,7 +82,7 @@ def test_special_values_and_a_second_shape_find_what_the_samples_miss():
 def test_the_reproducer_of_a_sample_fails():
     (finding,) = (each for each in findings("vstack", None) if each.result.status.failed)
     with pytest.raises(AssertionError, match="another dtype or shape"):
-        models.execute(finding.reproducer)
+        models.execute(finding.fields["reproducer"])
 
 
 TIED = torch.tensor([2.0, 1.0, 2.0, 1.0])

@@ -102,29 +102,6 @@ def test_a_full_disk_stops_the_run_and_keeps_what_was_finished(results):
     assert len(records(results)) == 11
 
 
-def test_socket_workers(results, tmp_path):
-    assert sweep(results, "--op=add", "--max-samples=2") == 0
-    servers, specs = [], []
-    serve = "from execnet.script.socketserver import startserver; import socket, sys; "
-    serve += (
-        "import execnet.script.socketserver as s, execnet; s.execmodel = execnet.gateway_base.get_execmodel('thread'); "
-    )
-    serve += "startserver(socket.socket(fileno=int(sys.argv[1])))"
-    try:
-        for _ in range(2):
-            with socket.create_server(("127.0.0.1", 0)) as listener:
-                command = [sys.executable, "-c", serve, str(listener.fileno())]
-                servers.append(subprocess.Popen(command, pass_fds=[listener.fileno()], cwd=tmp_path, env=ENVIRONMENT))
-                specs.append(f"--tx=socket=127.0.0.1:{listener.getsockname()[1]}")
-        done = subprocess.run([*COMMAND, "--op=add", "--results", results, "--resume", *specs], env=ENVIRONMENT)
-    finally:
-        for server in servers:
-            server.kill()
-            server.wait()
-    assert done.returncode == 0
-    assert sorted(record["sample"] for record in records(results)) == list(range(11))
-
-
 @pytest.mark.parametrize(
     ("arguments", "said"),
     [

@@ -47,7 +47,7 @@ def test_ctrl_c_before_the_first_result_does_not_resume_an_earlier_run(tmp_path,
     def interrupted(*_):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("layer_tests.cli.sweep_session.run", interrupted)
+    monkeypatch.setattr("layer_tests.campaign.session.run", interrupted)
     monkeypatch.chdir(tmp_path)
     Path("r.jsonl").write_text('{"op": "sin", "status": "pass"}')
     assert main(["sweep", "--results=r.jsonl"]) == 130

@@ -3,8 +3,8 @@
 import signal
 from dataclasses import dataclass
 
-# No fault of a program raises these: someone sent them.
-_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
+from layer_tests.results.result import SIGNALS_FROM_OUTSIDE
+
 # Each with the signal that Linux has for the same fault, so that results and known failures hold on both.
 _STATUSES = {
     0x80000002: ("a misaligned access", "SIGBUS"),
@@ -41,7 +41,7 @@ class Death:
 
     @property
     def killed(self) -> bool:
-        return self.signal in _FROM_OUTSIDE and not self.too_big
+        return self.signal in SIGNALS_FROM_OUTSIDE and not self.too_big
 
 
 KILLED = Death("died of SIGKILL", "SIGKILL")

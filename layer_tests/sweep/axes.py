@@ -1,0 +1,18 @@
+"""What a sweep is asked to do. The process that directs it imports no torch."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Axes:
+    """As the user typed them, but for the last three. An empty axis has its default."""
+
+    ops: Sequence[str] = ()
+    dtypes: Sequence[str] = ()
+    inputs: Sequence[str] = ()
+    shapes: Sequence[str] = ()
+    max_samples: int | None = None
+    modes: Sequence[str] = ()
+    devices: Sequence[str] = ()
+    precisions: Sequence[str] = ()
