@@ -18,6 +18,7 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
             if not (isinstance(report, pytest.TestReport) and report.when == "call"):
                 continue
             value: Any
+            before = ""
             for name, value in report.user_properties:
                 if name == "layer_notice":
                     notices[value] = None
@@ -25,8 +26,9 @@ def pytest_terminal_summary(terminalreporter: Any) -> None:
                     status = f"known {value['status']}" if value.get("known") else value["status"]
                     statuses[f"{value['device']} ({value['precision']})"][status] += 1
                     launches.update(value["launches"])
-                    # Suspects have a section of their own.
-                    noted += [(note, value["case"]) for note in value["notes"] if not note.startswith("suspect: ")]
+                    # A suspect is reported just before its result, and has a section of its own with these notes.
+                    noted += [(note, value["case"]) for note in value["notes"] if before != "layer_suspect"]
+                before = name
     if not statuses and not notices:
         return
     terminalreporter.section("layer-tests")

@@ -1,8 +1,11 @@
 """What a release offered still works. Each folder here is named after a release's commit, and was made by it."""
 
+import base64
 import json
+import re
 import runpy
 import shutil
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -48,7 +51,9 @@ def test_a_results_file_opens_whole(release, tmp_path):
         kept = ("op", "case", "status", "stage", "mode", "device", "precision", "message", "call", "reproducer")
         assert {key: getattr(record, key) for key in kept} == {key: line[key] for key in kept}
     assert main(["report", str(release / "results.jsonl"), "--html", str(tmp_path / "page.html")]) == 0
-    assert "No conversion rule for aten::special_airy_ai" in (tmp_path / "page.html").read_text()
+    packed = re.search(r'"cases":"([^"]*)"', (tmp_path / "page.html").read_text())[1]
+    texts = json.loads(zlib.decompress(base64.b64decode(packed)))[0]
+    assert [line["case"] for line in lines if line["status"] != "pass" and line["message"] not in texts] == []
 
 
 @each_release
