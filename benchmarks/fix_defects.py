@@ -12,12 +12,12 @@ from typing import Any
 
 import layer_tests
 from benchmarks import fix_runs
-from tests.fix import planted
+from examples.defects import hosts
 
 
 def mended(name: str, mode: str) -> dict[str, Any]:
-    case = planted.CASES[name]
-    model, calls = planted.in_a_model(case)
+    case = hosts.CASES[name]
+    model, calls = hosts.in_a_model(case)
     options = {"shapes": case.shapes, "strict": case.strict, "timeout": 5 if case.status == "hang" else 60}
     fixed = layer_tests.fix(model, calls[0], calls[1:], [mode], **options)
     record = fix_runs.summary(fixed)
@@ -25,7 +25,7 @@ def mended(name: str, mode: str) -> dict[str, Any]:
         with tempfile.TemporaryDirectory() as folder:
             fixed.save(path := Path(folder, "model.xml"))
             try:
-                planted.assert_right(path, model, [*calls, *map(planted.other_values, calls)])
+                hosts.assert_right(path, model, [*calls, *map(hosts.other_values, calls)])
             except (AssertionError, RuntimeError) as error:
                 return record | {"mended": False, "status": "wrong in plain OpenVINO", "cause": str(error)[:200]}
     return record
@@ -33,7 +33,7 @@ def mended(name: str, mode: str) -> dict[str, Any]:
 
 def main() -> None:
     given = fix_runs.parser(__doc__).parse_args()
-    listed = ((name, mode) for name, case in planted.CASES.items() for mode in case.modes if case.status != "pass")
+    listed = ((name, mode) for name, case in hosts.CASES.items() for mode in case.modes if case.status != "pass")
     done = fix_runs.run({f"{name}-{mode}": functools.partial(mended, name, mode) for name, mode in listed}, given)
     fix_runs.print_share("cases", list(done.values()))
     for record in done.values():

@@ -45,11 +45,11 @@ jobs:
         run: python3 -m venv .venv && .venv/bin/pip install -e '.[test]' && .venv/bin/pytest tests -n 2
       - name: Those that hold on every system
         if: runner.os == 'macOS'
-        run: python3 -m venv .venv && .venv/bin/pip install -e '.[test]' && .venv/bin/pytest tests/worker tests/portable
+        run: python3 -m venv .venv && .venv/bin/pip install -e '.[test]' && .venv/bin/pytest tests/engine/worker tests/portable
       - name: Those that hold on every system, in PowerShell
         if: runner.os == 'Windows'
         shell: pwsh
-        run: python -m venv .venv; .venv\Scripts\pip install -e '.[test]'; .venv\Scripts\pytest tests/worker tests/portable
+        run: python -m venv .venv; .venv\Scripts\pip install -e '.[test]'; .venv\Scripts\pytest tests/engine/worker tests/portable
 
       - name: The examples
         run: ${{ runner.os == 'Windows' && '.venv\Scripts\pytest' || '.venv/bin/pytest' }} tests/portable -m slow

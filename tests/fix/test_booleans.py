@@ -3,8 +3,8 @@
 import pytest
 import torch
 
+from examples.defects.hosts import assert_right
 from layer_tests import fix
-from tests.fix.planted import assert_right
 
 
 class Masks(torch.nn.Module):

@@ -10,9 +10,9 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from examples.defects.hosts import assert_right
 from layer_tests import CheckFailed, check, fix
 from layer_tests.fix import mending
-from tests.fix.planted import assert_right
 
 
 @pytest.fixture(autouse=True)

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn, randn
 
-from tests.check.defects import arange, elementwise, other
-from tests.check.defects.case import Case
+from examples.defects import arange, elementwise, other
+from examples.defects.case import Case
 
 
 class MeanThenDivide(nn.Module):

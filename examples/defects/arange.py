@@ -3,7 +3,7 @@
 import torch
 from torch import nn
 
-from tests.check.defects.case import Case
+from examples.defects.case import Case
 
 
 class ArangeCountExtra(nn.Module):

@@ -40,7 +40,7 @@ def failing_at(stage, fault):
         if stage == "reference" or (stage == "capture" and torch.jit.is_tracing()):
             fault()
         elif stage in steps:
-            mock.patch(f"layer_tests.{steps[stage]}", lambda *arguments: fault()).start()
+            mock.patch(f"layer_tests.engine.{steps[stage]}", lambda *arguments: fault()).start()
         # No other test has this graph, so none has left a compiled model of it.
         return x + 1.2345
 

@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from tests.check.defects.case import Case
+from examples.defects.case import Case
 
 
 class BisectFloat64Hang(nn.Module):

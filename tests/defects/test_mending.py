@@ -4,16 +4,16 @@ import importlib.metadata
 
 import pytest
 
+from examples.defects import hosts
+from examples.defects.case import SEEN_WITH
 from layer_tests import fix
 from layer_tests.fix import mending
-from tests.check.defects.case import SEEN_WITH
-from tests.fix import planted
 
 pytestmark = pytest.mark.skipif(
     importlib.metadata.version("openvino") != SEEN_WITH, reason=f"these are defects of OpenVINO {SEEN_WITH}"
 )
 
-ACTIONS = dict.fromkeys(planted.COMBINATIONS, "barrier") | {
+ACTIONS = dict.fromkeys(hosts.COMBINATIONS, "barrier") | {
     "mean_then_divide": "formula",
     "arange_count_extra": "constant",
     "add_int8_wrap": "formula",
@@ -25,15 +25,15 @@ ACTIONS = dict.fromkeys(planted.COMBINATIONS, "barrier") | {
 @pytest.mark.parametrize(("name", "action"), ACTIONS.items())
 def test_it_is_mended_and_right_on_new_inputs(name, action, monkeypatch):
     monkeypatch.setattr(mending, "_SMALL", 0)
-    case = planted.CASES[name]
-    model, calls = planted.in_a_model(case)
+    case = hosts.CASES[name]
+    model, calls = hosts.in_a_model(case)
     fixed = fix(model, calls[0], calls[1:], shapes=case.shapes)
     assert [(each.module_path.partition(".")[0], each.action) for each in fixed.rewrites] == [("defect", action)], fixed
-    planted.assert_right(fixed.model, model, map(planted.other_values, calls))
+    hosts.assert_right(fixed.model, model, map(hosts.other_values, calls))
 
 
 def test_integers_past_int32_are_beyond_any_rewrite():
-    model, (call,) = planted.in_a_model(planted.CASES["add_int64_above_2p31"])
+    model, (call,) = hosts.in_a_model(hosts.CASES["add_int64_above_2p31"])
     fixed = fix(model, call)
     assert not fixed.ok
     # The operations that are given its result cannot hold such numbers either.

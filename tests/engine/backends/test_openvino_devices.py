@@ -64,6 +64,6 @@ def test_an_npu_that_auto_does_not_choose_widens_nothing():
 
 
 def test_only_a_telemetry_that_can_be_switched_off_is_accepted():
-    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    project = tomllib.loads((Path(__file__).parents[3] / "pyproject.toml").read_text())["project"]
     (wanted,) = (each for each in map(Requirement, project["dependencies"]) if each.name == "openvino-telemetry")
     assert list(wanted.specifier.filter(["2025.2.0", "2026.5.0"])) == ["2026.5.0"]

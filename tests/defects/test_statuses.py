@@ -5,10 +5,10 @@ import importlib.metadata
 import openvino as ov
 import pytest
 
+from examples.defects import arange, elementwise, other
+from examples.defects.case import SEEN_WITH
 from layer_tests import check
 from layer_tests.engine import worker
-from tests.check.defects import arange, elementwise, other
-from tests.check.defects.case import SEEN_WITH
 
 CASES = arange.CASES | elementwise.CASES | other.CASES
 # OpenVINO fills 16 GiB for this one.
