@@ -47,6 +47,13 @@ def test_a_fault_can_be_narrow():
     assert statuses(lambda x: x.sin(), X.log()) == ["wrong_value"]
 
 
+@pytest.mark.planted(relu=Fault("wrong_value", by=0.25), softplus="ignores_arguments")
+def test_the_size_of_a_fault_can_be_chosen():
+    assert check(torch.nn.ReLU(), (X,), precision="FP32").results[0].max_error == pytest.approx(0.25)
+    for beta, status in ((1, "pass"), (1.05, "wrong_value")):
+        assert statuses(torch.nn.Softplus(beta), modes=["trace", "script", "export"]) == [status] * 3
+
+
 @pytest.mark.planted(sinh="wrong_value")
 def test_a_fault_can_be_mended():
     assert statuses(lambda x: x.sinh()) == ["wrong_value"]

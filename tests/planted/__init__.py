@@ -10,14 +10,16 @@ worker, and in any Python that inherits `PYTHONPATH` and `PLANTED_FAULTS`: a com
 So leave `PYTHONPATH` alone, which holds the checkout already, and read `os.environ` only when the test runs.
 
 A name is the type of an OpenVINO node in lower case, such as sinh, softplus, cumsum, multiply or reducemean.
-With "unsupported" it is PyTorch's name, which is mostly the same. The kinds:
+With the last two kinds it is PyTorch's name, which is mostly the same. The kinds:
 
-    wrong_value   each element is 1 too large
-    loses_nan     NaN becomes 0, and all else is right
-    wrong_shape   there is a further first dimension, of size 1
-    wrong_dtype   float16 for floats and int16 for integers, where the node is an output of the model
-    unsupported   the converter has no rule for it (trace, script and export)
+    wrong_value          each element is 1 too large
+    loses_nan            NaN becomes 0, and all else is right
+    wrong_shape          there is a further first dimension, of size 1
+    wrong_dtype          float16 for floats and int16 for integers, where the node is an output of the model
     error, crash, hang   compiling raises, segfaults or never ends
+    unsupported          the converter has no rule for it
+    ignores_arguments    it is converted from its first argument alone. With softplus, `beta=1` is then right,
+                         `beta=1.05` is about 5% off, and `fix` can mend it.
 
 `Fault` narrows one: `cosh=Fault("wrong_value", after="sinh")` is wrong only in that combination.
 The product knows nothing of this: sitecustomize.py wraps OpenVINO's own functions when they are imported.

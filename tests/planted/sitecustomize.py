@@ -13,6 +13,7 @@ from typing import NamedTuple
 VARIABLE = "PLANTED_FAULTS"
 # The converter finds no rule for a name with this in it, and says so in its own words.
 _UNKNOWN = "_planted"
+_OF_CONVERSION = ("unsupported", "ignores_arguments")
 
 
 class Fault(NamedTuple):
@@ -25,6 +26,8 @@ class Fault(NamedTuple):
     """A wrong value only for the elements of the result whose magnitude is above this."""
     more_than: int = 0
     """A wrong value only in a result of more elements than this."""
+    by: float = 1
+    """How much too large a wrong value is."""
 
 
 @functools.cache
@@ -45,7 +48,8 @@ def _wrong_value(ops, value, fault):
     if fault.above is not None:
         large = ops.greater(ops.abs(ops.convert(value, "f32")), ops.convert(ops.constant(fault.above), "f32"))
         wrong = ops.logical_and(wrong, large)
-    return ops.add(value, ops.convert(wrong, value.get_element_type()))
+    error = ops.multiply(ops.convert(wrong, "f32"), ops.convert(ops.constant(fault.by), "f32"))
+    return ops.add(value, ops.convert(error, value.get_element_type()))
 
 
 def _loses_nan(ops, value, fault):
@@ -115,10 +119,22 @@ def _wrap_compiling(openvino):
             model = core.read_model(model) if isinstance(model, str | os.PathLike) else model.clone()
             known = model.has_rt_info("decoder")
             faults = _faults(model.get_rt_info("decoder").astype(str) if known else "")
-            _spoil(model, {name: fault for name, fault in faults.items() if fault.kind != "unsupported"})
+            _spoil(model, {name: fault for name, fault in faults.items() if fault.kind not in _OF_CONVERSION})
         return real(core, model, *arguments, **options)
 
     openvino.Core.compile_model = compile_model
+
+
+def _rules_without_arguments(name):
+    import openvino.opset13 as ops
+    import torch
+    from openvino.frontend.pytorch import ConversionExtension
+
+    ops_of_export = (f"aten.{name}.{overload}" for overload in getattr(torch.ops.aten, name).overloads())
+    return [
+        ConversionExtension(op, lambda node: getattr(ops, name)(node.get_input(0)).outputs())
+        for op in (f"aten::{name}", *ops_of_export)
+    ]
 
 
 def _wrap_converting(openvino):
@@ -126,6 +142,9 @@ def _wrap_converting(openvino):
 
     @functools.wraps(real)
     def convert_model(*arguments, **options):
+        names = [name for name, fault in _listed().items() if fault.kind == "ignores_arguments"]
+        if names and not isinstance(arguments[0], str | os.PathLike):
+            options["extension"] = [rule for name in names for rule in _rules_without_arguments(name)]
         try:
             model = real(*arguments, **options)
         except Exception as error:
@@ -139,20 +158,35 @@ def _wrap_converting(openvino):
     openvino.convert_model = convert_model
 
 
+def _lacking(op, decoder):
+    found = re.match(r"aten(?:::|\.)(\w+?)_?(\.|$)", op)
+    fault = found and _faults(decoder).get(found[1])
+    return found if fault and fault.kind == "unsupported" else None
+
+
 def _wrap_decoding(module, name, decoder):
     real = getattr(module, name).get_op_type
 
     @functools.wraps(real)
     def get_op_type(self):
         op = real(self)
-        found = re.match(r"aten(?:::|\.)(\w+?)_?(\.|$)", op)
-        fault = found and _faults(decoder).get(found[1])
-        return op[: found.end(1)] + _UNKNOWN + op[found.end(1) :] if fault and fault.kind == "unsupported" else op
+        found = _lacking(op, decoder)
+        return op[: found.end(1)] + _UNKNOWN + op[found.end(1) :] if found else op
 
     getattr(module, name).get_op_type = get_op_type
 
 
+def _wrap_partitioning(module):
+    real = module.OperatorSupport.is_node_supported
+
+    def is_node_supported(self, submodules, node):
+        return not _lacking(str(node.target), "fx") and real(self, submodules, node)
+
+    module.OperatorSupport.is_node_supported = is_node_supported
+
+
 _WRAPPERS = {
+    "openvino.frontend.pytorch.torchdynamo.op_support": _wrap_partitioning,
     "openvino": lambda module: (_wrap_compiling(module), _wrap_converting(module)),
     "openvino.frontend.pytorch.ts_decoder": lambda module: _wrap_decoding(module, "TorchScriptPythonDecoder", "ts"),
     "openvino.frontend.pytorch.fx_decoder": lambda module: _wrap_decoding(module, "TorchFXPythonDecoder", "fx"),
