@@ -17,9 +17,9 @@ from nnsmith.narrow_spec import auto_opset
 from rich.console import Console
 
 from layer_tests.fuzz.finding import examine
-from layer_tests.fuzz.operators import OPERATORS, operator_of, parsed
+from layer_tests.fuzz.operators import OPERATORS
 from layer_tests.fuzz.plan import FuzzPlan
-from layer_tests.fuzz.program import MAX_ELEMENTS, NAME, Program, Statement, evaluate
+from layer_tests.fuzz.program import MAX_ELEMENTS, Program
 from layer_tests.fuzz.tally import Tally
 from layer_tests.options import Options
 from layer_tests.reproducer.recording import Recording
@@ -28,7 +28,7 @@ from layer_tests.results.results_file import Record
 # As many as our programs have on average, and the dtypes of NNSmith's paper.
 _NODES, _DTYPES = 7, ["float32", "float64", "int32", "int64", "bool"]
 # An operator's name decides only the kind of a finding, so those that our table lacks take a relative's.
-_RELATIVES = {"__getitem__": "getitem", "clip": "clamp", "broadcast_to": "expand", "logical_xor": "logical_or"}
+_RELATIVES = {"clip": "clamp", "broadcast_to": "expand", "logical_xor": "logical_or"}
 _RELATIVES |= {"to": "float", "concat": "cat", "tan": "sin", "asin": "sin", "acos": "sin"}
 
 
@@ -46,19 +46,18 @@ def generate(opset: list, seed: int) -> Program:
         for function, operands, (result,), _ in net.instructions:
             tensors[result] = function(*(tensors[name] for name in operands))
     *lines, returned = (
-        re.sub(r"\b([tc])(\d+)\b(\[('values'|0)\])?", lambda found: {"t": "v", "c": "w"}[found[1]] + found[2], line)
+        re.sub(r"\b([tc])(\d+)\b(\[('values'|0)\])?", _renamed, line)
         for line in recording.body([tensors[name] for name in net.output_like])
     )
     values |= {f"w{n}": constant for n, constant in enumerate(recording.constants)}
-    leaves, steps = dict(values), []
-    for line in lines:
-        name, text = line.replace("torch.nn.functional.", "F.").split(" = ", 1)
-        if not isinstance(value := evaluate(text, values), torch.Tensor):
-            text, value = f"{text}[0]", value[0]
-        operator = operator_of(parsed(text)[0])
-        values[name] = value
-        steps.append(Statement(name, operator if operator in OPERATORS else _RELATIVES[operator], text))
-    return Program(leaves, tuple(steps), tuple(dict.fromkeys(NAME.findall(returned)))).pruned().renumbered()
+    outputs = {f"out{n}": text for n, text in enumerate(dict.fromkeys(re.findall(r"[xwv]\d+(?:\[0\])?", returned)))}
+    source = "\n".join([*lines, *(f"{name} = {text}" for name, text in outputs.items())])
+    return Program.read(source.replace("torch.nn.functional.", "F."), list(outputs), **values)
+
+
+def _renamed(found: re.Match[str]) -> str:
+    """The first of several results stays a subscript."""
+    return {"t": "v", "c": "w"}[found[1]] + found[2] + "[0]" * bool(found[3])
 
 
 def cpu_seconds() -> float:
@@ -70,6 +69,7 @@ def main() -> None:
     parser.add_argument("--cpu-seconds", type=float, default=1200)
     parser.add_argument("--seed", type=int, default=0)
     given, tally, number, generating, unusable = parser.parse_args(), Tally(), 0, 0.0, 0
+    OPERATORS.update({name: OPERATORS[relative] for name, relative in _RELATIVES.items()})
     TorchModelCPU.add_seed_setter()
     # Its own probe drops Reshape, which it tries only on a tensor with no dimension.
     opset = [*auto_opset(TorchModelCPU), Reshape]

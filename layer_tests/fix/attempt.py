@@ -11,25 +11,25 @@ from layer_tests.check.arguments import Progress
 from layer_tests.check.other_inputs.search import Scope
 from layer_tests.check.other_inputs.search import search as other_inputs
 from layer_tests.engine import worker
-from layer_tests.engine.backends.pytorch import PyTorch
 from layer_tests.engine.capture import capture_for
 from layer_tests.engine.job import execute, in_pytorch
 from layer_tests.engine.references import pack
 from layer_tests.engine.worker.payload import Payload
-from layer_tests.fix.converted import Converted, ReadBack, Shapes, Uncaptured, ports_of
-from layer_tests.fix.editing import Rewritten, cut_out, dependences, edited, unused_value
+from layer_tests.fix.converted import Converted, ReadBack, Rewritten, Shapes, ports_of, rewritten_in_eager
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
 from layer_tests.fix.search import Experience, RewriteSearch, runner_for
+from layer_tests.graph import Graph, Step, Tap
+from layer_tests.graph.cutting import together
+from layer_tests.graph.dependence import dependences
+from layer_tests.graph.editing import edited
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit
-from layer_tests.locate.graph import Graph, Step, Tap
-from layer_tests.locate.origin import Source
 from layer_tests.locate.reading import read_graph
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
-from layer_tests.locate.subgraph import together
 from layer_tests.results.result import Result, Stage, Status
 
 _MOST_ROUNDS = 6
@@ -171,17 +171,21 @@ class Attempt:
 
     def _mended(self, graph: Graph, found: Sequence[tuple[Culprit, tuple[Step, ...]]]) -> Graph:
         """The same graph if nothing was rewritten."""
-        plans = [together(graph, steps) for _, steps in found]
+        cuts = [together(graph, steps) for _, steps in found]
         # With no budget, only the values that are asked for are kept.
         runner = SubgraphRunner(graph, self._runner.sizes, Workload(None, self._calls), self._options, -1, self._tell)
-        values, levels, mended = runner.values(tap for plan in plans for tap in plan.feeds), dependences(graph), graph
+        values, levels, mended = runner.values(tap for cut in cuts for tap in cut.feeds), dependences(graph), graph
         self.unmended = []
-        for (culprit, steps), plan in zip(found, plans, strict=True):
+        for (culprit, steps), cut in zip(found, cuts, strict=True):
             self._tell(f"rewriting {culprit.op} in {culprit.module_path or 'the model itself'}")
-            calls = tuple(Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self._calls)))
-            part, heads = cut_out(graph, plan), [graph.nodes[step.nodes[0]] for step in steps]
-            options = replace(self._options, timeout=self._patience)
-            search = part and RewriteSearch(part, heads, calls, options, levels, unused_value(mended), self._experience)
+            calls = tuple(Call(tuple(values[tap][n] for tap in cut.feeds), {}) for n in range(len(self._calls)))
+            heads, options = (
+                [graph.nodes[step.nodes[0]] for step in steps],
+                replace(self._options, timeout=self._patience),
+            )
+            # Where something outside changes one of its tensors midway, its edits would not fit the whole graph.
+            fits = cut.graph.inputs == tuple(tap.value for tap in cut.feeds)
+            search = fits and RewriteSearch(cut.graph, heads, calls, options, levels, mended.unused, self._experience)
             if search and (repair := search.repair(culprit.status)):
                 mended = edited(mended, repair.edits)
                 self.rewrites += repair.rewrites
@@ -220,11 +224,7 @@ class Attempt:
         """Two faults could cancel on the device, and a rewrite can change which tensors share memory."""
         if graph is self.graph:
             return
-        job = replace(
-            self.goal.job,
-            payload=pack(Workload(Rewritten(graph), self._calls)),
-            capture=Uncaptured(self.mode, layout=self.goal.layout),
-            backend=PyTorch("PyTorch"),
-        )
-        if (result := execute(job).result).status is not Status.PASS:
-            self.result = result.noting("The rewritten model differs from the original in PyTorch itself.")
+        result = rewritten_in_eager(self.goal.job, graph, self._calls, self.goal.layout)
+        if result.status is not Status.PASS:
+            note = "The rewritten model differs from the original in PyTorch itself."
+            self.result = replace(result, mode=self.mode).noting(note)

@@ -15,9 +15,9 @@ from layer_tests.engine.references import EagerReference, pack
 from layer_tests.fix.converted import ReadBack, bounded, ports_of
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.sizes import Axis, varying_axes
 from layer_tests.inputs.workload import Call, Workload
-from layer_tests.locate.origin import Source
 from layer_tests.results.result import Status
 
 

@@ -12,14 +12,19 @@ from layer_tests.check.other_inputs.sizes import Range
 from layer_tests.engine import progress
 from layer_tests.engine.backends.openvino import convert
 from layer_tests.engine.backends.openvino_devices import core
+from layer_tests.engine.backends.pytorch import PyTorch
 from layer_tests.engine.capture import Capture, Captured
 from layer_tests.engine.capture.flat import replaying
 from layer_tests.engine.capture.openvino_types import TYPE_NAMES
 from layer_tests.engine.capture.plain import Refused
+from layer_tests.engine.job import Job, execute
+from layer_tests.engine.references import pack
+from layer_tests.graph import Graph
+from layer_tests.graph.running import GraphModule
 from layer_tests.inputs.outputs import Layout
 from layer_tests.inputs.sizes import Axis
 from layer_tests.inputs.workload import Call, Workload
-from layer_tests.results.result import Stage
+from layer_tests.results.result import Result, Stage
 from layer_tests.support.torch_private import tree_leaves
 from layer_tests.support.torch_private.graphs import exported_arguments
 
@@ -28,7 +33,7 @@ Shapes = tuple[tuple[int, ...], ...]
 
 
 @dataclass(frozen=True)
-class Port:
+class NamedInput:
     """An input of the model."""
 
     name: str
@@ -41,7 +46,7 @@ class Converted(Capture):
     inner: Capture = field(default_factory=lambda: Capture(""))
     layout: Layout = ()
     """Of the user's module. Its rewritten form gives a flat tuple."""
-    ports: tuple[Port, ...] = ()
+    ports: tuple[NamedInput, ...] = ()
     path: str = ""
     """Where the model is saved. Without one it is only converted."""
     in_memory: bool = False
@@ -118,7 +123,7 @@ class ReadBack(Capture):
 
     path: str = ""
     layout: Layout = ()
-    ports: tuple[Port, ...] = ()
+    ports: tuple[NamedInput, ...] = ()
     ranges: tuple[tuple[Axis, Range], ...] = ()
 
     def __call__(self, workload: Workload) -> Captured:
@@ -126,7 +131,7 @@ class ReadBack(Capture):
 
 
 @dataclass(frozen=True)
-class Uncaptured(Capture):
+class _Uncaptured(Capture):
     """The rewritten module itself, for PyTorch to run."""
 
     layout: Layout = ()
@@ -135,9 +140,26 @@ class Uncaptured(Capture):
         return Captured(workload.module, self.layout, replay=replaying(workload.module, self.layout))
 
 
-def ports_of(module: Any, call: Call) -> tuple[Port, ...]:
+class Rewritten(GraphModule):
+    """A whole graph, without the lists and sizes that only a replaced node took."""
+
+    def __init__(self, graph: Graph) -> None:
+        super().__init__(replace(graph, numbers=()).pruned())
+
+    def forward(self, *inputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        # OpenVINO computes with complex tensors, but cannot return one.
+        return tuple(torch.view_as_real(x.resolve_conj()) if x.is_complex() else x for x in super().forward(*inputs))
+
+
+def rewritten_in_eager(job: Job, graph: Graph, calls: tuple[Call, ...], layout: Layout) -> Result:
+    """How a rewritten graph fares in PyTorch itself, against the reference of the job that checks it on a device."""
+    payload, capture = pack(Workload(Rewritten(graph), calls)), _Uncaptured(job.capture.mode, layout=layout)
+    return execute(replace(job, payload=payload, capture=capture, backend=PyTorch("PyTorch"))).result
+
+
+def ports_of(module: Any, call: Call) -> tuple[NamedInput, ...]:
     """Named and ordered as the parameters of `forward` are. The tensors of a nested argument are numbered."""
-    numbered = call.with_tensors(Port("", position) for position in range(len(call.tensors)))
+    numbered = call.with_tensors(NamedInput("", position) for position in range(len(call.tensors)))
     named: dict[str, Any] = {}
     try:
         signature = _signature(module)
@@ -147,12 +169,12 @@ def ports_of(module: Any, call: Call) -> tuple[Port, ...]:
         named = {f"input_{number}": value for number, value in enumerate(numbered.args)} | numbered.kwargs
     ports = []
     for name, value in named.items():
-        inside = [each for each in tree_leaves(value) if isinstance(each, Port)]
-        ports += [Port(name if each is value else f"{name}.{n}", each.position) for n, each in enumerate(inside)]
+        inside = [each for each in tree_leaves(value) if isinstance(each, NamedInput)]
+        ports += [NamedInput(name if each is value else f"{name}.{n}", each.position) for n, each in enumerate(inside)]
     return tuple(ports)
 
 
-def bounded(model: Any, ports: Sequence[Port], ranges: Mapping[Axis, Range]) -> Any:
+def bounded(model: Any, ports: Sequence[NamedInput], ranges: Mapping[Axis, Range]) -> Any:
     """The same model, which now refuses sizes outside these ranges."""
     import openvino
 
@@ -164,7 +186,7 @@ def bounded(model: Any, ports: Sequence[Port], ranges: Mapping[Axis, Range]) -> 
     return model
 
 
-def _runnable(model: Any, layout: Layout, ports: Sequence[Port]) -> Captured:
+def _runnable(model: Any, layout: Layout, ports: Sequence[NamedInput]) -> Captured:
     return Captured(model, layout, feed=lambda call: [call.tensors[port.position] for port in ports], cacheable=False)
 
 

@@ -19,15 +19,16 @@ from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt
 from layer_tests.fix.bounds import Bounds, bounds_for
 from layer_tests.fix.converted import ReadBack, Shapes, ports_of
-from layer_tests.fix.editing import branches_on_values
 from layer_tests.fix.fresh import fresh_calls
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Fixed, Rewrite, Timing
 from layer_tests.fix.precision import Lowered, within_limit
 from layer_tests.fix.search import Experience
+from layer_tests.graph import family
+from layer_tests.graph.dependence import branches_on_values
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.workload import Workload
 from layer_tests.locate.findings import Culprit, Operation
-from layer_tests.locate.origin import Source
 from layer_tests.options import Options
 from layer_tests.results.result import Report, Stage, Status
 from layer_tests.support import scratch
@@ -148,11 +149,9 @@ class _Mending:
             whole.append((Action.STATIC, f"The model has fixed sizes, and takes only {_inputs(attempt.goal)}."))
         rewrites = [*attempt.rewrites]
         if whole:
-            rewritten = {(each.module_path, *each.op.split(".")[:2], each.source) for each in attempt.rewrites}
+            rewritten = {(each.module_path, family(each.op), each.source) for each in attempt.rewrites}
             culprits = first.culprits or first.baked
-            causes: list[Operation] = [
-                c for c in culprits if (c.module_path, *c.op.split(".")[:2], c.source) not in rewritten
-            ]
+            causes: list[Operation] = [c for c in culprits if (c.module_path, family(c.op), c.source) not in rewritten]
             causes += [] if causes else [Operation("", "python.size", Source(e.line)) for e in kept[:1] if e.line]
             rewrites += [each for action, text in whole for each in _on_behalf(causes, action, text)]
         rewrites += bounds.rewrites(self._workload)

@@ -20,7 +20,7 @@ from layer_tests.engine.references import EagerReference
 from layer_tests.fix import marks
 from layer_tests.fix.converted import ReadBack
 from layer_tests.fix.outcome import Action, Rewrite
-from layer_tests.locate.origin import Source
+from layer_tests.graph.provenance import Source
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Status
 from layer_tests.saved_model.contents import IrContents

@@ -9,21 +9,20 @@ import torch
 
 from layer_tests.check.arguments import BUDGET_MIB
 from layer_tests.engine import planning, worker
-from layer_tests.engine.backends.pytorch import PyTorch
 from layer_tests.engine.job import Execution, Job, execute, judged
 from layer_tests.engine.references import EagerReference, pack
-from layer_tests.engine.worker.payload import Payload
-from layer_tests.fix.converted import Converted, Uncaptured
-from layer_tests.fix.editing import Dependence, Edit, Rewritten, edited, family, renamed, unused_value
+from layer_tests.fix.converted import Converted, Rewritten, rewritten_in_eager
 from layer_tests.fix.expansion import Expansion, Recipe, Target, expand
 from layer_tests.fix.outcome import Rewrite
-from layer_tests.fix.rules import BARRIER, Setting
+from layer_tests.fix.rules import BARRIER, RuleContext
+from layer_tests.graph import Graph, Node, Tap, family
+from layer_tests.graph.dependence import Dependence
+from layer_tests.graph.editing import Edit, edited
+from layer_tests.graph.provenance import Provenance
 from layer_tests.inputs.outputs import Layout, layout_of
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Kind
-from layer_tests.locate.graph import Constant, Graph, Node, Ref, Tap
-from layer_tests.locate.origin import Origin
 from layer_tests.locate.reading import measured
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.options import Options
@@ -47,7 +46,7 @@ class Experience:
 
     missing: set[str] = field(default_factory=set)
     recipes: dict[str, Recipe] = field(default_factory=dict)
-    wrong: set[tuple[str, Origin, str]] = field(default_factory=set)
+    wrong: set[tuple[str, Provenance, str]] = field(default_factory=set)
     """Code that gave wrong values in place of an operation. It is not tried again with fixed sizes."""
 
 
@@ -89,12 +88,12 @@ class RewriteSearch:
         if self._reference.refusal:
             return None
         if status is Status.UNSUPPORTED and len(self.heads) == 1:
-            if family(self.heads[0]) not in self.experience.missing:
+            if self.heads[0].family not in self.experience.missing:
                 self.experience.missing |= _missing(self._on_device(self.graph).result)
-            self.hopeless = family(self.heads[0]) in self.experience.missing
+            self.hopeless = self.heads[0].family in self.experience.missing
         if len(self.heads) > 1 and (found := self._with_barriers()):
             return found
-        return next(filter(None, (self._rewritten(node) for node in reversed(self.heads) if not node.blocks)), None)
+        return next(filter(None, (self._rewritten(node) for node in reversed(self.heads) if not node.bodies)), None)
 
     def _with_barriers(self) -> Repair | None:
         made = {value for node in self.graph.nodes for value in node.outputs if value in self.graph.tensors}
@@ -112,10 +111,10 @@ class RewriteSearch:
         return None
 
     def _taken(self, node: Node) -> list[int]:
-        return [each for value in node.reads for each in (self._list_maker(value) or node).reads if not node.blocks]
+        return [each for value in node.reads for each in (self._list_maker(value) or node).reads if not node.bodies]
 
     def _list_maker(self, value: int) -> Node | None:
-        maker = self.graph.nodes[self.graph.producers[value]] if value in self.graph.producers else None
+        maker = self.graph.maker(value)
         return maker if maker and maker.op == "prim.ListConstruct" else None
 
     def _barrier(self, graph: Graph, head: Node, value: int) -> tuple[list[Edit], Expansion] | None:
@@ -123,11 +122,9 @@ class RewriteSearch:
         takers = [head, *filter(None, map(self._list_maker, head.reads))]
         outputs = next(each.outputs for each in takers if value in each.reads)
         taker = next(node for node in graph.nodes if node.outputs == outputs)
-        new = max(self.unused, unused_value(graph))
-        kwargs = {} if graph.types is None else {"memory_format": Constant(None, ("NoneType",))}
-        copy = Node("aten.clone.default", (Ref(value),), kwargs, (new,), head.origin)
-        types = {new: graph.types[value]} if graph.types else {}
-        insertion = Edit(outputs, (copy, renamed(taker, {value: new})), frozenset([new]), types)
+        new = max(self.unused, graph.unused)
+        copy = replace(graph.copying(value, new), provenance=head.provenance)
+        insertion = Edit(outputs, (copy, taker.renamed({value: new})), {new: graph.types[value]})
         expansion = self._expansion(edited(graph, [insertion]), copy, Recipe(BARRIER))
         return ([insertion, expansion.edit], expansion) if expansion else None
 
@@ -138,7 +135,7 @@ class RewriteSearch:
 
         def candidates() -> Iterator[Recipe]:
             yield from filter(None, [self.experience.recipes.get(node.op)])
-            yield from map(Recipe, self._setting.rules_for(family(node)))
+            yield from map(Recipe, self._context.rules_for(node.family))
             while failed and not close and self._searches < _MOST_SEARCHES:
                 expansion, result = failed.popleft()
                 culprits = self._inside(expansion, result)
@@ -148,7 +145,9 @@ class RewriteSearch:
                 else:
                     yield from _deeper(expansion, culprits)
 
-        seen = {code for op, origin, code in self.experience.wrong if (op, origin) == (node.op, node.origin)}
+        seen = {
+            code for op, provenance, code in self.experience.wrong if (op, provenance) == (node.op, node.provenance)
+        }
         for recipe in candidates():
             if not (tried := self._tried(node, recipe, seen)):
                 continue
@@ -162,7 +161,7 @@ class RewriteSearch:
         if close:
             return self._accepted(node, close[0])
         wrong = (each for each, result in failed if result.status is Status.WRONG_VALUE)
-        self.experience.wrong |= {(node.op, node.origin, each.code) for each in wrong}
+        self.experience.wrong |= {(node.op, node.provenance, each.code) for each in wrong}
         return None
 
     def _tried(self, node: Node, recipe: Recipe, seen: set[str]) -> tuple[Expansion, Execution] | None:
@@ -218,15 +217,15 @@ class RewriteSearch:
         position = next(n for n, each in enumerate(graph.nodes) if each.outputs == node.outputs)
         # A size of 0 or 1 would be taken for a constant.
         example = max(self.calls, key=lambda call: sum(size > 1 for x in call.tensors for size in x.shape))
-        unused = max(self.unused, unused_value(graph))
-        target = Target(graph, position, example, self.dependences, unused, self._setting)
+        unused = max(self.unused, graph.unused)
+        target = Target(graph, position, example, self.dependences, unused, self._context)
         outcome = worker.run(expand, target, recipe, timeout=self.options.timeout, confirm_crash=False)
         return None if outcome.failure else outcome.value
 
     @property
-    def _setting(self) -> Setting:
+    def _context(self) -> RuleContext:
         has_nan = any(bool(x.isnan().any()) for x in self._tensors)
-        return Setting(self.options.shapes == "static", has_nan, frozenset(self.experience.missing))
+        return RuleContext(self.options.shapes == "static", has_nan, frozenset(self.experience.missing))
 
     @property
     def exceeds_int32(self) -> bool:
@@ -256,15 +255,10 @@ class RewriteSearch:
     def _on_device(self, graph: Graph) -> Execution:
         self._trials += 1
         capture = Converted(self._job.capture.mode, inner=self._job.capture, layout=self._layout)
-        return execute(replace(self._job, payload=self._packed(graph), capture=capture))
+        return execute(replace(self._job, payload=pack(Workload(Rewritten(graph), self.calls)), capture=capture))
 
     def _equals_in_eager(self, graph: Graph) -> bool:
-        capture = Uncaptured("eager", layout=self._layout)
-        job = replace(self._job, payload=self._packed(graph), capture=capture, backend=PyTorch("PyTorch"))
-        return execute(job).result.status is Status.PASS
-
-    def _packed(self, graph: Graph) -> Payload[Workload]:
-        return pack(Workload(Rewritten(graph), self.calls))
+        return rewritten_in_eager(self._job, graph, self.calls, self._layout).status is Status.PASS
 
     @property
     def _layout(self) -> Layout:
@@ -272,7 +266,7 @@ class RewriteSearch:
 
 
 def _deeper(expansion: Expansion, culprits: Sequence[Culprit]) -> Iterator[Recipe]:
-    blamed = {_family_named(each.op) for culprit in culprits for each in culprit.span}
+    blamed = {family(each.op) for culprit in culprits for each in culprit.span}
     names, recipe = blamed & expansion.calls, expansion.recipe
     for more in range(1, 1 + _MOST_RULES_DEEPER) if names else ():
         yield replace(recipe, deeper={**recipe.deeper, **{n: recipe.deeper.get(n, -1) + more for n in names}})
@@ -280,17 +274,13 @@ def _deeper(expansion: Expansion, culprits: Sequence[Culprit]) -> Iterator[Recip
 
 def _missing(result: Result) -> set[str]:
     """The operators for which the converter has no rule at all."""
-    return {_family_named(op) for op in result.missing_ops}
-
-
-def _family_named(op: str) -> str:
-    return ".".join(op.replace("::", ".").split(".")[:2])
+    return {family(op) for op in result.missing_ops}
 
 
 def _described(node: Node, expansion: Expansion) -> Rewrite:
     rule, deeper = expansion.recipe.rule, sorted(expansion.recipe.deeper)
     further = f", and {', '.join(deeper)} inside that rewritten too" if deeper else ""
-    is_short = expansion.code.count("\n") < _SHORT_LINES and "constant0" not in expansion.code
+    is_short = expansion.code.count("\n") < _SHORT_LINES and not expansion.holds_tensors
     description = f"{rule.description[0].upper()}{rule.description[1:]}{further}."
     code = expansion.code if is_short else ""
-    return Rewrite(node.origin.module_path, node.op, node.origin.source, rule.action, description, code)
+    return Rewrite(node.provenance.module_path, node.op, node.provenance.source, rule.action, description, code)

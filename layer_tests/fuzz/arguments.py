@@ -5,65 +5,72 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
-from layer_tests.fuzz.program import MAX_ELEMENTS, Invalid, Values
+from layer_tests.fuzz.program import MAX_ELEMENTS, Invalid
+from layer_tests.graph import Ref
+from layer_tests.graph.from_source import GraphBuilder
+from layer_tests.inputs import drawn
 
 # Sizes of 1 and equal sizes let a wrong axis go through. From 16 on, whole vectors are used.
 _SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 16)
 _NUMBERS = (0, 1, -1, 2, 3, 0.0, 1.0, -1.0, 0.5, 2.0, -2.0, -0.5, 1.5)
 _INPUT_ELEMENTS = 768
+_ALL = slice(None)
+_INDICES = (*[_ALL] * 3, 0, -1, *np.s_[1:, :-1, :1, ::2, 1::2, -2:, 1:3], None)
 
 
-class Tensors:
-    """The values of a growing program. Nothing that is drawn depends on their elements, which machines round apart."""
+class Operands(GraphBuilder):
+    """The tensors of a growing program. Nothing that is drawn depends on their elements, which machines round apart."""
 
     def __init__(self, rng: random.Random) -> None:
+        super().__init__()
         self.rng = rng
-        self.values: Values = {}
-        self.leaves: Values = {}
 
-    def name(self, letter: str) -> str:
-        return f"{letter}{len(self.values)}"
+    @property
+    def tensors(self) -> list[tuple[Ref, torch.Tensor]]:
+        return [(Ref(value), each) for value, each in self.values.items() if isinstance(each, torch.Tensor)]
 
-    def leaf(self, letter: str, tensor: torch.Tensor) -> str:
-        name = self.name(letter)
-        self.leaves[name], self.values[name] = tensor, tensor.clone()
-        return name
+    def constant(self, tensor: torch.Tensor) -> Ref:
+        return self.leaf(tensor, is_input=False)
 
     def integers(self, low: int, high: int, shape: Sequence[int]) -> torch.Tensor:
-        if not 0 < math.prod(shape) <= MAX_ELEMENTS:
-            raise Invalid("a tensor would be empty, or too large")
-        return torch.randint(low, high, tuple(shape), generator=torch.Generator().manual_seed(self.rng.getrandbits(32)))
+        return drawn.integers(low, high, shape, self._seed(shape))
 
     def data(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        if dtype.is_floating_point:
-            return (self.integers(-2000, 2001, shape).double() / 1000).to(dtype)
-        return self.integers(*((0, 2) if dtype == torch.bool else (-5, 6)), shape).to(dtype)
+        return drawn.portable(shape, dtype, self._seed(shape))
 
-    def input(self, dtype: torch.dtype) -> str:
+    def input(self, dtype: torch.dtype) -> Ref:
         rank, shape = self.rng.choice((1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5)), list[int]()
         for _ in range(rank):
             size = self.rng.choice(shape if shape and self.rng.random() < 0.3 else _SIZES)
             shape.append(size if size * math.prod(shape) <= _INPUT_ELEMENTS else 1)
-        return self.leaf("x", self.data(shape, dtype))
+        return self.leaf(self.data(shape, dtype), is_input=True)
 
-    def weight(self, shape: Sequence[int], dtype: torch.dtype, uniform: float = 0.05) -> str:
+    def weight(self, shape: Sequence[int], dtype: torch.dtype, uniform: float = 0.05) -> Ref:
         data = self.data(shape, dtype)
-        return self.leaf("w", data.fill_(self.rng.choice(_NUMBERS)) if self.rng.random() < uniform else data)
+        return self.constant(data.fill_(self.rng.choice(_NUMBERS)) if self.rng.random() < uniform else data)
 
-    def tensor(self, shape: Sequence[int], dtype: torch.dtype) -> str:
-        fitting = [name for name, value in self.values.items() if (value.shape, value.dtype) == (tuple(shape), dtype)]
+    def tensor(self, shape: Sequence[int], dtype: torch.dtype) -> Ref:
+        fitting = [ref for ref, value in self.tensors if (value.shape, value.dtype) == (tuple(shape), dtype)]
         if fitting and self.rng.random() < 0.5:
             return self.rng.choice(fitting)
-        return self.leaf("x", self.data(shape, dtype)) if self.rng.random() < 0.65 else self.weight(shape, dtype)
+        return (
+            self.leaf(self.data(shape, dtype), is_input=True) if self.rng.random() < 0.65 else self.weight(shape, dtype)
+        )
+
+    def _seed(self, shape: Sequence[int]) -> int:
+        if not 0 < math.prod(shape) <= MAX_ELEMENTS:
+            raise Invalid("a tensor would be empty, or too large")
+        return self.rng.getrandbits(32)
 
 
 class Arguments:
-    """For one line. Each public method is a name in capitals, and gives a value, or source as a string."""
+    """For one line. Each public method is a name in capitals, and gives an argument of a node."""
 
-    def __init__(self, tensors: Tensors, subject: torch.Tensor) -> None:
-        self._tensors, self._rng = tensors, tensors.rng
+    def __init__(self, operands: Operands, subject: torch.Tensor) -> None:
+        self._operands, self._rng = operands, operands.rng
         self.subject = subject
         """The tensor that the line has named or computed last."""
         self._kept: dict[str, Any] = {}
@@ -82,25 +89,25 @@ class Arguments:
         number = self._rng.choice(_NUMBERS)
         return number if self.subject.is_floating_point() or self._rng.random() < 0.1 else int(number)
 
-    def w(self) -> str:
-        return self._tensors.weight(self._broadcast(), self.subject.dtype, uniform=0.3)
+    def w(self) -> Ref:
+        return self._operands.weight(self._broadcast(), self.subject.dtype, uniform=0.3)
 
     def c(self) -> Any:
         """A constant."""
         return self.s() if self._rng.random() < 0.4 else self.w()
 
-    def t(self) -> str:
+    def t(self) -> Ref:
         """A tensor, which may be any earlier value that broadcasts, whatever its dtype."""
         ours = self.subject.shape[::-1]
         fitting = [
-            name
-            for name, value in self._tensors.values.items()
+            ref
+            for ref, value in self._operands.tensors
             if value.dtype != torch.bool
             and all(a == b or 1 in (a, b) for a, b in zip(value.shape[::-1], ours, strict=False))
         ]
         if fitting and self._rng.random() < 0.5:
             return self._rng.choice(fitting)
-        return self._tensors.tensor(self._broadcast(), self.subject.dtype)
+        return self._operands.tensor(self._broadcast(), self.subject.dtype)
 
     def y(self) -> Any:
         return self.c() if self._rng.random() < 0.6 else self.t()
@@ -108,17 +115,17 @@ class Arguments:
     def divisor(self) -> Any:
         if self._rng.random() < 0.6:
             return self._rng.choice([number for number in _NUMBERS if number])
-        data = self._tensors.data(self._broadcast(), torch.float64)
-        return self._tensors.leaf("w", (data + 0.5 * data.sign() + (data == 0)).float())
+        data = self._operands.data(self._broadcast(), torch.float64)
+        return self._operands.constant((data + 0.5 * data.sign() + (data == 0)).float())
 
     def eps(self) -> float:
         return self._rng.choice((1e-5, 1e-5, 0.1, 1.0))
 
-    def mask(self) -> str:
+    def mask(self) -> Ref:
         shape = self._broadcast()
         if self._rng.random() < 0.4:
-            return self._tensors.weight(shape, torch.bool, uniform=0.4)
-        return self._tensors.tensor(shape, torch.bool)
+            return self._operands.weight(shape, torch.bool, uniform=0.4)
+        return self._operands.tensor(shape, torch.bool)
 
     def dim(self) -> int:
         return self._either_way(self.positive_dim())
@@ -170,25 +177,24 @@ class Arguments:
     def repeats(self) -> list[int]:
         return [self._rng.choice((1, 1, 2)) for _ in range(self._rank() + (self._rng.random() < 0.2))]
 
-    def slices(self) -> str:
-        choices = (":", ":", ":", "0", "-1", "1:", ":-1", ":1", "::2", "1::2", "-2:", "1:3", "None")
-        chosen = [self._rng.choice(choices) for _ in range(self._rng.randint(1, min(3, self._rank())))]
-        if set(chosen) == {":"}:
-            chosen[-1] = self._rng.choice(choices[3:])
-        return ", ".join(["..."] * (self._rng.random() < 0.4) + chosen)
+    def slices(self) -> tuple[Any, ...]:
+        chosen = [self._rng.choice(_INDICES) for _ in range(self._rng.randint(1, min(3, self._rank())))]
+        if all(each == _ALL for each in chosen):
+            chosen[-1] = self._rng.choice(_INDICES[3:])
+        return (*[...] * (self._rng.random() < 0.4), *chosen)
 
-    def indices(self) -> str:
+    def indices(self) -> Ref:
         size = self.subject.size(self["DIM1"])
-        drawn = self._tensors.integers(0, size, [self._rng.choice((1, 2, size))])
-        return self._tensors.leaf("w", torch.arange(len(drawn)) % size if self._rng.random() < 0.3 else drawn)
+        picked = self._operands.integers(0, size, [self._rng.choice((1, 2, size))])
+        return self._operands.constant(torch.arange(len(picked)) % size if self._rng.random() < 0.3 else picked)
 
-    def positions(self) -> str:
-        return self._tensors.leaf("w", self._tensors.integers(0, self.subject.size(self["DIM1"]), self.subject.shape))
+    def positions(self) -> Ref:
+        return self._operands.constant(self._operands.integers(0, self.subject.size(self["DIM1"]), self.subject.shape))
 
-    def beside(self) -> str:
+    def beside(self) -> Ref:
         shape = list(self.subject.shape)
         shape[self["DIM1"]] = self._rng.choice((1, 2, shape[self["DIM1"]]))
-        return self._tensors.tensor(shape, self.subject.dtype)
+        return self._operands.tensor(shape, self.subject.dtype)
 
     def pads(self) -> list[int]:
         count = 2 * self._rng.randint(1, self._rank())
@@ -206,18 +212,18 @@ class Arguments:
         channels = self._channels()
         return self._rng.choice([1, 1, channels, 2 - channels % 2])
 
-    def filters(self) -> str:
+    def filters(self) -> Ref:
         return self._filters(self["GROUPS1"] * self["PER_GROUP1"], self._channels() // self["GROUPS1"])
 
-    def transposed_filters(self) -> str:
+    def transposed_filters(self) -> Ref:
         return self._filters(self._channels(), self["PER_GROUP1"])
 
     def per_group(self) -> int:
         return self.n() if self["GROUPS1"] == 1 else self._rng.choice((1, 1, 2))
 
-    def bias(self) -> str | None:
+    def bias(self) -> Ref | None:
         return (
-            self._tensors.weight([self["GROUPS1"] * self["PER_GROUP1"]], self.subject.dtype) if self.either() else None
+            self._operands.weight([self["GROUPS1"] * self["PER_GROUP1"]], self.subject.dtype) if self.either() else None
         )
 
     def stride(self) -> int:
@@ -226,13 +232,13 @@ class Arguments:
     def padding(self) -> int:
         return self._rng.choice((0, 1))
 
-    def variance(self) -> str:
-        return self._tensors.leaf("w", self._tensors.data([self._channels()], self.subject.dtype).abs() + 0.5)
+    def variance(self) -> Ref:
+        return self._operands.constant(self._operands.data([self._channels()], self.subject.dtype).abs() + 0.5)
 
-    def codes(self) -> str:
+    def codes(self) -> Ref:
         """Quantised weights of a linear layer."""
-        codes = self._tensors.integers(0, 16, [self.n(), self.subject.shape[self._rank() - 1]])
-        return self._tensors.leaf("w", codes.to(self._rng.choice((torch.uint8, torch.int8, torch.float16))))
+        codes = self._operands.integers(0, 16, [self.n(), self.subject.shape[self._rank() - 1]])
+        return self._operands.constant(codes.to(self._rng.choice((torch.uint8, torch.int8, torch.float16))))
 
     def mostly(self) -> bool:
         return self._rng.random() < 0.8
@@ -253,9 +259,9 @@ class Arguments:
     def _either_way(self, dim: int) -> int:
         return dim - self.subject.dim() if self.either() else dim
 
-    def _filters(self, *channels: int) -> str:
+    def _filters(self, *channels: int) -> Ref:
         window = [self._rng.choice((1, 2, 3))] * (self._rank() - 2)
-        return self._tensors.weight([*channels, *window], self.subject.dtype)
+        return self._operands.weight([*channels, *window], self.subject.dtype)
 
     def _broadcast(self) -> list[int]:
         """A shape that broadcasts with the subject's. Some enlarge it, which a fusion must not forget."""

@@ -49,7 +49,7 @@ def run_case(plan: FuzzPlan, number: int, target: FuzzTarget) -> list[CaseResult
         "sample": number,
         "program": str(program),
         "call": "" if result.status is Status.PASS else str(found.program),
-        "operations": len(found.program.steps),
+        "operations": len(found.program.operators),
         # The report groups by this.
         "cause": f"{kind}: {result.cause}" if kind else result.cause,
         "reproducer": found.reproducer,

@@ -2,18 +2,19 @@
 
 import functools
 import itertools
-import math
 from collections.abc import Mapping
+from typing import Any
 
 import torch
 
+from layer_tests.engine.judge.sensitivity import MARGIN, allowance, exceeds
 from layer_tests.fuzz.operators import OPERATORS
-from layer_tests.fuzz.program import Invalid, Program, Statement, Values, share_memory
+from layer_tests.fuzz.program import Invalid, Program, Tensors, share_memory
+from layer_tests.graph import Node
+from layer_tests.support.torch_private import tree_leaves
 
 # What a sound device's approximations may be off by in float32, where they are fused and reordered.
 _LEAST_NOISE = 1e-5
-# A difference counts if it is this many times what slight errors in each operation lead to.
-_MARGIN = 8
 # Below this, float32 holds every integer and no product of a few values overflows.
 _LARGEST = 1e7
 # Past it a device may compute anything, for which these stand in.
@@ -33,51 +34,35 @@ def clearly_wrong(program: Program, precision: torch.dtype, outputs: Mapping[str
         allowed = _allowances(program, plain, precision)
     except Invalid:
         return set()
-    return {
-        label
-        for label, name in program.labels.items()
-        if label in outputs and _exceeds(outputs[label].double(), plain[name].double(), allowed[name])
-    }
+    got = ((label, value) for label, value in program.labels.items() if label in outputs)
+    return {label for label, value in got if exceeds(plain[value], outputs[label], allowed[value])}
 
 
-def _exceeds(got: torch.Tensor, wanted: torch.Tensor, allowed: torch.Tensor) -> bool:
-    # A NaN or an infinity is wrong wherever the number is known at all.
-    difference = torch.where(got.isfinite(), (got - wanted).abs(), wanted.abs().clamp(min=1))
-    return bool((difference > allowed).any())
-
-
-def _allowances(program: Program, plain: Values, precision: torch.dtype) -> Values:
-    allowed = {name: torch.zeros_like(plain[name], dtype=torch.float64) for name in program.outputs}
-    typical = {name: _typical_size(value, precision) for name, value in plain.items()}
+def _allowances(program: Program, plain: Tensors, precision: torch.dtype) -> Tensors:
+    typical = {value: _typical_size(tensor, precision) for value, tensor in plain.items()}
     # Each draw is also made with the other sign and with the margin in it, to push a value across an edge nearby.
-    for draw, strength in itertools.product(range(_DRAWS), (1, -1, _MARGIN, -_MARGIN)):
-        run = program.run(_Noisy(precision, typical, draw, strength))
-        for name, so_far in allowed.items():
-            moved = (run[name].double() - plain[name].double()).abs().nan_to_num(math.inf, math.inf)
-            allowed[name] = so_far.maximum(moved * _MARGIN / abs(strength))
-    unknown = _unknown(program, plain, precision)
-    by_element = _TESTS_OF_EQUALITY.isdisjoint(step.operator for step in program.steps)
-    for name, each in allowed.items():
-        # Even what is only copied is rounded, if it is wider than the device's type.
-        least = plain[name].double().abs() * torch.finfo(precision).eps * plain[name].is_floating_point()
-        each = each.maximum(least).masked_fill(unknown[name], math.inf)
-        allowed[name] = each if by_element else each.max()
+    draws = itertools.product(range(_DRAWS), (1, -1, MARGIN, -MARGIN))
+    noisy = [(program.run(_Noisy(program, precision, typical, draw, strength)), strength) for draw, strength in draws]
+    arbitrary, allowed = _arbitrary_runs(program, precision), {}
+    for value in program.graph.outputs:
+        moved = [(run[value], strength) for run, strength in noisy]
+        each = allowance(plain[value], moved, [run[value] for run in arbitrary], precision)
+        allowed[value] = each if _TESTS_OF_EQUALITY.isdisjoint(program.operators) else each.max()
     return allowed
 
 
-def _unknown(program: Program, plain: Values, precision: torch.dtype) -> Values:
-    """For each output, the elements that depend on a value which is huge or not finite."""
+def _arbitrary_runs(program: Program, precision: torch.dtype) -> list[Tensors]:
+    """With other values in the place of those that are huge or not finite."""
     generator = torch.Generator().manual_seed(0)
 
-    def replaced(anything: float, step: Statement, values: Values) -> torch.Tensor:
-        value = step.compute(values)
-        if not (wild := _is_wild(value, precision)).any():
-            return value
-        other = torch.where(wild, (anything * _shares(value, generator)).to(value.dtype), value)
-        return value.copy_(other) if step.writes else other
+    def replaced(anything: float, node: Node, values: Mapping[int, Any]) -> Any:
+        result = program.compute(node, values)
+        if not isinstance(result, torch.Tensor) or not (wild := _is_wild(result, precision)).any():
+            return result
+        other = torch.where(wild, (anything * _shares(result, generator)).to(result.dtype), result)
+        return result.copy_(other) if node.writes else other
 
-    runs = [program.run(functools.partial(replaced, each)) for each in _ANYTHING]
-    return {name: torch.stack([run[name] != plain[name] for run in runs]).any(0) for name in program.outputs}
+    return [program.run(functools.partial(replaced, each)) for each in _ANYTHING]
 
 
 def _typical_size(tensor: torch.Tensor, precision: torch.dtype) -> float:
@@ -95,29 +80,40 @@ def _shares(like: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
 
 
 class _Noisy:
-    def __init__(self, precision: torch.dtype, typical: Mapping[str, float], draw: int, strength: int) -> None:
-        self._least = max(_LEAST_NOISE, torch.finfo(precision).eps)
+    def __init__(
+        self, program: Program, precision: torch.dtype, typical: Mapping[int, float], draw: int, strength: int
+    ) -> None:
+        self._program, self._least = program, max(_LEAST_NOISE, torch.finfo(precision).eps)
         self._typical, self._strength, self._generator = typical, strength, torch.Generator().manual_seed(draw)
 
-    def __call__(self, step: Statement, values: Values) -> torch.Tensor:
-        # A device that computes in a narrow type rounds even what it only moves.
-        if OPERATORS[step.operator].exact and (self._least == _LEAST_NOISE or _is_view(step, values)):
-            return step.compute(values)
-        read = step.operands[step.writes :]
-        value = step.compute(values | {name: self._moved(name, values[name]) for name in read})
-        moved = self._moved(step.name, value)
-        return value.copy_(moved) if step.writes else moved
+    def __call__(self, node: Node, values: Mapping[int, Any]) -> Any:
+        if not self._rounds(node, values):
+            return self._program.compute(node, values)
+        read = (value for value in node.reads if value in self._typical and value not in node.writes)
+        result = self._program.compute(node, {**values, **{value: self._moved(value, values[value]) for value in read}})
+        if not isinstance(result, torch.Tensor):
+            return result
+        moved = self._moved(node.outputs[0], result)
+        return result.copy_(moved) if node.writes else moved
 
-    def _moved(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+    def _rounds(self, node: Node, values: Mapping[int, Any]) -> bool:
+        graph = self._program.graph
+        if not (step := graph.step_at.get(graph.producers[node.outputs[0]])):
+            return False
+        if not OPERATORS[self._program.operator(step)].exact:
+            return True
+        # A device that computes in a narrow type rounds even what it only moves.
+        return self._least > _LEAST_NOISE and not self._is_view(node, values)
+
+    def _is_view(self, node: Node, values: Mapping[int, Any]) -> bool:
+        results, taken = tree_leaves(self._program.compute(node, values)), tree_leaves([values[v] for v in node.reads])
+        return any(share_memory(result, each) for result in results for each in taken)
+
+    def _moved(self, value: int, tensor: torch.Tensor) -> torch.Tensor:
         if not tensor.is_floating_point():
             return tensor
         # Small elements are as a rule the result of cancellation, and have the error of the large ones.
-        size = tensor.double().abs() + self._typical[name]
+        size = tensor.double().abs() + self._typical[value]
         noise = (torch.randint(2, tensor.shape, generator=self._generator) * 2 - 1) * _shares(tensor, self._generator)
         share = self._strength * max(self._least, torch.finfo(tensor.dtype).eps)
         return torch.empty_like(tensor).copy_(tensor + share * noise * size)
-
-
-def _is_view(step: Statement, values: Values) -> bool:
-    value = step.compute(values)
-    return any(share_memory(value, values[name]) for name in step.operands)

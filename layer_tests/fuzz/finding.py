@@ -42,10 +42,10 @@ class ProgramResult:
     @property
     def kind(self) -> str:
         """A name that can be a file's, and is the same in any run. Nothing, if it is no failure."""
-        result, operators = self.result, sorted({step.operator for step in self.program.steps})
+        result, operators = self.result, sorted(set(self.program.operators))
         if not result.status.failed:
             return ""
-        if len(self.program.steps) == 1:
+        if len(self.program.operators) == 1:
             return f"{result.status}-{operators[0]}{ALONE}"
         if result.status in (Status.ERROR, Status.UNSUPPORTED):
             # A refusal names its cause, which tells more than the operations that led there.
@@ -89,7 +89,7 @@ def _is_valid(program: Program) -> bool:
             program.run()
     except Invalid:
         return False
-    return bool(program.inputs and program.steps)
+    return bool(program.inputs and program.operators)
 
 
 def _meaning(result: Result, program: Program, options: Options, execution: Execution | None = None) -> Result:
@@ -130,7 +130,7 @@ def _shrunk(program: Program, result: Result, options: Options) -> Program:
 
     program, result = shrink(program, result, smaller.parts, attempt, _SHRINK_SECONDS, _MAX_RUNS, _fails)
     while True:
-        before = program = program.renumbered()
+        before = program
         for candidates in (smaller.shorter, smaller.simpler, smaller.parts):
             program, result = shrink(program, result, candidates, attempt, deadline - time.monotonic(), _MAX_RUNS)
         if program is before:
@@ -138,9 +138,8 @@ def _shrunk(program: Program, result: Result, options: Options) -> Program:
 
 
 def _identity(program: Program) -> Hashable:
-    program = program.renumbered()
     tensors = ((tensor.shape, tensor.dtype, str(tensor.tolist())) for tensor in program.leaves.values())
-    return program.steps, program.outputs, *tensors
+    return str(program), *tensors
 
 
 def _with_script(program: Program, result: Result, options: Options) -> ProgramResult:

@@ -14,6 +14,8 @@ import ast
 import functools
 from dataclasses import dataclass
 
+from layer_tests.graph.from_source import SYMBOLS
+
 
 @dataclass(frozen=True)
 class Family:
@@ -310,12 +312,8 @@ PARTS = {
 }
 """These are used as families are, but only within other lines. `positive` keeps NaN out by construction."""
 
-_SYMBOLS: dict[type, str] = {
-    **{ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "div", ast.Pow: "pow", ast.MatMult: "matmul"},
-    **{ast.Mod: "remainder", ast.FloorDiv: "floor_divide", ast.USub: "neg", ast.Invert: "bitwise_not"},
-    **{ast.BitAnd: "bitwise_and", ast.BitOr: "bitwise_or", ast.BitXor: "bitwise_xor"},
-    **{ast.Gt: "gt", ast.GtE: "ge", ast.Lt: "lt", ast.LtE: "le", ast.Eq: "eq", ast.NotEq: "ne"},
-}
+_OF_SYMBOLS = {"truediv": "div", "mod": "remainder", "floordiv": "floor_divide", "invert": "bitwise_not"}
+_OF_SYMBOLS |= {"and_": "bitwise_and", "or_": "bitwise_or", "xor": "bitwise_xor"}
 
 
 @functools.cache
@@ -323,18 +321,24 @@ def parsed(line: str) -> list[ast.stmt]:
     return ast.parse(line).body
 
 
-def operator_of(node: ast.AST) -> str:
+def operator_named(op: str) -> str:
+    """The name that a node's `op` has here, which is torch's."""
+    name = op.rpartition(".")[2]
+    return _OF_SYMBOLS.get(name, name)
+
+
+def _operator_of(node: ast.AST) -> str:
     """The name of an expression's outermost operation, or nothing."""
     match node:
         case ast.BinOp(op=symbol) | ast.UnaryOp(op=symbol) | ast.Compare(ops=[symbol]):
-            return _SYMBOLS[type(symbol)]
+            return operator_named(SYMBOLS[type(symbol)])
         case ast.Call(func=ast.Attribute(attr=name)):
             return name
         case ast.Subscript(value=ast.Call() as inner) | ast.Expr(value=inner):
-            return operator_of(inner)
+            return _operator_of(inner)
         case ast.Subscript():
             return "getitem"
     return ""
 
 
-OPERATORS = {operator_of(parsed(line)[0]): family for family in FAMILIES.values() for line in family.lines}
+OPERATORS = {_operator_of(parsed(line)[0]): family for family in FAMILIES.values() for line in family.lines}

@@ -1,59 +1,65 @@
 """What is smaller than a program. `engine.shrinking` tries these; those that eager refuses cost next to nothing."""
 
 import functools
-import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import replace
+from typing import Any
 
 import torch
 
 from layer_tests.engine import worker
 from layer_tests.fuzz.operators import OPERATORS
-from layer_tests.fuzz.program import Program, Statement, Values
+from layer_tests.fuzz.program import Program, Tensors
+from layer_tests.graph import Graph, Node, Ref, Step
+from layer_tests.graph.editing import Edit, edited
 from layer_tests.reproducer import literals
 from layer_tests.results.result import Result
 
 Smaller = Iterator[tuple[Hashable, Callable[[], Program]]]
 
 _SECONDS = 60
-_KEYWORD = re.compile(r", \w+=(\[[^]]*\]|[^,)]+)")
 
 
 def parts(program: Program, result: Result) -> Smaller:
     """Pieces of the program, in which each operation still gets the values that it got."""
     wrong = [program.labels[row.name] for row in result.outputs if row.status.failed and row.name in program.labels]
-    names = [step.name for step in program.steps]
+    graph, steps = program.graph, _steps(program)
 
     def fewer(name: Hashable, candidate: Program) -> Smaller:
-        if (len(candidate.steps), len(candidate.outputs)) < (len(program.steps), len(program.outputs)):
+        if (len(candidate.graph.steps), len(candidate.graph.outputs)) < (len(graph.steps), len(graph.outputs)):
             yield name, lambda: candidate
 
-    for name in [*wrong, *program.outputs, *names]:
-        for keep_writes in (False, True):
-            yield from fewer(("only", name, keep_writes), replace(program, outputs=(name,)).pruned(keep_writes))
-    for name in program.outputs if len(program.outputs) > 1 else ():
-        others = tuple(each for each in program.outputs if each != name)
-        yield ("without", name), replace(program, outputs=others).pruned
-    for step in reversed(program.steps):
-        if any(step.name in later.operands for later in program.steps):
-            yield ("given", step.name), functools.partial(_given, program, step)
-    for step in program.steps:
-        if step.name in program.outputs and len(program.outputs) > 1:
-            for operand in set(names).intersection(step.operands[:1]):
-                outputs = dict.fromkeys(operand if name == step.name else name for name in program.outputs)
-                yield from fewer(("before", step.name), replace(program, outputs=tuple(outputs)).pruned())
+    for value in [*wrong, *graph.outputs, *steps]:
+        # A write may reach it through any value that it descends from, so that is tried without and with those.
+        needed = graph.ancestors([value])
+        direct = replace(graph, nodes=tuple(node for node in graph.nodes if node.outputs[0] in needed))
+        for keeps_writes, whole in ((False, direct), (True, graph)):
+            yield from fewer(("only", value, keeps_writes), _returning(program, whole, [value]))
+    for value in graph.outputs if len(graph.outputs) > 1 else ():
+        others = [each for each in graph.outputs if each != value]
+        yield ("without", value), functools.partial(_returning, program, graph, others)
+    for value in reversed(steps):
+        if any(value in node.reads for node in graph.nodes):
+            yield ("given", value), functools.partial(_given, program, value)
+    for value, step in steps.items():
+        if value in graph.outputs and len(graph.outputs) > 1:
+            for operand in steps.keys() & _operands(graph, step)[:1]:
+                outputs = (operand if each == value else each for each in graph.outputs)
+                yield from fewer(("before", value), _returning(program, graph, outputs))
 
 
 def shorter(program: Program, result: Result) -> Smaller:
     """With an operation left out, or the plainest in its place, so that one defect ends as one kind."""
-    for step in program.steps:
-        for operand in dict.fromkeys(name for name in step.operands if not name.startswith("w")):
-            yield ("skip", step.name, operand), functools.partial(_skipped, program, step, operand)
-    for step in program.steps if len(program.steps) > 1 else ():
-        if step.operator != "abs" and not step.writes:
-            for operand in [name for name in step.operands if not name.startswith("w")][:1]:
-                plain = Statement(step.name, "abs", f"{operand}.abs()")
-                yield ("plain", step.name), functools.partial(_with_step, program, plain)
+    graph, steps = program.graph, _steps(program)
+    operands = {value: [v for v in _operands(graph, step) if v not in graph.weights] for value, step in steps.items()}
+    for value in steps:
+        for operand in operands[value]:
+            yield ("skip", value, operand), functools.partial(_skipped, program, value, operand)
+    for value, step in steps.items() if len(steps) > 1 else ():
+        if program.operator(step) != "abs" and not graph.head(step).writes:
+            for operand in operands[value][:1]:
+                plain = Node("torch.Tensor.abs", (Ref(operand),), {}, (value,), shares=(operand,))
+                yield ("plain", value), functools.partial(_with_nodes, program, plain)
 
 
 def simpler(program: Program, result: Result) -> Smaller:
@@ -64,16 +70,17 @@ def simpler(program: Program, result: Result) -> Smaller:
             yield ("all", limit), functools.partial(_resized, program, dict.fromkeys(sizes, limit), True)
     for size in sizes:
         for new in _below(size):
-            for in_text in (False, True):
-                yield ("size", size, new, in_text), functools.partial(_resized, program, {size: new}, in_text)
-    for name, tensor in program.leaves.items():
+            for in_lists in (False, True):
+                yield ("size", size, new, in_lists), functools.partial(_resized, program, {size: new}, in_lists)
+    for value, tensor in program.leaves.items():
         for dim, size in enumerate(tensor.shape):
             for new in _below(size):
-                yield ("axis", name, dim, new), functools.partial(_with_leaf, program, name, tensor.narrow(dim, 0, new))
-    for step in program.steps:
-        for keyword in _KEYWORD.finditer(step.expression):
-            bare = replace(step, expression=step.expression.replace(keyword[0], ""))
-            yield ("keyword", step.name, keyword[0]), functools.partial(_with_step, program, bare)
+                narrowed = {value: tensor.narrow(dim, 0, new)}
+                yield ("axis", value, dim, new), functools.partial(_with_leaves, program, narrowed)
+    for node in program.graph.nodes:
+        for keyword in node.kwargs:
+            bare = replace(node, kwargs={key: each for key, each in node.kwargs.items() if key != keyword})
+            yield ("keyword", node.outputs, keyword), functools.partial(_with_nodes, program, bare)
     yield "values", functools.partial(_with_short_values, program)
 
 
@@ -81,33 +88,52 @@ def _below(size: int) -> list[int]:
     return sorted({new for new in (1, 2, 3, size // 2) if 0 < new < size})
 
 
-def _given(program: Program, step: Statement) -> Program:
-    """The step's value becomes an input, or a weight if it was computed from weights alone."""
-    outcome = worker.run(_value_of, program, step.name, timeout=_SECONDS)
-    if outcome.failure or (value := outcome.value) is None:
+def _steps(program: Program) -> dict[int, Step]:
+    """By their results."""
+    return {step.results[0].value: step for step in program.graph.steps}
+
+
+def _operands(graph: Graph, step: Step) -> list[int]:
+    """Those of which it takes only a size come last."""
+    return sorted((tap.value for tap in graph.needs[step]), key=lambda value: value not in graph.head(step).reads)
+
+
+def _returning(program: Program, graph: Graph, outputs: Iterable[int]) -> Program:
+    return Program.of(graph.returning(list(dict.fromkeys(outputs))), program.inputs)
+
+
+def _given(program: Program, value: int) -> Program:
+    """The value becomes an input, or a weight if it was computed from weights alone."""
+    outcome = worker.run(_when_computed, program, value, timeout=_SECONDS)
+    if outcome.failure:
+        # Shrinking passes over a program that it has had before, so this candidate is dropped.
         return program
-    name = ("x" if program.needed_by([step.name]) & set(program.inputs) else "w") + step.name[1:] + "000"
-    return _skipped(replace(program, leaves={**program.leaves, name: value}), step, name)
+    if program.graph.ancestors([value]).isdisjoint(program.inputs):
+        return Program.of(edited(program.graph, [Edit((value,), (), weights={value: outcome.value})]), program.inputs)
+    graph = replace(edited(program.graph, [Edit((value,), ())]), inputs=(*program.inputs, value))
+    return Program.of(graph, {**program.inputs, value: outcome.value})
 
 
-def _value_of(program: Program, name: str) -> torch.Tensor:
-    end = [step.name for step in program.steps].index(name) + 1
-    values: Values = replace(program, steps=program.steps[:end]).run()
-    return values[name].clone(memory_format=torch.contiguous_format)
+def _when_computed(program: Program, value: int) -> torch.Tensor:
+    graph = replace(program.graph, nodes=program.graph.nodes[: program.graph.producers[value] + 1])
+    return replace(program, graph=graph).run()[value].clone(memory_format=torch.contiguous_format)
 
 
-def _skipped(program: Program, step: Statement, instead: str) -> Program:
-    steps = tuple(each.renamed({step.name: instead}) for each in program.steps if each is not step)
-    outputs = dict.fromkeys(instead if name == step.name else name for name in program.outputs)
-    return replace(program, steps=steps, outputs=tuple(outputs)).pruned()
+def _skipped(program: Program, value: int, instead: int) -> Program:
+    graph = program.graph
+    nodes = tuple(node.renamed({value: instead}) for node in graph.nodes if node.outputs != (value,))
+    outputs = (instead if each == value else each for each in graph.outputs)
+    return _returning(program, replace(graph, nodes=nodes), outputs)
 
 
-def _with_step(program: Program, step: Statement) -> Program:
-    return replace(program, steps=tuple(step if each.name == step.name else each for each in program.steps)).pruned()
+def _with_nodes(program: Program, *nodes: Node) -> Program:
+    return Program.of(edited(program.graph, [Edit(node.outputs, (node,)) for node in nodes]), program.inputs)
 
 
-def _with_leaf(program: Program, name: str, tensor: torch.Tensor) -> Program:
-    return replace(program, leaves={**program.leaves, name: tensor.clone(memory_format=torch.contiguous_format)})
+def _with_leaves(program: Program, changed: Tensors) -> Program:
+    leaves = program.leaves | {value: x.clone(memory_format=torch.contiguous_format) for value, x in changed.items()}
+    inputs, weights = ({value: leaves[value] for value in group} for group in (program.inputs, program.graph.weights))
+    return Program(replace(program.graph, weights=weights), inputs)
 
 
 def _with_short_values(program: Program) -> Program:
@@ -119,18 +145,17 @@ def _with_short_values(program: Program) -> Program:
             literals.stand_in(tensor) if literals.wants_stand_in(tensor) else (tensor.nan_to_num(1.0) * 10).round() / 10
         )
 
-    return replace(program, leaves={name: short(tensor) for name, tensor in program.leaves.items()})
+    return _with_leaves(program, {value: short(tensor) for value, tensor in program.leaves.items()})
 
 
-def _resized(program: Program, sizes: dict[int, int], in_text: bool) -> Program:
-    """Equal sizes stay equal. `in_text` takes those along that steps name in a list, such as a new shape."""
+def _resized(program: Program, sizes: dict[int, int], in_lists: bool) -> Program:
+    """Equal sizes stay equal. `in_lists` takes those along that steps name in a list, such as a new shape."""
 
-    def in_list(listed: re.Match[str]) -> str:
-        return re.sub(r"(?<![-\d])\d+", lambda size: str(sizes.get(int(size[0]), size[0])), listed[0])
+    def resized(argument: Any) -> Any:
+        return [sizes.get(each, each) for each in argument] if isinstance(argument, list) else argument
 
-    for name, tensor in program.leaves.items():
-        program = _with_leaf(program, name, tensor[tuple(slice(sizes.get(size)) for size in tensor.shape)])
-    for step in program.steps if in_text else ():
-        if OPERATORS[step.operator].group in ("reshape", "repeat", "norm"):
-            program = _with_step(program, replace(step, expression=re.sub(r"\[[-\d, ]+\]", in_list, step.expression)))
-    return program
+    graph, groups = program.graph, ("reshape", "repeat", "norm") if in_lists else ()
+    heads = [graph.head(step) for step in graph.steps if OPERATORS[program.operator(step)].group in groups]
+    smaller = {value: x[tuple(slice(sizes.get(size)) for size in x.shape)] for value, x in program.leaves.items()}
+    nodes = (replace(node, args=tuple(map(resized, node.args))) for node in heads)
+    return _with_nodes(_with_leaves(program, smaller), *nodes)

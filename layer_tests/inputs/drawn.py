@@ -1,6 +1,7 @@
 """Tensors that are drawn anew, of any shape, and with extreme values. They may lie outside the example's range."""
 
 import math
+from collections.abc import Sequence
 from enum import StrEnum
 
 import torch
@@ -63,6 +64,17 @@ def like(example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generat
         if example.dim() == 1 and bool((known[1:] >= known[:-1]).all()):
             values = values.sort().values
     return values.view(shape)
+
+
+def integers(low: int, high: int, shape: Sequence[int], seed: int) -> torch.Tensor:
+    return torch.randint(low, high, tuple(shape), generator=torch.Generator().manual_seed(seed))
+
+
+def portable(shape: Sequence[int], dtype: torch.dtype, seed: int) -> torch.Tensor:
+    """Small values, without an example. They are made from integers, so every machine draws the very same."""
+    if dtype.is_floating_point:
+        return (integers(-2000, 2001, shape, seed).double() / 1000).to(dtype)
+    return integers(*((0, 2) if dtype == torch.bool else (-5, 6)), shape, seed).to(dtype)
 
 
 def special(tensor: torch.Tensor, kind: Values, generator: torch.Generator, at_the_ends: bool) -> torch.Tensor:

@@ -17,9 +17,9 @@ from layer_tests.engine.job import Job, fault_of_capture
 from layer_tests.engine.reference.eager import Fresh
 from layer_tests.engine.reference.evaluation import evaluating
 from layer_tests.engine.references import EagerReference
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Culprit, Kind, Operation
-from layer_tests.locate.origin import Source
 from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
 from layer_tests.results.result import Result, Stage

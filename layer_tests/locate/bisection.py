@@ -3,14 +3,16 @@
 import bisect
 from collections.abc import Callable, Sequence
 
-from layer_tests.locate.graph import Graph, Step
-from layer_tests.locate.runner import Trial
+from layer_tests.graph import Graph, Step
+from layer_tests.locate.runner import CheckedSteps
 
 # Past this many steps, dropping them one at a time would take longer than it is worth.
 _PRUNED = 32
 
 
-def smallest(graph: Graph, whole: Trial, attempt: Callable[[Sequence[Step]], Trial | None]) -> Trial:
+def smallest(
+    graph: Graph, whole: CheckedSteps, attempt: Callable[[Sequence[Step]], CheckedSteps | None]
+) -> CheckedSteps:
     """`attempt` gives a trial only where those steps fail in the way that is sought."""
     best = whole
 

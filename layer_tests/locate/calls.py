@@ -1,13 +1,13 @@
 """An operation with its arguments, in one line: `softplus(float32[1, 32], beta=3, threshold=20)`."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
 
 from layer_tests.engine.judge.message import describe
-from layer_tests.locate.graph import Constant, Graph, Node, Ref
+from layer_tests.graph import Graph, Node, Ref, ScriptConstant
+from layer_tests.graph.running import named
 from layer_tests.support.torch_private.graphs import schema_of
 
 _SHOWN, _DEPTH = 12, 4
@@ -26,12 +26,11 @@ def of_node(graph: Graph, node: Node, tensors: Mapping[int, torch.Tensor]) -> st
             return spelled(each, depth + 1)
 
         if not isinstance(value, Ref):
-            return _literal(value.value if isinstance(value, Constant) else value, inner)
+            return _literal(value.value if isinstance(value, ScriptConstant) else value, inner)
         if value.value in tensors:
             return _literal(tensors[value.value], inner)
-        if value.value not in graph.producers or depth > _DEPTH:
+        if (maker := graph.maker(value.value)) is None or depth > _DEPTH:
             return "…"
-        maker = graph.nodes[graph.producers[value.value]]
         if maker.op in _CONTAINERS:
             return inner(maker.args)
         if maker.op in _TO_NUMBER:
@@ -39,8 +38,8 @@ def of_node(graph: Graph, node: Node, tensors: Mapping[int, torch.Tensor]) -> st
         return f"{_name(maker.op)}({', '.join(map(inner, maker.args))})"
 
     names = _argument_names(node.op)
-    named = [*zip([*names, *[""] * len(node.args)], node.args, strict=False), *node.kwargs.items()]
-    return _call(_name(node.op), [(name, spelled(value)) for name, value in named])
+    given = [*zip([*names, *[""] * len(node.args)], node.args, strict=False), *node.kwargs.items()]
+    return _call(_name(node.op), [(name, spelled(value)) for name, value in given])
 
 
 def of_function(name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> str:
@@ -88,7 +87,7 @@ def _name(op: str) -> str:
 
 def _argument_names(op: str) -> tuple[str, ...]:
     try:
-        return schema_of(functools.reduce(getattr, op.split("."), torch.ops)).arguments
+        return schema_of(named(op)).arguments
     except AttributeError:
         # Python's operators and TorchScript's branches and containers have no schema.
         return ()

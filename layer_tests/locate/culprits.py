@@ -9,12 +9,12 @@ import torch
 from layer_tests.check import checking
 from layer_tests.engine.judge.criteria import PRECISION_DTYPES
 from layer_tests.engine.judge.tolerance import largest
+from layer_tests.graph import Step, Tap
+from layer_tests.graph.cutting import together
 from layer_tests.inputs.workload import Workload
 from layer_tests.locate import bisection, calls, scan
 from layer_tests.locate.findings import Culprit, Invocation, Kind, Layer, Operation, Profile
-from layer_tests.locate.graph import Step, Tap
-from layer_tests.locate.runner import Inconclusive, SubgraphRunner, Trial
-from layer_tests.locate.subgraph import together
+from layer_tests.locate.runner import CheckedSteps, Inconclusive, SubgraphRunner
 from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
 from layer_tests.results.result import Result, Status
@@ -77,7 +77,7 @@ class CulpritSearch:
             sound = sum(time for stage, time in self._result.times.items() if stage != self._result.stage)
             timeout = min(timeout, 5 + 5 * sound)
 
-        def attempt(steps: Sequence[Step], expecting: Status | None) -> Trial | None:
+        def attempt(steps: Sequence[Step], expecting: Status | None) -> CheckedSteps | None:
             self._runner.progress(f"bisecting: trying {_count(len(steps))}")
             trial = self._runner.check(steps, expecting, values=False, timeout=timeout)
             return trial if trial.failed else None
@@ -143,7 +143,7 @@ class CulpritSearch:
     def _find_combinations(self) -> None:
         """What is still wrong with every culprit taken out."""
 
-        def attempt(steps: Sequence[Step], **changes: Any) -> Trial | None:
+        def attempt(steps: Sequence[Step], **changes: Any) -> CheckedSteps | None:
             self._runner.progress(f"trying {_count(len(steps))} together")
             trial = self._runner.check(steps, None, **changes)
             return trial if trial.failed and trial.result.status.wrong else None
@@ -170,7 +170,7 @@ class CulpritSearch:
             raise Inconclusive(f"its graph does not run again: {again.result.message}")
         self.notes.append("The device computes the captured graph rightly, so look at how it was captured.")
 
-    def _sharpened(self, span: Trial) -> Trial:
+    def _sharpened(self, span: CheckedSteps) -> CheckedSteps:
         """A wrong index stops only the operation that uses it, and the cause is the one that computed it."""
         alone = (self._runner.check([step]) for step in (span.steps if len(span.steps) > 1 else ()))
         return next((trial for trial in alone if trial.failed and trial.result.status.wrong), span)
@@ -181,15 +181,15 @@ class CulpritSearch:
             self.notes.append(f"The search ended after {MAX_BISECTIONS} bisections. There are more culprits.")
         return self._bisections <= MAX_BISECTIONS
 
-    def _blame(self, trial: Trial) -> None:
+    def _blame(self, trial: CheckedSteps) -> None:
         self.culprits.append(self._described(trial))
         self._live = [step for step in self._live if step not in trial.steps]
 
-    def _described(self, trial: Trial) -> Culprit:
+    def _described(self, trial: CheckedSteps) -> Culprit:
         kind = Kind.DEFECT if len(trial.steps) == 1 else Kind.COMBINATION
         last, result = trial.steps[-1], trial.result
-        plan = together(self._graph, trial.steps)
-        forms = [self._runner.workload_of(plan, in_python) for in_python in (True, False)]
+        cut = together(self._graph, trial.steps)
+        forms = [self._runner.workload_of(cut, in_python) for in_python in (True, False)]
         span = self._invocations(trial.steps)
         self.spans[self._graph.steps.index(last)] = trial.steps
         return Culprit(
@@ -204,7 +204,7 @@ class CulpritSearch:
             _write=functools.cache(functools.partial(_reproducer, forms, trial.options, result.status)),
         )
 
-    def _is_excusable(self, trial: Trial, culprit: Culprit) -> bool:
+    def _is_excusable(self, trial: CheckedSteps, culprit: Culprit) -> bool:
         """Whether it is no culprit, provided that the outputs do not show it."""
         if culprit.status is not Status.WRONG_VALUE:
             return culprit.status.wrong
@@ -246,7 +246,7 @@ class CulpritSearch:
 
     def _operation(self, step: Step) -> Operation:
         node = self._graph.head(step)
-        return Operation(node.origin.module_path, node.op, node.origin.source)
+        return Operation(node.provenance.module_path, node.op, node.provenance.source)
 
     def _invocations(self, steps: Sequence[Step]) -> tuple[Invocation, ...]:
         values = self._runner.values(tap for step in steps for tap in self._graph.needs[step])
@@ -258,8 +258,7 @@ class CulpritSearch:
         return tuple(Invocation(**vars(self._operation(step)), call=call(step)) for step in steps)
 
     def _family(self, step: Step) -> str:
-        """Its operator, without the overload."""
-        return ".".join(self._graph.head(step).op.split(".")[:2])
+        return self._graph.head(step).family
 
 
 def _reproducer(forms: Sequence[Workload], options: Options, status: Status) -> str:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from textwrap import indent
 from typing import Any
 
-from layer_tests.locate.origin import Source
+from layer_tests.graph.provenance import Source
 from layer_tests.results.result import Report, Status
 
 

@@ -9,11 +9,11 @@ import torch
 
 from layer_tests.engine import progress
 from layer_tests.engine.capture import Capture, capture_for
+from layer_tests.graph import START, Graph, Ref, Tap, from_fx, from_script
+from layer_tests.graph.cutting import together
+from layer_tests.graph.provenance import ModulePaths
+from layer_tests.graph.running import GraphModule
 from layer_tests.inputs.workload import Workload
-from layer_tests.locate import from_export, from_script
-from layer_tests.locate.graph import START, Graph, Ref, Tap
-from layer_tests.locate.origin import ModulePaths
-from layer_tests.locate.subgraph import Subgraph, together
 from layer_tests.results.result import Stage
 from layer_tests.support.torch_private import tree_leaves
 from layer_tests.support.torch_private.graphs import exported_arguments
@@ -31,15 +31,15 @@ def read_graph(fresh: Callable[[], Workload], mode: str, shapes: str) -> tuple[G
 def measured(graph: Graph, workload: Workload) -> tuple[Graph, dict[Tap, int]]:
     progress.enter(Stage.REFERENCE)
     taps = [tap for step in graph.steps for tap in (*step.results, *graph.needs[step]) if tap.after != START]
-    plan = together(graph, graph.steps, [*taps, *graph.final], measure=True)
-    if not plan.taps:
+    cut = together(graph, graph.steps, [*taps, *graph.final], measure=True)
+    if not cut.taps:
         return graph, {}
     # This run must not move a counter that the model keeps in a buffer.
     written = {v: w.clone() for v, w in graph.weights.items() if graph.writers(v, START, len(graph.nodes))}
-    subgraph = Subgraph(replace(graph, weights={**graph.weights, **written}), plan)
+    subgraph = GraphModule(replace(cut.graph, weights={**cut.graph.weights, **written}))
     with torch.no_grad():
-        counts = [subgraph(*(call.tensors[graph.inputs.index(t.value)] for t in plan.feeds)) for call in workload.calls]
-    return graph, {tap: sum(map(int, each)) for tap, *each in zip(plan.taps, *counts, strict=True)}
+        counts = [subgraph(*(call.tensors[graph.inputs.index(t.value)] for t in cut.feeds)) for call in workload.calls]
+    return graph, {tap: sum(map(int, each)) for tap, *each in zip(cut.taps, *counts, strict=True)}
 
 
 def _read(original: Any, workload: Workload, capture: Capture) -> Graph:
@@ -49,8 +49,8 @@ def _read(original: Any, workload: Workload, capture: Capture) -> Graph:
         named = call.with_tensors(map(Ref, itertools.count()))
         names, positional, _ = exported_arguments(original)
         leaves = tree_leaves((named.args, [named.kwargs[name] for name in names[positional:]]))
-        return from_export.read(original, leaves, ModulePaths(None), "")
+        return from_fx.read(original.module(), leaves)
     program = capture(workload).program
     if isinstance(program, torch.export.ExportedProgram):
-        return from_export.read(program, [Ref(n) for n in range(len(call.tensors))], paths, "module.")
+        return from_fx.read(program.module(), [Ref(n) for n in range(len(call.tensors))], paths, "module.")
     return from_script.read(program, paths)

@@ -12,11 +12,11 @@ import torch
 from torch.overrides import TorchFunctionMode
 
 from layer_tests.engine.reference.evaluation import evaluating
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Workload
 from layer_tests.locate import calls
 from layer_tests.locate.findings import Invocation, Operation
-from layer_tests.locate.origin import Source
 from layer_tests.saved_model.decoding import unwrapped
 from layer_tests.support.frames import users_line
 from layer_tests.support.torch_private import tree_leaves

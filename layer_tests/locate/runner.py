@@ -9,10 +9,11 @@ import torch
 from layer_tests.engine import planning
 from layer_tests.engine.job import execute, judged
 from layer_tests.engine.references import EagerReference
+from layer_tests.graph import START, Graph, Step, Tap
+from layer_tests.graph.cutting import Cut, together
+from layer_tests.graph.running import GraphModule
 from layer_tests.inputs.outputs import Outputs
 from layer_tests.inputs.workload import Call, Workload
-from layer_tests.locate.graph import START, Graph, Step, Tap
-from layer_tests.locate.subgraph import Plan, Subgraph, together
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Stage, Status
 
@@ -29,7 +30,7 @@ class Inconclusive(Exception):
 
 
 @dataclass(frozen=True)
-class Trial:
+class CheckedSteps:
     """Some steps, and how they fared."""
 
     steps: tuple[Step, ...]
@@ -59,14 +60,14 @@ class SubgraphRunner:
 
     def check(
         self, steps: Sequence[Step], expecting: Status | None = None, values: bool = True, **changes: Any
-    ) -> Trial:
+    ) -> CheckedSteps:
         """These steps alone, judged in full or without their `values`. `changes` replace options."""
         options = replace(self.options, **changes)
-        plan = together(self.graph, steps)
-        if not plan.taps:
+        cut = together(self.graph, steps)
+        if not cut.taps:
             nothing = Result(Status.SKIPPED, Stage.COMPARE, options.modes[0], options.devices[0], options.precision)
-            return Trial(tuple(steps), nothing, options)
-        workload = self.workload_of(plan)
+            return CheckedSteps(tuple(steps), nothing, options)
+        workload = self.workload_of(cut)
         # Even where the inputs have one shape, the sizes at a cut can follow their values.
         options = options if workload.one_shape else replace(options, shapes="dynamic")
         (job,) = planning.jobs(workload, options)
@@ -77,25 +78,25 @@ class SubgraphRunner:
         if obstacle and options.shapes == "dynamic" and workload.one_shape:
             return self.check(steps, expecting, values, **changes | {"shapes": "static"})
         if status is not Status.WRONG_VALUE or job.reference is None:
-            return Trial(tuple(steps), execution.result, options)
+            return CheckedSteps(tuple(steps), execution.result, options)
         lenient = replace(execution.criteria, strict=False, rtol=None, atol=None, of_largest=_SLIGHT)
         slight = bool(execution.result.max_error) and not judged(execution, job.reference, lenient).status.failed
-        return Trial(tuple(steps), execution.result, options, slight)
+        return CheckedSteps(tuple(steps), execution.result, options, slight)
 
-    def run(self, plan: Plan, static: bool = False) -> tuple[Outputs, ...] | None:
+    def run(self, cut: Cut, static: bool = False) -> tuple[Outputs, ...] | None:
         """What the device gives, unjudged. None if it fails, and nothing if it computed none of it."""
-        workload = self.workload_of(plan)
+        workload = self.workload_of(cut)
         shapes = ("static" if static else self.options.shapes) if workload.one_shape else "dynamic"
         options = replace(self.options, shapes=shapes)
         (job,) = planning.jobs(workload, options, judged=False)
         execution = execute(replace(job, same_draws=self._same_draws))
-        complete = all(len(outputs) == len(plan.taps) for outputs in execution.run.outputs)
+        complete = all(len(outputs) == len(cut.taps) for outputs in execution.run.outputs)
         return execution.run.outputs if complete and not execution.result.status.failed else None
 
-    def workload_of(self, plan: Plan, in_python: bool = False) -> Workload:
-        values = self.values(plan.feeds)
-        calls = (Call(tuple(values[tap][n] for tap in plan.feeds), {}) for n in range(len(self.workload.calls)))
-        return Workload(Subgraph(self.graph, plan, in_python), tuple(calls), has_plain_call=False)
+    def workload_of(self, cut: Cut, in_python: bool = False) -> Workload:
+        values = self.values(cut.feeds)
+        calls = (Call(tuple(values[tap][n] for tap in cut.feeds), {}) for n in range(len(self.workload.calls)))
+        return Workload(GraphModule(cut.graph, in_python), tuple(calls), has_plain_call=False)
 
     def values(self, taps: Iterable[Tap]) -> Values:
         """What eager computes there. Values that are not asked for may be forgotten."""
@@ -134,11 +135,11 @@ class SubgraphRunner:
         wanted = list(taps)
         # A later call may depend on what the rest of an earlier one wrote.
         last = max(tap.after for tap in wanted) if len(self.workload.calls) == 1 else len(self.graph.nodes)
-        plan = together(self.graph, [step for step in self.graph.steps if step.nodes[0] <= last], wanted)
-        eager = EagerReference(self.workload_of(plan), self.options.timeout, "later", same_draws=True)
+        cut = together(self.graph, [step for step in self.graph.steps if step.nodes[0] <= last], wanted)
+        eager = EagerReference(self.workload_of(cut), self.options.timeout, "later", same_draws=True)
         self._same_draws |= eager.known.same_draws
         if eager.refusal:
             raise Inconclusive(f"its graph does not run in PyTorch: {eager.refusal.message}")
         return {
-            tap: tuple(each.tensor for each in column) for tap, *column in zip(plan.taps, *eager.outputs, strict=True)
+            tap: tuple(each.tensor for each in column) for tap, *column in zip(cut.taps, *eager.outputs, strict=True)
         }

@@ -8,9 +8,9 @@ from layer_tests.engine import worker
 from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.engine.job import execute
 from layer_tests.engine.references import EagerReference, pack
+from layer_tests.graph.provenance import Source
 from layer_tests.locate.divergence import Divergence, first_divergence
 from layer_tests.locate.findings import Culprit, Kind, Operation, Ranking
-from layer_tests.locate.origin import Source
 from layer_tests.locate.ranking import WithSwitches, measure
 from layer_tests.results.result import Result, Status
 from layer_tests.saved_model.examination import Examination

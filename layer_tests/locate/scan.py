@@ -8,10 +8,10 @@ import torch
 
 from layer_tests.engine.judge import Criteria, Expected, judge
 from layer_tests.engine.judge.values import relative_error
+from layer_tests.graph import Step, Tap
+from layer_tests.graph.cutting import Cut, apart, together
 from layer_tests.inputs.outputs import Output, Outputs
-from layer_tests.locate.graph import Step, Tap
 from layer_tests.locate.runner import SubgraphRunner
-from layer_tests.locate.subgraph import Plan, apart, together
 
 # In a narrow type, an operation is worth a full check if its error is this many epsilons of its largest result.
 _NARROW_EPSILONS = 8
@@ -47,13 +47,13 @@ def flowing(runner: SubgraphRunner, live: Sequence[Step], batch: Sequence[Step])
     positions = {position for step in batch for position in step.nodes}
     later = [tap for step in live for tap in runner.graph.needs[step]] + list(runner.graph.final)
     taps = [tap for step in batch for tap in step.results] + [tap for tap in later if tap.after in positions]
-    plan = together(runner.graph, steps, taps)
-    got = runner.run(plan)
+    cut = together(runner.graph, steps, taps)
+    got = runner.run(cut)
     if got is None:
         return None
     criteria = Criteria(strict=runner.options.strict, rtol=runner.options.rtol, atol=runner.options.atol)
     readings: dict[Tap, Reading] = {}
-    for tap, eager, output in _sides(runner, plan, got):
+    for tap, eager, output in _sides(runner, cut, got):
         differs = _differs(eager, output, criteria)
         comparable = eager.is_floating_point() and eager.shape == output.tensor.shape
         not_finite = differs and comparable and bool((eager.isfinite() & ~output.tensor.isfinite()).any())
@@ -67,15 +67,15 @@ def suspects(runner: SubgraphRunner, steps: Sequence[Step]) -> list[Step]:
     """Those that may be wrong on eager's inputs. The judgement is quick, and errs towards suspicion."""
     if len(steps) <= 1:
         return list(steps)
-    plan = apart(runner.graph, steps)
+    cut = apart(runner.graph, steps)
     # Static, since exporting hundreds of free sizes is slow. Suspects are confirmed with the shapes asked for.
-    got = runner.run(plan, static=True)
+    got = runner.run(cut, static=True)
     if got is None:
         # What fails in one layer fails in all, and so ends up in one half.
         steps, half = sorted(steps, key=lambda step: runner.graph.head(step).op), len(steps) // 2
         return suspects(runner, steps[:half]) + suspects(runner, steps[half:])
     criteria = Criteria(strict=runner.options.strict, rtol=runner.options.rtol, atol=runner.options.atol)
-    wrong = {tap for tap, eager, output in _sides(runner, plan, got) if _is_suspect(eager, output, criteria)}
+    wrong = {tap for tap, eager, output in _sides(runner, cut, got) if _is_suspect(eager, output, criteria)}
     return [step for step in steps if wrong.intersection(step.results)]
 
 
@@ -89,8 +89,8 @@ def _is_suspect(eager: torch.Tensor, output: Output, criteria: Criteria) -> bool
     return _differs(eager, output, replace(criteria, of_largest=_NARROW_EPSILONS * eps * is_narrow))
 
 
-def _sides(runner: SubgraphRunner, plan: Plan, got: tuple[Outputs, ...]) -> Iterator[tuple[Tap, torch.Tensor, Output]]:
-    values = runner.values(plan.taps) if got else {}
+def _sides(runner: SubgraphRunner, cut: Cut, got: tuple[Outputs, ...]) -> Iterator[tuple[Tap, torch.Tensor, Output]]:
+    values = runner.values(cut.taps) if got else {}
     for call, outputs in enumerate(got):
-        for tap, output in zip(plan.taps, outputs, strict=True):
+        for tap, output in zip(cut.taps, outputs, strict=True):
             yield tap, values[tap][call], output

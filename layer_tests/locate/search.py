@@ -14,6 +14,7 @@ from layer_tests.engine import worker
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.references import pack
+from layer_tests.graph import family
 from layer_tests.inputs.workload import Workload
 from layer_tests.locate import saved
 from layer_tests.locate.baked import baked_culprit
@@ -148,7 +149,7 @@ def _merged(lists: Iterable[list[Culprit]]) -> list[Culprit]:
     for culprits in lists:
         earlier: Counter[object] = Counter()
         for culprit in _one_for_each_line(culprits):
-            name = (culprit.module_path, *culprit.op.split(".")[:2], culprit.status, culprit.kind)
+            name = (culprit.module_path, family(culprit.op), culprit.status, culprit.kind)
             earlier[name] += 1
             known = merged.get(key := (name, earlier[name]), culprit)
             merged[key] = replace(known, steps=known.steps | culprit.steps, source=known.source or culprit.source)

@@ -13,8 +13,7 @@ from layer_tests import Status
 from layer_tests.engine import worker
 from layer_tests.fuzz import conditioning, finding
 from layer_tests.fuzz.finding import examine
-from layer_tests.fuzz.operators import operator_of, parsed
-from layer_tests.fuzz.program import Program, Statement
+from layer_tests.fuzz.program import Program
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Stage
 
@@ -25,12 +24,12 @@ def program(*expressions, outputs=None, **leaves):
     """The expressions are v0, v1 and so on. A leaf is a tensor, or the shape of a random one."""
     generator = torch.Generator().manual_seed(0)
     tensors = {k: v if torch.is_tensor(v) else torch.randn(v, generator=generator) for k, v in leaves.items()}
-    steps = tuple(Statement(f"v{n}", operator_of(parsed(text)[0]), text) for n, text in enumerate(expressions))
-    return Program(tensors, steps, outputs or (steps[-1].name,))
+    source = "\n".join(f"v{n} = {text}" for n, text in enumerate(expressions))
+    return Program.read(source, outputs or [f"v{len(expressions) - 1}"], **tensors)
 
 
 def operators(found):
-    return [step.operator for step in found.program.steps]
+    return found.program.operators
 
 
 def exit_code(script, folder):
@@ -109,7 +108,7 @@ def test_a_defect_shows_beside_values_that_tell_nothing(steps, outputs):
 
 def test_only_the_elements_that_slight_errors_move_are_excused():
     floored = program("x0 * 2.0", "v0.floor()", "v1.log()", "v2.relu()", x0=torch.tensor([1.0, 1.25, -1.0]))
-    right = floored.run()["v3"]
+    right = floored.run()[floored.labels["output 0"]]
 
     def is_wrong(element, value):
         got = right.index_fill(0, torch.tensor(element), value)
@@ -140,11 +139,11 @@ def test_a_hang_is_shrunk_with_a_short_time_limit(monkeypatch):
 
     def hangs_with_cos(candidate, options):
         limits.append(options.timeout)
-        hangs = any(step.operator == "cos" for step in candidate.steps)
+        hangs = "cos" in candidate.operators
         return replace(hang, status=Status.HANG if hangs else Status.PASS, times={"infer": options.timeout})
 
     hang = Result(Status.HANG, Stage.INFER, "trace", "CPU", "FP32", times={"infer": 600})
     monkeypatch.setattr(finding, "_screened", hangs_with_cos)
     shrunk = finding._shrunk(program("x0.sin()", "v0.cos()", "v1 + 1", x0=(3,)), hang, Options(timeout=600))
-    assert [step.operator for step in shrunk.steps] == ["cos"]
+    assert shrunk.operators == ["cos"]
     assert max(limits) == 5

@@ -6,7 +6,7 @@ import torch
 
 from layer_tests.fuzz import generator, operators, patterns
 from layer_tests.fuzz.generator import generate
-from layer_tests.fuzz.program import Invalid, Statement, share_memory
+from layer_tests.fuzz.program import Invalid, Program, share_memory
 from layer_tests.reproducer import models
 
 
@@ -34,13 +34,13 @@ def test_a_program_depends_on_nothing_but_its_seed_and_number(programs):
 
 def test_the_script_computes_what_the_steps_do_and_leaves_its_inputs_alone(programs):
     for program in programs:
-        inputs, values = [program.leaves[name].clone() for name in program.inputs], program.run()
+        inputs, values = [each.clone() for each in program.inputs.values()], program.run()
         scope = models.execute(program.source())
         got = scope["model"](*inputs)
-        wanted = [values[name] for name in program.outputs]
+        wanted = [values[value] for value in program.graph.outputs]
         torch.testing.assert_close(got if len(wanted) > 1 else [got], wanted, rtol=0, atol=0, equal_nan=True)
-        torch.testing.assert_close(inputs, [program.leaves[name] for name in program.inputs], rtol=0, atol=0)
-        torch.testing.assert_close(dict(scope["model"].named_buffers()), program.weights, rtol=0, atol=0)
+        torch.testing.assert_close(inputs, [*program.inputs.values()], rtol=0, atol=0)
+        torch.testing.assert_close([*scope["model"].buffers()], [*program.graph.weights.values()], rtol=0, atol=0)
 
 
 def test_nearly_every_program_is_finite(programs):
@@ -51,19 +51,20 @@ def test_nearly_every_program_is_finite(programs):
 
 def test_programs_hold_what_an_optimiser_looks_at(programs):
     def features(program):
-        values, operands = program.run(), [name for step in program.steps for name in set(step.operands)]
-        shapes = [program.leaves[name].shape for name in program.inputs]
+        values, graph = program.run(), program.graph
+        operands = [tap.value for taps in graph.needs.values() for tap in taps]
+        shapes = [each.shape for each in program.inputs.values()]
         return {
-            "shared value": any(operands.count(step.name) > 1 for step in program.steps),
-            "several outputs": len(program.outputs) > 1,
-            "weights": bool(program.weights),
+            "shared value": any(operands.count(value) > 1 for value in graph.producers),
+            "several outputs": len(graph.outputs) > 1,
+            "weights": bool(graph.weights),
             "size 1": any(1 in shape for shape in shapes),
             "equal sizes": any(len(set(shape)) < len(shape) for shape in shapes),
             "mixed dtypes": len({value.dtype for value in values.values()}) > 1,
             "write behind a view": any(
-                sum(share_memory(values[step.name], value) for value in values.values()) > 2
-                for step in program.steps
-                if step.writes
+                sum(share_memory(values[written], value) for value in values.values()) > 2
+                for node in graph.nodes
+                for written in node.writes
             ),
         }
 
@@ -77,12 +78,12 @@ def test_every_line_of_the_tables_can_be_drawn():
 
     def can_be_drawn(line, takes):
         for seed in range(200):
-            builder = generator._Builder(random.Random(seed))
+            builder = generator._ProgramBuilder(random.Random(seed))
             # A write needs something that is no input.
             builder.add("X.clone()", takes)
             builder.add(line, takes)
-            drawn.update(step.operator for step in builder.steps)
-            if len(builder.steps) > 1:
+            if len(builder.results) > 1:
+                drawn.update(builder.program().operators)
                 return True
         return False
 
@@ -91,9 +92,8 @@ def test_every_line_of_the_tables_can_be_drawn():
     assert len(drawn) >= 100
 
 
-@pytest.mark.parametrize("expression", ["v0.add_(v1)", "v2.add_(1)", "w0.add_(1)"])
+@pytest.mark.parametrize("expression", ["v0.add_(v1)", "v2.zero_()", "w0.add_(1)"])
 def test_a_write_without_a_defined_result_is_refused(expression):
-    square = torch.ones(2, 2)
-    values = {"v0": square, "v1": square.t(), "v2": torch.ones(1).expand(2), "w0": torch.ones(2)}
+    source = f"v0 = x0.clone(); v1 = v0[:]; v2 = x0.sum().expand(2); v3 = {expression}"
     with pytest.raises(Invalid, match="writes into"):
-        Statement("v3", "add_", expression).compute(values)
+        Program.read(source, ["v3"], x0=torch.ones(2, 2), w0=torch.ones(2)).run()

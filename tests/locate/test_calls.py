@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from layer_tests import locate
-from layer_tests.locate.origin import Source
+from layer_tests.graph.provenance import Source
 
 X = torch.linspace(-1, 1, 12).view(3, 4)
 

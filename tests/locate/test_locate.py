@@ -60,12 +60,12 @@ def blamed(findings):
 
 
 def test_both_spellings_are_the_function_after_any_import():
-    from layer_tests.locate import graph, search
+    from layer_tests.locate import bisection, search
 
     assert layer_tests.locate is locate
     assert list(inspect.signature(locate).parameters)[:-2] == list(inspect.signature(layer_tests.check).parameters)
     assert locate.Findings is search.Findings
-    assert locate.graph is graph
+    assert locate.bisection is bisection
 
 
 def test_a_sound_model_has_no_culprit():

@@ -6,11 +6,11 @@ from layer_tests.fix.rules import arithmetic, functions, general, indexing, laye
 from layer_tests.fix.rules.base import OWN, NotApplicable, RewriteRule
 from layer_tests.fix.rules.general import BARRIER
 
-__all__ = ["BARRIER", "NotApplicable", "RewriteRule", "Setting", "arithmetic", "functions", "indexing", "layers"]
+__all__ = ["BARRIER", "NotApplicable", "RewriteRule", "RuleContext", "arithmetic", "functions", "indexing", "layers"]
 
 
 @dataclass(frozen=True)
-class Setting:
+class RuleContext:
     """What decides which rules are worth a trial."""
 
     static: bool = False

@@ -7,6 +7,7 @@ import torch
 
 from layer_tests.fix.outcome import Action
 from layer_tests.fix.rules.base import RewriteRule, require
+from layer_tests.graph import family
 from layer_tests.support.torch_private import tree_leaves, tree_map
 from layer_tests.support.torch_private.decompositions import decomposition, is_composite, overloads
 from layer_tests.support.torch_private.graphs import schema_of
@@ -26,10 +27,13 @@ def _changed(change: Any, operator: Any, args: Any, kwargs: Any) -> Any:
 def _functional(operator: Any, /, *args: Any, **kwargs: Any) -> Any:
     schema = schema_of(operator)
     (written,) = (schema.arguments[position] for position in schema.written)
-    family = ".".join(schema.name.split(".")[:2]).removesuffix("_")
     target = kwargs.pop(written) if written in kwargs else args[0]
     names = [name for name in schema.arguments if name != written or target is args[0]]
-    alike = [each for each in overloads(family) if list(schema_of(each).arguments[: len(names)]) == names]
+    alike = [
+        each
+        for each in overloads(family(schema.name).removesuffix("_"))
+        if list(schema_of(each).arguments[: len(names)]) == names
+    ]
     pure = [each for each in alike if not schema_of(each).written]
     require(pure)
     result = pure[0](*args, **kwargs)

@@ -20,10 +20,10 @@ from layer_tests.engine.capture.ir import Stepped
 from layer_tests.engine.judge.loss import loss_of
 from layer_tests.engine.judge.tolerance import MASK
 from layer_tests.engine.reference.draws import drawing
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.outputs import Outputs, arrange
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Invocation, Operation
-from layer_tests.locate.origin import Source
 from layer_tests.locate.recording import eager_values
 from layer_tests.results.result import Stage
 from layer_tests.saved_model.decoding import unwrapped

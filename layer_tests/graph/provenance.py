@@ -12,12 +12,10 @@ from typing import Any
 
 import torch
 
-import layer_tests
-
 # As export and script write a frame, and as the tracer does.
 _FRAME = re.compile(r'^\s*File "(.+)", line (\d+)|^(\S.*)\((\d+)\): \S+$', re.MULTILINE)
-_TORCH, _OURS = (f"{Path(str(package.__file__)).parent}{os.sep}" for package in (torch, layer_tests))
-_CALLERS = (f"{_OURS}capture{os.sep}", f"{_OURS}core{os.sep}workload.py")
+_TORCH, _OURS = f"{Path(torch.__file__).parent}{os.sep}", Path(__file__).parents[1]
+_CALLERS = (f"{_OURS / 'engine' / 'capture'}{os.sep}", str(_OURS / "inputs" / "workload.py"))
 _STATEMENT_LINES = 12
 
 
@@ -52,12 +50,12 @@ def _statement(text: str, line: int) -> tuple[int, int]:
 
 
 @dataclass(frozen=True)
-class Origin:
+class Provenance:
     module_path: str = ""
     source: Source = Source()  # noqa: RUF009
 
 
-def source_of(stack: str, innermost_first: bool) -> Source:
+def line_in(stack: str, innermost_first: bool) -> Source:
     """The innermost frame that is not torch's own. A model that is all torch.nn has only those."""
     frames = [f"{found[1] or found[3]}:{found[2] or found[4]}" for found in _FRAME.finditer(stack)]
     frames = frames if innermost_first else frames[::-1]

@@ -1,4 +1,4 @@
-"""An exported program as a `Graph`."""
+"""A module of torch.fx, such as an exported program's, as a `Graph`."""
 
 import functools
 import itertools
@@ -8,33 +8,31 @@ from typing import Any
 import torch
 from torch.fx.node import map_aggregate
 
-from layer_tests.locate.graph import Graph, Node, Ref, refs
-from layer_tests.locate.origin import ModulePaths, Origin, source_of
+from layer_tests.graph.graph import ANY_TENSOR, NO_TENSOR, Graph, Node, Ref, refs
+from layer_tests.graph.provenance import ModulePaths, Provenance, line_in
 from layer_tests.support.torch_private import op_name
-from layer_tests.support.torch_private.graphs import schema_of
+from layer_tests.support.torch_private.graphs import TypeSpec, schema_of
 
 # Each of these wraps a graph: where among its arguments the graph is, and the switch that must be off.
 _WRAPPERS = {"wrap_with_set_grad_enabled": (1, None), "wrap_with_autocast": (4, 2)}
 
 
-def read(program: torch.export.ExportedProgram, given: Sequence[Any], paths: ModulePaths, prefix: str) -> Graph:
-    """`given` holds the leaves of a call in the program's order, with a `Ref` to its position for each tensor."""
-    reader = _Reader(paths, prefix, inputs=len(refs(given)))
-    returned = refs(reader.run(program.module(), given))
+def read(module: Any, given: Sequence[Any], paths: ModulePaths | None = None, prefix: str = "") -> Graph:
+    """`given` holds the leaves of a call in the module's order, with a `Ref` to its position for each input."""
     inputs = tuple(sorted(refs(given)))
-    tensors = frozenset([*inputs, *reader.weights, *reader.tensors])
-    outputs, numbers = (tuple(v for v in returned if (v in tensors) is wanted) for wanted in (True, False))
-    return Graph(tuple(reader.nodes), inputs, outputs, reader.weights, tensors, numbers=numbers)
+    reader = _FxReader(paths or ModulePaths(None), prefix, inputs)
+    returned = refs(reader.run(module, given))
+    return Graph(tuple(reader.nodes), inputs, (), reader.weights, reader.types).returning(returned)
 
 
-class _Reader:
-    def __init__(self, paths: ModulePaths, prefix: str, inputs: int) -> None:
+class _FxReader:
+    def __init__(self, paths: ModulePaths, prefix: str, inputs: Sequence[int]) -> None:
         self._paths, self._prefix = paths, prefix
-        self._ids = itertools.count(inputs)
+        self._ids = itertools.count(len(inputs))
         self._weight_ids: dict[int, int] = {}
         self.nodes: list[Node] = []
         self.weights: dict[int, torch.Tensor] = {}
-        self.tensors: set[int] = set()
+        self.types = dict.fromkeys(inputs, ANY_TENSOR)
 
     def run(self, module: Any, given: Sequence[Any]) -> Any:
         known: dict[torch.fx.Node, Any] = {}
@@ -46,6 +44,7 @@ class _Reader:
         for node in module.graph.nodes:
             if node.op == "placeholder":
                 known[node] = next(arguments)
+                self.types |= dict.fromkeys(refs(known[node]), _type(node.meta["val"])) if "val" in node.meta else {}
             elif node.op == "get_attr":
                 known[node] = self._attribute(functools.reduce(getattr, node.target.split("."), module))
             elif node.op == "call_function":
@@ -57,8 +56,8 @@ class _Reader:
         if not isinstance(value, torch.Tensor):
             return value
         if id(value) not in self._weight_ids:
-            self._weight_ids[id(value)] = next(self._ids)
-            self.weights[self._weight_ids[id(value)]] = value
+            number = self._weight_ids[id(value)] = next(self._ids)
+            self.weights[number], self.types[number] = value, _type(value)
         return Ref(self._weight_ids[id(value)])
 
     def _call(self, node: torch.fx.Node, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -69,9 +68,7 @@ class _Reader:
                 return self.run(args[place], args[place + 1 :])
         if target.__name__ == "getitem" and isinstance(args[0], tuple | list):
             return args[0][args[1]]
-        output = next(self._ids)
-        if isinstance(node.meta.get("val"), torch.Tensor):
-            self.tensors.add(output)
+        self.types[output := next(self._ids)] = _type(node.meta.get("val"))
         writes: list[int] = []
         if op_name(target):
             schema = schema_of(target)
@@ -81,14 +78,21 @@ class _Reader:
         else:
             name = f"{target.__module__.lstrip('_').removeprefix('torch.ops.')}.{target.__name__}"
             shares = refs(args) if target.__name__ == "getitem" else []
-        self.nodes.append(Node(name, args, kwargs, (output,), self._origin(node), tuple(writes), tuple(shares)))
+        self.nodes.append(Node(name, args, kwargs, (output,), self._provenance(node), tuple(writes), tuple(shares)))
         return Ref(output)
 
-    def _origin(self, node: torch.fx.Node) -> Origin:
+    def _provenance(self, node: torch.fx.Node) -> Provenance:
         path = next((path for path, _ in reversed(node.meta.get("nn_module_stack", {}).values())), "")
         inside = f"{path}.".startswith(self._prefix)
         path = f"{path}."[len(self._prefix) : -1] if inside else ""
-        return Origin(self._paths.canonical(path), source_of(node.meta.get("stack_trace") or "", innermost_first=False))
+        return Provenance(
+            self._paths.canonical(path), line_in(node.meta.get("stack_trace") or "", innermost_first=False)
+        )
+
+
+def _type(example: Any) -> TypeSpec:
+    """Its sizes may be symbols, so only their number is kept."""
+    return ("TensorType", example.dtype, [None] * example.dim()) if isinstance(example, torch.Tensor) else NO_TENSOR
 
 
 def _plain(value: Any) -> Any:
