@@ -7,9 +7,9 @@ import torch
 from layer_tests.check_kernel.dimensions import Dimensions
 from layer_tests.check_kernel.example import Example
 from layer_tests.engine.judge.message import describe
-from layer_tests.inputs import drawn, layouts
-from layer_tests.inputs.drawn import Values
+from layer_tests.inputs import layouts
 from layer_tests.inputs.layouts import Layout
+from layer_tests.inputs.values import FLOATS, Values, like, special
 from layer_tests.inputs.workload import Call
 
 
@@ -55,7 +55,7 @@ class Cases:
             if case.only not in (None, number):
                 return False
             if case.values:
-                return tensor.dtype in drawn.FLOATS and not role.kept
+                return tensor.dtype in FLOATS and not role.kept
             return bool(case.layout) and case.layout.suits(tensor.dim(), role.writable or role.kept)
 
         return [number for number, tensor in enumerate(self.example.call.tensors) if suits(number, tensor)]
@@ -80,9 +80,9 @@ class Cases:
             generator = torch.Generator().manual_seed(2 * number + seed)
             tensor = known
             if not self.example.roles[number].kept:
-                tensor = drawn.like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
+                tensor = like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
             if case.values and number in touched:
-                tensor = drawn.special(tensor, case.values, generator, at_the_ends=bool(seed))
+                tensor = special(tensor, case.values, generator, at_the_ends=bool(seed))
             if case.given:
                 tensors.append(layouts.in_place_of(known, tensor))
             else:

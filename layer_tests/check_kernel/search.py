@@ -9,8 +9,8 @@ from layer_tests.check_kernel.cases import KernelCase
 from layer_tests.check_kernel.examiner import CaseVerdict, Examiner
 from layer_tests.check_kernel.report import Property
 from layer_tests.engine.shrinking import Candidates, shrink
-from layer_tests.inputs.drawn import Values
 from layer_tests.inputs.layouts import Layout
+from layer_tests.inputs.values import Values
 from layer_tests.results.result import Result
 
 Sizes = tuple[int, ...]

@@ -10,7 +10,6 @@ from pathlib import Path
 from layer_tests.check.arguments import Progress
 from layer_tests.check.other_inputs.search import Scope
 from layer_tests.check.other_inputs.search import search as other_inputs
-from layer_tests.engine import worker
 from layer_tests.engine.capture import capture_for
 from layer_tests.engine.job import execute, in_pytorch
 from layer_tests.engine.references import pack
@@ -28,7 +27,7 @@ from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit
-from layer_tests.locate.reading import read_graph
+from layer_tests.locate.reading import taken_apart
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.results.result import Result, Stage, Status
 
@@ -144,10 +143,11 @@ class Attempt:
             return None
         self._tell("taking the model apart")
         payload = pack(replace(self.goal.workload, calls=self.goal.workload.calls[: self.goal.given]))
-        outcome = worker.run(read_graph, payload.open, self.mode, self._options.shapes, timeout=self._options.timeout)
-        if outcome.failure:
-            self.notes.append(f"The model could not be taken apart, because {outcome.message}")
-        return None if outcome.failure else outcome.value
+        try:
+            return taken_apart(payload, self.mode, self._options)
+        except Inconclusive as obstacle:
+            self.notes.append(f"The model could not be taken apart, because {obstacle}")
+            return None
 
     @cached_property
     def _first_found(self) -> list[tuple[Culprit, tuple[Step, ...]]]:

@@ -1,4 +1,4 @@
-"""Inputs that the user did not give: other values, and other sizes. Eager PyTorch says which of them are valid."""
+"""Of the other values and sizes that `inputs` makes from an example, those that eager PyTorch takes."""
 
 import contextlib
 import time
@@ -11,7 +11,7 @@ import torch
 from layer_tests.engine import progress, worker
 from layer_tests.engine.references import pack
 from layer_tests.inputs.outputs import flatten
-from layer_tests.inputs.sizes import Dimension, dimensions
+from layer_tests.inputs.sizes import grown
 from layer_tests.inputs.values import can_vary, similar
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
@@ -21,16 +21,18 @@ _MOST_RUNS = 8
 
 
 @dataclass(frozen=True)
-class Fresh:
+class FreshCalls:
     values: Call | None = None
     """Other values, in the shapes of the first call."""
     sizes: Call | None = None
     """Other values, and another size wherever eager takes one."""
     revealing: Call | None = None
     """Values for which the module's Python code does something else than for the first call."""
+    obstacle: str = ""
+    """Why the search did not come to its end."""
 
 
-def fresh_calls(workload: Workload, options: Options) -> Fresh:
+def fresh_calls(workload: Workload, options: Options) -> FreshCalls:
     # Export takes a size of 1 for a constant.
     settings = options.shapes == "dynamic", options.modes != ("export",)
     payload, fatal = pack(workload), set[int]()
@@ -40,11 +42,10 @@ def fresh_calls(workload: Workload, options: Options) -> Fresh:
         if not outcome.failure or not (count := outcome.latest(_Count)) or not count.probes:
             break
         fatal.add(count.probes)
-    # Without fresh inputs, the report says that only the user's were checked.
-    return Fresh() if outcome.failure else outcome.value
+    return FreshCalls(obstacle=outcome.message) if outcome.failure else outcome.value
 
 
-def _search(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, fatal: set[int]) -> Fresh:
+def _search(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool, fatal: set[int]) -> FreshCalls:
     """In the worker."""
     with progress.loading(Stage.REFERENCE):
         workload = open_workload().ready()
@@ -54,10 +55,10 @@ def _search(open_workload: Callable[[], Workload], resize: bool, grow_ones: bool
         return next(filter(probe.accepts, similar(call)), None)
 
     if not can_vary(first):
-        return Fresh()
+        return FreshCalls()
     values = revalued(first)
-    grown = _grown(first, probe, grow_ones) if resize else None
-    return Fresh(values, grown and (revalued(grown) or grown))
+    resized = grown(first, probe.accepts, grow_ones) if resize else None
+    return FreshCalls(values, resized and (revalued(resized) or resized))
 
 
 @dataclass
@@ -84,17 +85,3 @@ class _Probe:
             tensors = [output.tensor for output in flatten(call.copy()(self._module))]
             return any(bool(x.isnan().any()) for x in tensors if x.layout == torch.strided and not x.is_quantized)
         return None
-
-
-def _grown(call: Call, probe: _Probe, grow_ones: bool) -> Call | None:
-    def accepts(dimension: Dimension, steps: int) -> bool:
-        return probe.accepts(dimension.resized(call, steps))
-
-    best = call
-    for dimension in dimensions(call, accepts, lambda axis: grow_ones or call.tensors[axis[0]].shape[axis[1]] > 1):
-        # The first is odd for even, and far enough for strides not to hide the change. But the example may have the
-        # largest size that the module takes.
-        doubling = dimension.doubling
-        wanted = [doubling // 4 | 1, doubling, *[-(doubling // 2)] * (dimension.sizes[0] >= 8 and doubling > 1)]
-        best = next(filter(probe.accepts, (dimension.resized(best, steps) for steps in wanted)), best)
-    return None if best is call else best

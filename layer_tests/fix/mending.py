@@ -76,7 +76,8 @@ class _Mending:
             return self._success(first, attempt, bounds)
         if self._unbounded:
             return Fixed(Report((first.result.ending(Status.WRONG_VALUE, Stage.COMPARE, self._unbounded[0]),)))
-        notes = [*first.notes, _INT32 if first.exceeds_int32 else _NOTHING_HELPED]
+        obstacles = (each for experience in self._experience.values() for each in experience.obstacles)
+        notes = [*first.notes, *obstacles, _INT32 if first.exceeds_int32 else _NOTHING_HELPED]
         rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
         return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
 
@@ -214,6 +215,8 @@ class _Mending:
         has_free_sizes = goal.options.shapes == "dynamic" and any(x.dim() for x in tensors)
         wanted = ["values"] * bool(tensors) + ["sizes"] * has_free_sizes
         unproved = " and ".join(kind for kind in wanted if kind not in goal.fresh)
+        if unproved and (obstacle := self._fresh.obstacle):
+            return (f"Only your inputs were checked, because the search for other {unproved} failed: {obstacle}",)
         return (f"No other {unproved} were found that eager takes, so only yours were checked.",) * bool(unproved)
 
 

@@ -27,7 +27,7 @@ from layer_tests.saved_model.contents import IrContents
 
 # Each try has a share of the limit as its budget, and may assume a device that rounds every tensor.
 _TRIES = ((1 / 3, False), (1 / 3, True), (1 / 20, True))
-_BY_A_SETTING = "No marks in the file were enough, so the model must be compiled in FP32."
+_BY_A_SETTING = "No marks that were tried in the file were enough, so the model must be compiled in FP32."
 
 
 @dataclass(frozen=True)
@@ -67,22 +67,29 @@ def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
         return as_it_is
     # Marks are where a prediction is least sure, so a CPU that can emulate the type has a say too.
     emulated = _emulating(options) if backend.predicts else None
-    for number, choice in enumerate(_choices(job, first, tell)):
+
+    def is_lossy_if_emulated(file: Path) -> bool:
+        return emulated is not None and measured(file, emulated).too_lossy
+
+    obstacles: list[str] = []
+    for number, choice in enumerate(_choices(job, first, tell, obstacles.append)):
         tell(f"checking the model with {len(choice.nodes)} of its operations in FP32")
         marked = path.with_name(f"marked-{number}.xml")
         saving = worker.run(marks.save_marked, str(path), str(marked), choice, first.precision, timeout=job.timeout)
-        result = as_it_is.result if saving.failure else verdict(measured(marked, backend))
-        if result.status is Status.PASS and not (emulated and measured(marked, emulated).too_lossy):
+        if saving.failure:
+            obstacles.append(saving.message)
+        elif (result := verdict(measured(marked, backend))).status is Status.PASS and not is_lossy_if_emulated(marked):
             kept, count = choice.products
             note = f"{first.precision} is left in {count - kept} of its {count} matrix products and convolutions."
             return Lowered(marked, result, backend, choice.rewrites, notes=(note,) * bool(count))
         for suffix in (".xml", ".bin"):
             marked.with_suffix(suffix).unlink(missing_ok=True)
     config = {HINT: HINTS["FP32"]}
+    notes = tuple(f"Some marks could not be tried: {each}" for each in obstacles[:1])
     result = verdict(measured(path, None))
     if result.status is not Status.PASS or _lowered(replace(options, config={**options.config, **config})):
-        return as_it_is
-    return Lowered(path, result, backend, (Rewrite("", "", Source(), Action.FP32, _BY_A_SETTING),), config)
+        return replace(as_it_is, notes=notes)
+    return Lowered(path, result, backend, (Rewrite("", "", Source(), Action.FP32, _BY_A_SETTING),), config, notes)
 
 
 def _lowered(options: Options) -> Backend | None:
@@ -96,12 +103,15 @@ def _emulating(options: Options) -> Backend | None:
     return None
 
 
-def _choices(job: Job, first: loss.ShippedRun, tell: Progress) -> Iterator[marks.Marking]:
+def _choices(job: Job, first: loss.ShippedRun, tell: Progress, failed: Progress) -> Iterator[marks.Marking]:
+    """`failed` is told why the worker gave no choices."""
     seen: set[marks.Marking] = set()
     for share, everything in _TRIES if first.losses and first.limit else ():
         tell(f"choosing what cannot stay in {first.precision}")
         work = functools.partial(marks.choose, first.precision, share * (first.limit or 0), everything, job.same_draws)
         outcome = execute(replace(job, backend=OpenVino("CPU"), reference=None, model_work=work)).outcome
+        if outcome.failure:
+            failed(outcome.message)
         for choice in outcome.latest(marks.Markings) or ():
             if choice not in seen:
                 seen.add(choice)

@@ -48,6 +48,8 @@ class Experience:
     recipes: dict[str, Recipe] = field(default_factory=dict)
     wrong: set[tuple[str, Provenance, str]] = field(default_factory=set)
     """Code that gave wrong values in place of an operation. It is not tried again with fixed sizes."""
+    obstacles: list[str] = field(default_factory=list)
+    """The rules that took the worker down, in words."""
 
 
 def runner_for(
@@ -220,7 +222,10 @@ class RewriteSearch:
         unused = max(self.unused, graph.unused)
         target = Target(graph, position, example, self.dependences, unused, self._context)
         outcome = worker.run(expand, target, recipe, timeout=self.options.timeout, confirm_crash=False)
-        return None if outcome.failure else outcome.value
+        if outcome.failure:
+            self.experience.obstacles.append(f"A rewrite of {node.op} could not be tried: {outcome.message}")
+            return None
+        return outcome.value
 
     @property
     def _context(self) -> RuleContext:

@@ -11,7 +11,7 @@ import torch
 from layer_tests.fuzz.program import MAX_ELEMENTS, Invalid
 from layer_tests.graph import Ref
 from layer_tests.graph.from_source import GraphBuilder
-from layer_tests.inputs import drawn
+from layer_tests.inputs.values import integers, portable
 
 # Sizes of 1 and equal sizes let a wrong axis go through. From 16 on, whole vectors are used.
 _SIZES = (1, 1, 2, 2, 3, 3, 4, 4, 5, 6, 8, 16)
@@ -36,10 +36,10 @@ class Operands(GraphBuilder):
         return self.leaf(tensor, is_input=False)
 
     def integers(self, low: int, high: int, shape: Sequence[int]) -> torch.Tensor:
-        return drawn.integers(low, high, shape, self._seed(shape))
+        return integers(low, high, shape, self._seed(shape))
 
     def data(self, shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
-        return drawn.portable(shape, dtype, self._seed(shape))
+        return portable(shape, dtype, self._seed(shape))
 
     def input(self, dtype: torch.dtype) -> Ref:
         rank, shape = self.rng.choice((1, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5)), list[int]()

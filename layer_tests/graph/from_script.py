@@ -17,6 +17,10 @@ _CALLED = re.compile(r"(?:^|\.)([^.()]+)\(")
 _NO_MODULES = ("SELF", "UNKNOWN_INSTANCE")
 
 
+class UnreadableNode(Exception):
+    """The graph has a node that cannot be made again. The message names it."""
+
+
 def read(program: torch.jit.ScriptModule, paths: ModulePaths) -> Graph:
     return _ScriptReader(paths).graph(program)
 
@@ -64,7 +68,7 @@ class _ScriptReader:
 
     def _node(self, node: Any) -> Node:
         if node.hasAttributes() or any(value.unique() not in self._known for value in node.inputs()):
-            raise NotImplementedError(f"it holds {node.kind()}")
+            raise UnreadableNode(f"it holds {node.kind()}")
         args, provenance = self._use(node.inputs()), self._provenance(node)
         bodies = tuple(
             Body(self._define(each.inputs()), tuple(self._nodes(each)), self._use(each.outputs()))

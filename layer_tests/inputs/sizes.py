@@ -121,6 +121,22 @@ def parts_of(call: Call, whole: Iterable[Dimension], accepts: Accepts) -> list[D
     return [each for each in itertools.islice(parts, _MOST_APART) if accepts(each, 1)]
 
 
+def grown(call: Call, takes: Callable[[Call], bool], grow_ones: bool) -> Call | None:
+    """With another size in every dimension in which eager `takes` one. None if there is no such dimension."""
+
+    def accepts(dimension: Dimension, steps: int) -> bool:
+        return takes(dimension.resized(call, steps))
+
+    best = call
+    for dimension in dimensions(call, accepts, lambda axis: grow_ones or call.tensors[axis[0]].shape[axis[1]] > 1):
+        # The first is odd for even, and far enough for strides not to hide the change. But the example may have the
+        # largest size that the module takes.
+        doubling = dimension.doubling
+        wanted = [doubling // 4 | 1, doubling, *[-(doubling // 2)] * (dimension.sizes[0] >= 8 and doubling > 1)]
+        best = next(filter(takes, (dimension.resized(best, steps) for steps in wanted)), best)
+    return None if best is call else best
+
+
 def is_whole(tensor: torch.Tensor) -> bool:
     """It may be a mask, or labels."""
     return not tensor.is_complex() and (not tensor.is_floating_point() or bool((tensor == tensor.round()).all()))

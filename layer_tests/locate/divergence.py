@@ -16,16 +16,16 @@ import torch
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Backend, RunInfo
 from layer_tests.engine.capture.ir import SavedModel, Stepped
+from layer_tests.engine.judge.intermediates import nearest, same_sketch, sketch
 from layer_tests.engine.reference.eager import Fresh
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Operation
-from layer_tests.locate.recording import Value, eager_values
+from layer_tests.locate.recording import Observation, ObservedRun, observed_in_eager
 from layer_tests.results.result import Stage
 from layer_tests.saved_model.decoding import unwrapped
 from layer_tests.saved_model.names import Paths
-from layer_tests.saved_model.storage import HALF_END, MOVING, kind
+from layer_tests.saved_model.storage import MOVING, kind
 
-_BUCKETS = 32
 # Relative errors below which two tensors are the same. The first that leaves a clear step is used.
 _SAME = (3e-6, 1e-5, 3e-5, 1e-4, 1e-3)
 _CLEAR, _AHEAD = 3, 3
@@ -57,19 +57,19 @@ def first_divergence(
         call = workload.calls[-1]
         workload = replace(workload, calls=(call.with_tensors(x[:, : x.shape[1] - later] for x in call.tensors),))
         capture = replace(capture, decode=step)
-    eager, eager_ends = eager_values(workload, step, _sketch)
-    passes = math.ceil(2 * 4 * sum(each.size for each in eager) / budget) or 1
-    saved, saved_ends = _saved_values(workload, capture, backend, passes)
+    eager = observed_in_eager(workload, step, sketch)
+    passes = math.ceil(2 * 4 * sum(each.size for each in eager.values) / budget) or 1
+    saved = _observed_in_saved(workload, capture, backend, passes)
     _match(eager, saved)
     # An output that the saved model lacks is no wrong one.
-    sizes = {saved[end].size for end in saved_ends}
-    eager_ends = [end for end in eager_ends if eager[end].size in sizes] or eager_ends
+    sizes = {saved.values[end].size for end in saved.outputs}
+    eager.outputs = [end for end in eager.outputs if eager.values[end].size in sizes] or eager.outputs
     paths, fallback = Paths(unwrapped(workload.module)), None
     for same in _SAME:
-        wrong = _wrong(eager, eager_ends, same)
-        roots, theirs = _roots(eager, wrong), _roots(saved, _wrong(saved, saved_ends, same))
-        named = {paths.of(saved[at].node.get_friendly_name()) for at in theirs}
-        roots.sort(key=lambda at: _path(eager[at]) not in named)
+        wrong = _wrong(eager, same)
+        roots, theirs = _roots(eager, wrong), _roots(saved, _wrong(saved, same))
+        named = {paths.of(saved.values[at].node.get_friendly_name()) for at in theirs}
+        roots.sort(key=lambda at: _path(eager.values[at]) not in named)
         clear = [at for at in roots if _lasting(eager, wrong, at) > _CLEAR * same]
         if clear:
             return _blamed(eager, saved, clear[0], theirs, paths, same)
@@ -77,141 +77,111 @@ def first_divergence(
     return fallback
 
 
-def _path(value: Value) -> str | None:
+def _path(value: Observation) -> str | None:
     return value.operation.module_path if value.operation else None
 
 
 def _blamed(
-    eager: list[Value], saved: list[Value], root: int, theirs: list[int], paths: Paths, same: float
+    eager: ObservedRun, saved: ObservedRun, root: int, theirs: list[int], paths: Paths, same: float
 ) -> Divergence:
     """Eager alone cannot tell a wrong operation from a change that was put in ahead of it."""
 
     def found(at: int, node: Any = None, after: bool = False) -> Divergence:
-        value = eager[at]
+        value = eager.values[at]
         assert value.operation
         error = None if after or value.distance > 0.5 else value.distance
-        return Divergence(value.operation, at, len(eager), error, node.get_friendly_name() if node else "", after)
+        return Divergence(
+            value.operation, at, len(eager.values), error, node.get_friendly_name() if node else "", after
+        )
 
-    path = _path(eager[root])
-    for node in (saved[at].node for at in theirs):
-        if paths.of(node.get_friendly_name()) == path and kind(node) not in MOVING:
+    first = eager.values[root]
+    for node in (saved.values[at].node for at in theirs):
+        if paths.of(node.get_friendly_name()) == _path(first) and kind(node) not in MOVING:
             return found(root, node)
-    for value in (saved[at] for at in theirs):
+    for number in theirs:
+        value, before = saved.values[number], [saved.values[at].sketch for at in saved.nodes[number].reads]
         own = paths.of(value.node.get_friendly_name())
-        for at in eager[root].inputs:
-            if not eager[at].varies and eager[at].distance > same and own and _path(eager[at]) == own:
+        for at, taken in ((at, eager.values[at]) for at in eager.nodes[root].reads):
+            if not taken.varies and taken.distance > same and own and _path(taken) == own:
                 return found(at, value.node)
-            is_changed = value.size == eager[at].size and any(_same(saved[n], eager[at], same) for n in value.inputs)
+            is_changed = value.size == taken.size and any(same_sketch(each, taken.sketch, same) for each in before)
             readers = (each.get_node() for each in value.node.output(0).get_target_inputs())
-            put_in = own is not None or any(_stands_for(each, eager[root], paths) for each in readers)
-            if is_changed and put_in and kind(value.node) not in MOVING and eager[at].operation:
+            put_in = own is not None or any(_stands_for(each, first, paths) for each in readers)
+            if is_changed and put_in and kind(value.node) not in MOVING and taken.operation:
                 return found(_made(eager, at), value.node, after=True)
     return found(root)
 
 
-def _stands_for(node: Any, value: Value, paths: Paths) -> bool:
+def _stands_for(node: Any, value: Observation, paths: Paths) -> bool:
     """A convolution loses its name when a batch norm is folded into it."""
     if (path := paths.of(node.get_friendly_name())) is not None:
         return path == _path(value)
     return "Convolution" in kind(node) and value.operation is not None and "conv" in value.operation.op
 
 
-def _same(one: Value, other: Value, error: float) -> bool:
-    if one.sketch is None or other.sketch is None:
-        return False
-    return bool(torch.dist(one.sketch, other.sketch) <= error * one.sketch.norm())
-
-
-def _made(values: list[Value], at: int) -> int:
+def _made(run: ObservedRun, at: int) -> int:
     """Past views and dropout, to the operation that computed these values."""
-    for before in values[at].inputs:
-        if values[before].operation and _same(values[at], values[before], 0):
-            return _made(values, before)
+    for before in run.nodes[at].reads:
+        if run.values[before].operation and same_sketch(run.values[at].sketch, run.values[before].sketch, 0):
+            return _made(run, before)
     return at
 
 
-def _wrong(values: list[Value], ends: Sequence[int], same: float) -> set[int]:
+def _wrong(run: ObservedRun, same: float) -> set[int]:
     """What leads to an output only through tensors that the other side lacks."""
-    wrong, waiting = set[int](), list(ends)
-    while waiting:
-        value = values[at := waiting.pop()]
-        if at not in wrong and not (value.sketch is not None and value.distance <= same):
-            wrong.add(at)
-            waiting += value.inputs
-    return wrong
+    return run.graph.ancestors(run.outputs, lambda at: not run.values[at].distance <= same)
 
 
-def _roots(values: list[Value], wrong: set[int]) -> list[int]:
+def _roots(run: ObservedRun, wrong: set[int]) -> list[int]:
     """In order. Masks, indices and constants are passed over, since the two sides often make them in other ways."""
     tainted, roots = set[int](), []
     for at in sorted(wrong):
-        if not tainted.isdisjoint(values[at].inputs):
+        if not tainted.isdisjoint(run.nodes[at].reads):
             tainted.add(at)
-        elif values[at].telling and values[at].inputs:
+        elif run.values[at].telling and run.nodes[at].reads:
             tainted.add(at)
             roots.append(at)
     return roots
 
 
-def _lasting(values: list[Value], wrong: set[int], root: int) -> float:
+def _lasting(run: ObservedRun, wrong: set[int], root: int) -> float:
     """The least error among the next few tensors. A fused operation has no match, though nothing is wrong with it."""
     chain = [root]
     for at in sorted(each for each in wrong if each > root):
-        if len(chain) <= _AHEAD and chain[-1] in values[at].inputs:
+        if len(chain) <= _AHEAD and chain[-1] in run.nodes[at].reads:
             chain.append(at)
-    return min(values[at].distance for at in chain)
+    return min(run.values[at].distance for at in chain)
 
 
-def _match(eager: list[Value], saved: list[Value]) -> None:
-    groups: dict[int, tuple[list[Value], list[Value]]] = defaultdict(lambda: ([], []))
-    for side, values in enumerate((eager, saved)):
-        for value in values:
+def _match(eager: ObservedRun, saved: ObservedRun) -> None:
+    groups: dict[int, tuple[list[Observation], list[Observation]]] = defaultdict(lambda: ([], []))
+    for side, run in enumerate((eager, saved)):
+        for value in run.values:
             if value.sketch is not None:
                 groups[value.size][side].append(value)
     for sides in (each for each in groups.values() if all(each)):
-        left, right = (torch.stack([each.sketch for each in side if each.sketch is not None]) for side in sides)
-        apart = torch.cdist(left, right) / left.norm(dim=1, keepdim=True).clamp(min=1e-300)
-        for values, distances in zip(sides, (apart.amin(1), apart.amin(0)), strict=True):
-            for value, distance in zip(values, distances.tolist(), strict=True):
+        left, right = ([each.sketch for each in side if each.sketch is not None] for side in sides)
+        for values, distances in zip(sides, nearest(left, right), strict=True):
+            for value, distance in zip(values, distances, strict=True):
                 value.distance = distance
 
 
-def _sketch(tensor: torch.Tensor) -> torch.Tensor | None:
-    """A few sums with random signs, which keep distances. Whole numbers get none: they match by chance."""
-    if not tensor.is_floating_point() or tensor.layout != torch.strided or not tensor.numel():
-        return None
-    values = tensor.detach().flatten().float().nan_to_num(0.5, 0.0, 0.0)
-    values = values.masked_fill_(values.abs() >= HALF_END, 0.0)
-    if torch.equal(values, values.round()):
-        return None
-    values = torch.nn.functional.pad(values, (0, -len(values) % _BUCKETS))
-    signs = _signs(1 << len(values).bit_length())[: len(values)]
-    return values.mul_(signs).view(-1, _BUCKETS).sum(0, dtype=torch.float64)
-
-
-@functools.lru_cache(maxsize=32)
-def _signs(count: int) -> torch.Tensor:
-    return torch.randint(2, (count,), generator=torch.Generator().manual_seed(0), dtype=torch.int8) * 2 - 1
-
-
-def _saved_values(
-    workload: Workload, capture: SavedModel, backend: Backend, passes: int
-) -> tuple[list[Value], list[int]]:
+def _observed_in_saved(workload: Workload, capture: SavedModel, backend: Backend, passes: int) -> ObservedRun:
     import openvino
 
     captured = capture(workload)
-    model, values, outputs = captured.program, list[Value](), []
+    model, run, outputs = captured.program, ObservedRun(), []
     numbers: dict[tuple[str, int], int] = {}
     for node in model.get_ordered_ops():
         keys = ((each.get_node().get_name(), each.get_index()) for each in node.input_values())
         inputs = [numbers[key] for key in keys if key in numbers]
         for output in node.outputs() if inputs or kind(node) in ("Parameter", "ReadValue") else ():
-            numbers[node.get_name(), output.get_index()] = len(values)
             # A size says nothing of the values from which it was read.
-            values.append(Value([] if kind(node) == "ShapeOf" else inputs, node=node))
+            at = run.add(kind(node), [] if kind(node) == "ShapeOf" else inputs, Observation(node=node))
+            numbers[node.get_name(), output.get_index()] = at
             if output.get_element_type().is_real() and kind(node) not in ("Result", "Assign"):
-                outputs.append((len(values) - 1, output))
-    ends = [at for value in values if kind(value.node) == "Result" for at in value.inputs]
+                outputs.append((run.values[at], output))
+    run.outputs = [at for node in run.nodes if node.op == "Result" for at in node.reads]
     count = math.ceil(len(outputs) / passes) or 1
     for batch in (outputs[start : start + count] for start in range(0, len(outputs), count)):
         results = [*model.get_results(), *(openvino.op.Result(output) for _, output in batch)]
@@ -222,9 +192,9 @@ def _saved_values(
             for call in workload.calls:
                 progress.enter(Stage.INFER)
                 got = executable(call)
-        for (at, _), output in zip(batch, got[-len(batch) :], strict=True):
-            values[at].size, values[at].sketch = output.tensor.numel(), _sketch(output.tensor)
-    return values, ends
+        for (value, _), output in zip(batch, got[-len(batch) :], strict=True):
+            value.size, value.sketch = output.tensor.numel(), sketch(output.tensor)
+    return run
 
 
 def _last_step(steps: Any, infer: Any, call: Call) -> list[torch.Tensor]:

@@ -1,4 +1,4 @@
-"""In the worker: captures a workload, and takes it apart."""
+"""Captures a workload, and takes it apart."""
 
 import itertools
 from collections.abc import Callable
@@ -7,20 +7,32 @@ from typing import Any
 
 import torch
 
-from layer_tests.engine import progress
+from layer_tests.engine import progress, worker
 from layer_tests.engine.capture import Capture, capture_for
+from layer_tests.engine.worker.payload import Payload
 from layer_tests.graph import START, Graph, Ref, Tap, from_fx, from_script
 from layer_tests.graph.cutting import together
 from layer_tests.graph.provenance import ModulePaths
 from layer_tests.graph.running import GraphModule
 from layer_tests.inputs.workload import Workload
+from layer_tests.locate.runner import Inconclusive
+from layer_tests.options import Options
 from layer_tests.results.result import Stage
 from layer_tests.support.torch_private import tree_leaves
 from layer_tests.support.torch_private.graphs import exported_arguments
 
 
+def taken_apart(payload: Payload[Workload], mode: str, options: Options) -> tuple[Graph, dict[Tap, int]]:
+    """`read_graph`, in the worker. It raises `Inconclusive` if that fails."""
+    outcome = worker.run(read_graph, payload.open, mode, options.shapes, timeout=options.timeout)
+    if outcome.failure:
+        error = outcome.raised and outcome.raised.exception()
+        raise Inconclusive(str(error) if isinstance(error, from_script.UnreadableNode) else outcome.message)
+    return outcome.value
+
+
 def read_graph(fresh: Callable[[], Workload], mode: str, shapes: str) -> tuple[Graph, dict[Tap, int]]:
-    """The graph, and how many elements each of its intermediate values has in all calls together."""
+    """In the worker: the graph, and how many elements each of its intermediate values has in all calls together."""
     progress.enter(Stage.CAPTURE)
     given = fresh()
     workload = given.ready()

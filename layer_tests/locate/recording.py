@@ -4,14 +4,15 @@ import contextlib
 import functools
 import math
 import weakref
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
 
 from layer_tests.engine.reference.evaluation import evaluating
+from layer_tests.graph import Graph, Node, Ref
 from layer_tests.graph.provenance import Source
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Workload
@@ -25,8 +26,9 @@ Sketch = Callable[[torch.Tensor], torch.Tensor | None]
 
 
 @dataclass
-class Value:
-    inputs: list[int]
+class Observation:
+    """Of one tensor."""
+
     operation: Operation | None = None
     node: Any = None
     varies: bool = True
@@ -40,11 +42,29 @@ class Value:
         return self.sketch is not None and self.varies
 
 
-class _Recorder(TorchFunctionMode):
+@dataclass
+class ObservedRun:
+    """What one side has computed, in order. Each node has one value, whose number is the node's position."""
+
+    nodes: list[Node] = field(default_factory=list)
+    values: list[Observation] = field(default_factory=list)
+    outputs: list[int] = field(default_factory=list)
+
+    def add(self, op: str, taken: Iterable[int], value: Observation) -> int:
+        self.nodes.append(Node(op, tuple(map(Ref, taken)), {}, (len(self.values),)))
+        self.values.append(value)
+        return len(self.values) - 1
+
+    @property
+    def graph(self) -> Graph:
+        return Graph(tuple(self.nodes), (), tuple(self.outputs), {}, {})
+
+
+class _Observer(TorchFunctionMode):
     def __init__(self, sketch: Sketch) -> None:
         super().__init__()
         self._sketch = sketch
-        self.values: list[Value] = []
+        self.run = ObservedRun()
         self.paths = [""]
         self._latest: dict[int, tuple[Any, int]] = {}
 
@@ -52,9 +72,9 @@ class _Recorder(TorchFunctionMode):
         known = self._latest.get(id(tensor))
         return known[1] if known and known[0]() is tensor else None
 
-    def add(self, tensor: torch.Tensor, value: Value) -> None:
-        self._latest[id(tensor)] = weakref.ref(tensor), len(self.values)
-        self.values.append(replace(value, size=tensor.numel(), sketch=self._sketch(tensor)))
+    def add(self, tensor: torch.Tensor, op: str, taken: Iterable[int], value: Observation) -> None:
+        number = self.run.add(op, taken, replace(value, size=tensor.numel(), sketch=self._sketch(tensor)))
+        self._latest[id(tensor)] = weakref.ref(tensor), number
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         inputs = [at for leaf in tree_leaves((args, kwargs)) if (at := self.number(leaf)) is not None]
@@ -65,8 +85,9 @@ class _Recorder(TorchFunctionMode):
             source, name = Source("" if line.startswith("<") else line), name.strip("_")
             call = calls.of_function(name, args, kwargs or {})
             operation = Invocation(self.paths[-1], f"aten.{name}", source, call=call)
+            varies = any(self.run.values[at].varies for at in inputs)
             for tensor in made:
-                self.add(tensor, Value(inputs, operation, varies=any(self.values[at].varies for at in inputs)))
+                self.add(tensor, operation.op, inputs, Observation(operation, varies=varies))
         return result
 
 
@@ -81,9 +102,9 @@ def _following(module: Any, paths: list[str]) -> Iterator[None]:
         yield
 
 
-def eager_values(workload: Workload, step: int | None, sketch: Sketch) -> tuple[list[Value], list[int]]:
-    """Those of the last call, at this `step` of decoding, and which of them are its outputs."""
-    recorder, call = _Recorder(sketch), workload.calls[-1].copy()
+def observed_in_eager(workload: Workload, step: int | None, sketch: Sketch) -> ObservedRun:
+    """The last call, at this `step` of decoding."""
+    observer, call = _Observer(sketch), workload.calls[-1].copy()
     with evaluating():
         if step is None:
             for earlier in workload.calls[:-1]:
@@ -95,7 +116,8 @@ def eager_values(workload: Workload, step: int | None, sketch: Sketch) -> tuple[
                 next(steps)
             last = steps.__next__
         for tensor in call.tensors:
-            recorder.add(tensor, Value([]))
-        with _following(unwrapped(workload.module), recorder.paths), recorder:
+            observer.add(tensor, "input", (), Observation())
+        with _following(unwrapped(workload.module), observer.paths), observer:
             result = last()
-    return recorder.values, [at for each in flatten(result) if (at := recorder.number(each.tensor)) is not None]
+    outputs = (observer.number(each.tensor) for each in flatten(result))
+    return replace(observer.run, outputs=[at for at in outputs if at is not None])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from layer_tests.engine.judge import Criteria, Expected, judge
+from layer_tests.engine.judge.intermediates import turns_not_finite
 from layer_tests.engine.judge.values import relative_error
 from layer_tests.graph import Step, Tap
 from layer_tests.graph.cutting import Cut, apart, together
@@ -56,7 +57,7 @@ def flowing(runner: SubgraphRunner, live: Sequence[Step], batch: Sequence[Step])
     for tap, eager, output in _sides(runner, cut, got):
         differs = _differs(eager, output, criteria)
         comparable = eager.is_floating_point() and eager.shape == output.tensor.shape
-        not_finite = differs and comparable and bool((eager.isfinite() & ~output.tensor.isfinite()).any())
+        not_finite = differs and comparable and turns_not_finite(eager, output.tensor)
         reading = Reading(differs, relative_error(eager, output.tensor) if comparable else None, not_finite)
         readings[tap] = max(readings.get(tap, reading), reading, key=lambda each: (each.differs, each.error or 0))
     return readings

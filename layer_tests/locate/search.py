@@ -1,5 +1,6 @@
 """`locate`: a check, then a search for each of its results."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -10,7 +11,6 @@ from layer_tests.check import checking
 from layer_tests.check.arguments import Progress, Request, request_of, taking
 from layer_tests.check.batch import Checked
 from layer_tests.check.checking import checked_for_search
-from layer_tests.engine import worker
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.references import pack
@@ -20,7 +20,7 @@ from layer_tests.locate import saved
 from layer_tests.locate.baked import baked_culprit
 from layer_tests.locate.culprits import CulpritSearch
 from layer_tests.locate.findings import Culprit, Findings, Ranking
-from layer_tests.locate.reading import read_graph
+from layer_tests.locate.reading import taken_apart
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.locate.sixteen_bits import search as sixteen_bits
 from layer_tests.options import Options
@@ -127,15 +127,17 @@ def _runner(workload: Workload, options: Options, result: Result, budget: int, t
     payload = pack(workload)
     captures = backend_of(result.device)(result.device).captures(options)
     capture = next(each for each in captures if each.mode == result.mode)
-    for mode in capture.graph_modes:
-        outcome = worker.run(read_graph, payload.open, mode, options.shapes, timeout=options.timeout)
-        if not outcome.failure:
-            graph, sizes = outcome.value
-            narrowed = _pinned(replace(options, modes=(capture.parts_mode or mode,), devices=(result.device,)), result)
-            return SubgraphRunner(
-                graph, sizes, workload, narrowed, budget, lambda text: tell(f"{result.label}: {text}")
-            )
-    raise Inconclusive(outcome.message.removeprefix("NotImplementedError: "))
+
+    def runner(mode: str) -> SubgraphRunner:
+        graph, sizes = taken_apart(payload, mode, options)
+        narrowed = _pinned(replace(options, modes=(capture.parts_mode or mode,), devices=(result.device,)), result)
+        return SubgraphRunner(graph, sizes, workload, narrowed, budget, lambda text: tell(f"{result.label}: {text}"))
+
+    *preferred, last = capture.graph_modes
+    for mode in preferred:
+        with contextlib.suppress(Inconclusive):
+            return runner(mode)
+    return runner(last)
 
 
 def _pinned(options: Options, result: Result) -> Options:

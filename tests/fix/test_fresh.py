@@ -42,3 +42,9 @@ def test_a_size_on_which_eager_dies_is_passed_over():
     made = fresh(lambda x: os.abort() if len(x) % 2 else x + 1, torch.randn(4))
     assert shapes(made.values) == [(4,)]
     assert shapes(made.sizes) == [(6,)]
+
+
+def test_a_search_that_dies_is_not_taken_for_one_that_found_nothing():
+    made = fresh(lambda x: os.abort(), torch.randn(4))
+    assert (made.values, made.sizes) == (None, None)
+    assert "SIGABRT" in made.obstacle

@@ -18,6 +18,7 @@ from layer_tests.engine.backends.sixteen_bits.rounding import DTYPES
 from layer_tests.engine.backends.sixteen_bits.switchable import key_of
 from layer_tests.engine.capture import Captured
 from layer_tests.engine.job import execute
+from layer_tests.engine.judge.intermediates import turns_not_finite
 from layer_tests.engine.judge.values import relative_error
 from layer_tests.engine.worker.payload import Payload
 from layer_tests.inputs.workload import Workload
@@ -195,7 +196,7 @@ def _profile(trials: RoundingTrials, label: str) -> Profile:
                 range=extent,
             )
         )
-        not_finite += layers[-1:] * bool(exact.shape == got.shape and (exact.isfinite() & ~got.isfinite()).any())
+        not_finite += layers[-1:] * turns_not_finite(exact, got)
     steep = sorted((each for each in layers if each.growth >= _JUMP), key=lambda each: -each.growth)[:_JUMPS_NAMED]
     jumps = tuple(sorted(steep, key=lambda each: each.step))
     return Profile(label, trials.precision, len(trials.sites), tuple(layers), jumps, tuple(not_finite))

@@ -1,7 +1,6 @@
 """In the worker: a converted model with some of its tensors in 16 bits, and the line from which each one comes."""
 
 import functools
-import math
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -17,20 +16,19 @@ from layer_tests.engine.backends.sixteen_bits.storage import RoundedTensor
 from layer_tests.engine.backends.sixteen_bits.switchable import Key, Switchable, TensorSummary, key_of
 from layer_tests.engine.capture import Captured
 from layer_tests.engine.capture.ir import Stepped
+from layer_tests.engine.judge.intermediates import extent, same_extent
 from layer_tests.engine.judge.loss import loss_of
-from layer_tests.engine.judge.tolerance import MASK
 from layer_tests.engine.reference.draws import drawing
 from layer_tests.graph.provenance import Source
 from layer_tests.inputs.outputs import Outputs, arrange
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Invocation, Operation
-from layer_tests.locate.recording import eager_values
+from layer_tests.locate.recording import observed_in_eager
 from layer_tests.results.result import Stage
 from layer_tests.saved_model.decoding import unwrapped
 from layer_tests.saved_model.names import Paths, operator_of
 
 _ACTIVATIONS = ("Relu", "PRelu", "Gelu", "Swish", "HSwish", "Clamp", "Abs")
-_ALIKE = 2e-3
 
 
 @dataclass(frozen=True)
@@ -98,10 +96,10 @@ class RoundingTrials:
         first = replace(self._workload, calls=self._workload.calls[:1])
         module, values = unwrapped(first.module), self.values[0]
         with drawing(first):
-            eager, _ = eager_values(first, 0 if isinstance(self._captured, Stepped) else None, _sizes)
+            eager = observed_in_eager(first, 0 if isinstance(self._captured, Stepped) else None, extent).values
         computed = _Known([(each.operation, each.sketch) for each in eager if each.operation])
         named = [*module.named_buffers(), *module.named_parameters()] if isinstance(module, torch.nn.Module) else []
-        held, paths = _Known([(name, _sizes(tensor)) for name, tensor in named]), Paths(module)
+        held, paths = _Known([(name, extent(tensor)) for name, tensor in named]), Paths(module)
         by_name = {(each.module_path, each.op): each for each in reversed(computed.labels)}
 
         def operation(node: Any) -> Operation:
@@ -138,26 +136,15 @@ class RoundingTrials:
 
 
 class _Known:
-    """Tensors are recognised by their number of elements and their largest and mean size, which no layout changes."""
+    """Labels of tensors, which are recognised by their extent."""
 
     def __init__(self, entries: Sequence[tuple[Any, torch.Tensor | None]]) -> None:
-        self.labels = [label for label, sizes in entries if sizes is not None]
-        self._sizes = torch.stack([torch.zeros(3).double(), *(sizes for _, sizes in entries if sizes is not None)])[1:]
+        self.labels = [label for label, each in entries if each is not None]
+        self._extents = torch.stack([torch.zeros(3).double(), *(each for _, each in entries if each is not None)])[1:]
 
     def like(self, values: TensorSummary | None) -> list[Any]:
-        if values is None:
-            return []
-        wanted = torch.tensor([values.count, values.largest, values.mean], dtype=torch.float64)
-        is_alike = torch.isclose(self._sizes, wanted, rtol=_ALIKE, atol=0).all(1)
-        return [self.labels[at] for at in is_alike.nonzero().flatten().tolist()]
-
-
-def _sizes(tensor: torch.Tensor) -> torch.Tensor | None:
-    if not tensor.is_floating_point() or tensor.layout != torch.strided or not tensor.numel():
-        return None
-    sizes = tensor.detach().float().abs().nan_to_num_(0.0, math.inf)
-    sizes.masked_fill_(sizes >= MASK, 0.0)
-    return torch.tensor([sizes.numel(), float(sizes.max()), float(sizes.mean())], dtype=torch.float64)
+        found = same_extent(self._extents, values.count, values.largest, values.mean) if values else []
+        return [self.labels[at] for at in found]
 
 
 def _responsible(tensor: RoundedTensor) -> Any:
