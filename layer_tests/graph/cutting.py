@@ -1,6 +1,7 @@
 """Some steps of a graph, cut out as a graph of their own."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
@@ -70,12 +71,18 @@ class _Cutter:
         names: dict[int, int] = {}
         held: dict[int, int] = {}
         due: dict[int, list[Tap]] = {}
+        # A view and its base share no memory once either is fed. These are the fed tensors that each value may be
+        # a view of, and those that each node writes to.
+        views: dict[int, set[Tap]] = defaultdict(set)
+        written: dict[int, list[set[Tap]]] = {}
         for tap in dict.fromkeys(taps):
             due.setdefault(tap.after, []).append(tap)
 
         def is_current(value: int, before: int) -> bool:
             since = held.get(value, START if value in graph.weights else None)
-            return since is not None and included.issuperset(graph.writers(value, since, before))
+            if since is None or not included.issuperset(writers := graph.writers(value, since, before)):
+                return False
+            return all(any(each == views[value] or each & views[value] for each in written[at]) for at in writers)
 
         def name(value: int) -> int:
             return names[value] if value in names else names.setdefault(value, self._weight(value))
@@ -88,6 +95,9 @@ class _Cutter:
                 if value in graph.tensors and not is_current(value, position):
                     tap = graph.tap(value, position)
                     names[value], held[value] = self._input(tap, steps[0] if changes else None), tap.after
+                    views[value] = {tap} if value in graph.producers else set()
+            written[position] = [views[value] for value in node.writes]
+            views |= {new: {tap for value in node.shares for tap in views[value]} for new in node.outputs}
             names |= {value: self._define(value) for value in node.outputs}
             held |= dict.fromkeys(node.outputs, position)
             self._nodes.append(node.renamed({value: name(value) for value in (*node.reads, *node.outputs)}))

@@ -148,11 +148,11 @@ def test_source_is_printed_as_it_was_meant(source, lines):
 
 def test_operators_are_printed_as_public_calls():
     def function(x):
-        return x[:, 1:].double().softmax(0) * x.size(0), x.masked_fill(x > 0, -torch.inf)
+        return x.narrow(1, 1, 2).double().softmax(0) * x.size(0), x.masked_fill(x > 0, -torch.inf)
 
     graph = from_fx.read(record(function, [X], {}, symbolic=True), [Ref(0)]).pruned()
     assert source_of(graph, {0: "x"}) == [
-        'x[:, 1:].to(torch.float64).softmax(0) * x.size(0), torch.masked_fill(x, x > 0, float("-inf"))'
+        'x[:, 1:3].to(torch.float64).softmax(0) * x.size(0), torch.masked_fill(x, x > 0, float("-inf"))'
     ]
 
 
