@@ -68,7 +68,9 @@ def topk(call: Call, outputs: list[Tensor]) -> list[Tensor]:
     repeats = torch.atleast_1d(indices.sort(dim).values).diff(dim=dim) == 0
     if _argument(call, 4, "sorted", True):
         return [values, chosen, repeats]
-    return [values.sort(dim).values, torch.isclose(chosen, values, rtol=0.02, equal_nan=True), repeats]
+    # Both in the order of the values, so that each index must still belong to its value.
+    ordered, order = values.sort(dim)
+    return [ordered, chosen.gather(dim, order), repeats]
 
 
 def selection(call: Call, outputs: list[Tensor]) -> list[Tensor]:

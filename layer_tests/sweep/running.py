@@ -14,12 +14,14 @@ from layer_tests.engine import devices
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.capture import capture_for
 from layer_tests.engine.judge.message import describe
+from layer_tests.engine.references import EagerReference
+from layer_tests.inputs.sizes import Dimension, axes_by_size
+from layer_tests.inputs.special import with_special_values
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import MODES, Options
 from layer_tests.reproducer import recorded_module, script_for
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.support.torch_private.samples import Operator, Sample
-from layer_tests.sweep import variations
 from layer_tests.sweep.axes import Axes
 from layer_tests.sweep.cases import Case, cases
 from layer_tests.sweep.rules import rule_for
@@ -80,7 +82,7 @@ def _samples(operator: Operator, dtype: str) -> list[Callable[[], Sample]]:
 def _workload(case: Case, sample: Sample, options: Options) -> tuple[Workload, tuple[str, ...]]:
     call: Call | None = Call(sample.args, sample.kwargs)
     if case.inputs == "special":
-        call = variations.with_special_values(Call(sample.args, sample.kwargs), getattr(torch, case.dtype))
+        call = with_special_values(Call(sample.args, sample.kwargs), getattr(torch, case.dtype))
     if call is None:
         raise _Skip("The sample has no tensor to put special values in.")
     rule = rule_for(case, call)
@@ -93,7 +95,7 @@ def _workload(case: Case, sample: Sample, options: Options) -> tuple[Workload, t
         module, call = _Weighted(sample.function, call), Call(call.args[:1], {})
         workload = Workload(module, (call,))
     if case.inputs == "second-shape":
-        if not (second := variations.second_shape(workload, options.timeout)):
+        if not (second := _second_shape(workload, options.timeout)):
             raise _Skip("Eager accepts no second shape with these arguments.")
         workload = replace(workload, calls=(call, second))
     captures = backend_of(case.device)(case.device).captures(options)
@@ -102,6 +104,19 @@ def _workload(case: Case, sample: Sample, options: Options) -> tuple[Workload, t
     return workload, (
         rule.reason + " What all right results share was judged." * bool(rule.invariants),
     ) if rule else ()
+
+
+def _second_shape(workload: Workload, timeout: float) -> Call | None:
+    """The sample with one of its sizes smaller by one, wherever that size occurs, if eager accepts any such."""
+    call = workload.calls[0]
+    if any(tensor.layout != torch.strided for tensor in call.tensors):
+        return None
+    # Growing would repeat values, which makes ties and singular matrices. A size of 1 would broadcast.
+    for axes in (axes for size, axes in axes_by_size(call).items() if size > 2):
+        smaller = Dimension.of(call, axes).resized(call, -1)
+        if not EagerReference(Workload(workload.module, (smaller,)), timeout, "later").refusal:
+            return smaller
+    return None
 
 
 class _Weighted(torch.nn.Module):

@@ -4,9 +4,11 @@ import argparse
 import itertools
 import json
 import os
+import resource
 import socket
 import subprocess
 import sys
+import time
 import types
 from functools import partial
 
@@ -140,6 +142,39 @@ def test_what_the_audience_cannot_write_stops_the_run(run, written):
     with pytest.raises(OSError, match="cannot write the script"):
         run(toy.numbers, audience=Full(), endless=True)
     assert written() == ["0"]
+
+
+def command(results, **named):
+    return [sys.executable, "-B", "-c", f"from tests.campaign import toy; toy.main(**{named})", f"--results={results}"]
+
+
+def test_a_killed_run_is_resumed(run, results, written):
+    with subprocess.Popen(command(results, a="pass", b="wait")) as process:
+        while process.poll() is None and not (results.exists() and results.stat().st_size):
+            time.sleep(0.01)
+        process.kill()
+    assert run(listed(a="raise", b="pass"), "--resume") == 0
+    assert written() == ["a", "b"]
+
+
+def test_a_full_disk_stops_the_run_and_keeps_what_was_finished(run, results, written):
+    named = dict.fromkeys("abcdefghijklmnop", "pass")
+    done = subprocess.run(
+        [*command(results, **named), "-n1"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)),
+        capture_output=True,
+        text=True,
+    )
+    assert f"OSError: cannot write {results}" in done.stderr
+    kept = results.read_bytes().rpartition(b"\n")[0]
+    assert run(listed(**named), "--resume") == 0
+    assert kept and results.read_bytes().startswith(kept)
+    assert written() == list(named)
+
+
+def test_the_controlling_process_imports_no_torch(results):
+    done = subprocess.run([*command(results, a="pass"), "-n1"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "torch: False")
 
 
 def test_known_failures(run, written, tmp_path, capsys):

@@ -1,11 +1,15 @@
 """Cases that check nothing, for the tests of the runner. xdist's workers import this module."""
 
+import argparse
 import itertools
 import os
+import sys
+import time
 from functools import partial
 from pathlib import Path
 
-from layer_tests.campaign.definition import CaseResult, NamedCase
+from layer_tests.campaign.definition import Campaign, CaseResult, NamedCase
+from layer_tests.cli import campaigns
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.support.errors import WorkerUnavailable
 
@@ -18,6 +22,8 @@ def result(status, **fields):
 def act(what):
     if what == "die":
         os._exit(1)
+    if what == "wait":
+        time.sleep(600)
     if what == "raise":
         raise KeyError("lost")
     if what == "no worker":
@@ -41,3 +47,11 @@ def refusing():
 
 def variable(name):
     return [NamedCase(name, lambda: [result("pass", value=os.environ[name])])]
+
+
+def main(**named):
+    """A command of its own, for a test that kills it or limits it."""
+    campaigns.add_flags(parser := argparse.ArgumentParser())
+    code = campaigns.run(Campaign(partial(listed, **named)), parser.parse_args())
+    print("torch:", "torch" in sys.modules)
+    sys.exit(code)

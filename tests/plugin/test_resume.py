@@ -9,9 +9,10 @@ from layer_tests.cli import main
 from layer_tests.results.results_file import read
 from tests import systems
 
+pytestmark = pytest.mark.planted(cosh="wrong_value")
 RESULTS, RESUME = "--layer-results=r.jsonl", "--layer-resume"
-ACT = "import torch\ndef test_act(assert_matches_eager): assert_matches_eager(torch.nn.Softplus({}), torch.ones(2))"
-WRONG, RIGHT = ACT.format(3), ACT.format(1)
+ACT = "import torch\ndef test_act(assert_matches_eager): assert_matches_eager(torch.{}, torch.ones(2))"
+WRONG, RIGHT = ACT.format("cosh"), ACT.format("sin")
 
 
 def statuses():
@@ -100,6 +101,20 @@ def test_an_interrupted_run_says_how_to_go_on(pytester, run_pytest):
     pytester.makepyfile(f"{RIGHT}\ndef test_stop(): raise KeyboardInterrupt")
     result = pytester.runpytest("-p", "layer_tests.plugin", RESULTS, no_reraise_ctrlc=True)
     result.stdout.fnmatch_lines([f"To go on: pytest *{RESULTS}* {RESUME}"])
+
+
+def test_each_check_of_a_test_is_written_and_no_other_test(pytester, run_pytest):
+    pytester.makepyfile(f"{RIGHT}; assert_matches_eager(torch.cosh, torch.ones(2))\ndef test_other(): pass")
+    run_pytest(RESULTS).assert_outcomes(passed=1, failed=1)
+    found = [(record.op, record.status) for record in read([Path("r.jsonl")]).records.values()]
+    assert found == [("test_act", "pass"), ("test_act", "wrong_value")]
+
+
+def test_shards_and_resuming_reach_xdists_workers(pytester, run_pytest):
+    pytester.makepyfile(test_it="import pytest\n@pytest.mark.parametrize('n', range(8))\ndef test_it(n): pass")
+    Path("r.jsonl").write_text('{"op": "test_it", "case": "test_it.py::test_it[0]", "status": "pass"}')
+    passed = [run_pytest(RESULTS, RESUME, f"--layer-shard={n}/2", "-n1").parseoutcomes()["passed"] for n in (1, 2)]
+    assert (sum(passed), min(passed) > 0) == (7, True)
 
 
 def test_a_check_of_several_inputs_is_written_and_read(pytester, run_pytest):

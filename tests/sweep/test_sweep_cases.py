@@ -8,6 +8,7 @@ from layer_tests.engine.device_run import DeviceRun
 from layer_tests.engine.judge import Criteria
 from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.outputs import snapshot
+from layer_tests.inputs.special import with_special_values
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.reproducer import models
 from layer_tests.support.torch_private.samples import operators
@@ -16,6 +17,8 @@ from layer_tests.sweep.axes import Axes
 from layer_tests.sweep.cases import cases
 from layer_tests.sweep.rules import RULES
 from layer_tests.sweep.running import run_case
+
+pytestmark = pytest.mark.planted(cosh="wrong_value", sinh="loses_nan")
 
 
 def findings(name, most=2, **axes):
@@ -57,7 +60,7 @@ def test_lists_keywords_modules_and_casts_are_wrapped(name):
 
 @pytest.mark.parametrize("mode", ["script", "export"])
 def test_other_modes(mode):
-    assert statuses("nn.functional.softplus", 3, modes=[mode]) == {"pass", "wrong_value"}
+    assert (statuses("sin", 1, modes=[mode]), statuses("cosh", 1, modes=[mode])) == ({"pass"}, {"wrong_value"})
 
 
 @pytest.mark.parametrize("name", ["item", "equal", "allclose"])
@@ -72,16 +75,20 @@ def test_random_and_uninitialised_outputs_are_no_alarm(name):
 
 
 def test_special_values_and_a_second_shape_find_what_the_samples_miss():
-    assert statuses("nn.functional.celu") == {"pass"}
-    assert statuses("nn.functional.celu", 1, inputs=["special"]) == {"wrong_value"}
-    assert statuses("abs", dtypes=["int64"], inputs=["special"]) == {"wrong_value"}
+    assert statuses("sinh") == {"pass"}
+    assert statuses("sinh", 1, inputs=["special"]) == {"wrong_value"}
     assert statuses("sin", inputs=["second-shape"]) == {"pass"}
     assert "no second shape" in findings("view", 1, inputs=["second-shape"])[0].result.message
 
 
+def test_special_integers_are_past_32_bits():
+    changed = with_special_values(Call((torch.arange(6), torch.arange(2)), {}), torch.int64)
+    assert [each.tolist() for each in changed.tensors] == [[2**31, 1, -(2**31) - 1, 3, 2**40 + 1, 5], [0, 1]]
+
+
 def test_the_reproducer_of_a_sample_fails():
-    (finding,) = (each for each in findings("vstack", None) if each.result.status.failed)
-    with pytest.raises(AssertionError, match="another dtype or shape"):
+    (finding,) = findings("cosh", 1)
+    with pytest.raises(AssertionError, match="not equal"):
         models.execute(finding.fields["reproducer"])
 
 
@@ -99,6 +106,7 @@ def at(*indices):
         (invariants.sort, torch.sort, (TIED,), at(3, 1, 2, 0), at(1, 1, 0, 2)),
         (invariants.topk, torch.topk, (TIED, 2), at(2, 0), at(0, 0)),
         (invariants.topk, torch.topk, (TIED, 3, 0, True, False), lambda v, i: (v.flip(0), i.flip(0)), at(1, 3, 0)),
+        (invariants.topk, torch.topk, (SQUARE[0], 2, 0, True, False), lambda *v: v, lambda v, i: (v, i.flip(0))),
         (invariants.selection, torch.cummax, (TIED, 0), at(0, 0, 0, 0), at(0, 1, 2, 2)),
         (invariants.kthvalue, torch.kthvalue, (TIED, 1), at(3), at(0)),
         (
