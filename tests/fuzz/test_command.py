@@ -1,5 +1,7 @@
-"""Program 52 of seed 0 sums after an unsqueeze, which OpenVINO gets wrong. Those before it here pass."""
+"""Program 12 of seed 0 takes relu6 of a softmax, where a fault is planted. The others here pass."""
 
+import contextlib
+import io
 import json
 import os
 import signal
@@ -18,9 +20,11 @@ from layer_tests.fuzz.tally import Tally
 from layer_tests.results.file_kinds import SCRIPT_HEADING
 from layer_tests.results.result import Status
 from layer_tests.results.results_file import Record
+from tests.planted import Fault
 
+pytestmark = pytest.mark.planted(clamp=Fault("wrong_shape", after="softmax"))
 FUZZ = [sys.executable, "-m", "layer_tests", "fuzz"]
-KIND = "wrong_shape-reduce-reshape"
+KIND = "wrong_shape-clamp-softmax"
 
 
 def records(path):
@@ -28,22 +32,23 @@ def records(path):
 
 
 @pytest.fixture(scope="module")
-def first_run(tmp_path_factory, request):
-    folder = tmp_path_factory.mktemp("fuzz")
-    command = [*FUZZ, "--programs=53", "--shard=1/13", "-n2", "--results=r.jsonl", "--reproducer=new/scripts"]
-    environment = os.environ | {"PYTHONPATH": str(request.config.rootpath)}
-    return folder, subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+def first_run(tmp_path_factory):
+    folder, out, err = tmp_path_factory.mktemp("fuzz"), io.StringIO(), io.StringIO()
+    files = [f"--results={folder / 'r.jsonl'}", f"--reproducer={folder / 'new/scripts'}"]
+    with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
+        code = main(["fuzz", "--programs=13", "--shard=1/6", *files])
+    return folder, subprocess.CompletedProcess([], code, out.getvalue(), err.getvalue())
 
 
 def test_a_finding_is_printed_recorded_and_written_as_a_script(first_run):
     folder, done = first_run
     assert done.returncode == 1, done.stderr
     assert f"Only in combination: 1 kind\n  {KIND} (1×)" in done.stdout
-    assert "x0.unsqueeze(-2).sum([-1])" in done.stdout
+    assert "F.relu6(x0.softmax(" in done.stdout
     assert "a second; kinds in combination: 1" in done.stderr
     written = {record["sample"]: record for record in records(folder / "r.jsonl")}
-    assert {n: each["program"] for n, each in written.items()} == {n: str(generate(0, n)) for n in range(0, 53, 13)}
-    assert [path.read_text() for path in (folder / "new/scripts").glob(f"{KIND}.py")] == [written[52]["reproducer"]]
+    assert {n: each["program"] for n, each in written.items()} == {n: str(generate(0, n)) for n in (0, 6, 12)}
+    assert [path.read_text() for path in (folder / "new/scripts").glob(f"{KIND}.py")] == [written[12]["reproducer"]]
 
 
 def test_report_and_diff_read_the_results(first_run, tmp_path, capsys):
@@ -52,21 +57,21 @@ def test_report_and_diff_read_the_results(first_run, tmp_path, capsys):
     assert KIND in (tmp_path / "page.html").read_text()
     mended.write_text("".join(f"{json.dumps(r | {'status': 'pass', 'variant': ''})}\n" for r in records(results)))
     assert main(["diff", str(mended), str(results)]) == 1
-    assert "1 regressed, 0 fixed, 0 changed, 4 unchanged" in capsys.readouterr().out
+    assert "1 regressed, 0 fixed, 0 changed, 2 unchanged" in capsys.readouterr().out
 
 
 def test_ctrl_c_keeps_the_results_and_leaves_no_process_and_the_run_resumes(first_run, tmp_path):
     results, earlier = tmp_path / "r.jsonl", (first_run[0] / "r.jsonl").read_bytes()
     results.write_bytes(earlier)
     with psutil.Popen(
-        [*FUZZ, "--resume", "--results", results, "--reproducer", tmp_path],
+        [*FUZZ, "--resume", "--results", results, "--reproducer", tmp_path, "-n1"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         process_group=0,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as run:
-        while run.poll() is None and results.read_bytes().count(b"\n") < 7:
+        while run.poll() is None and results.read_bytes().count(b"\n") < 5:
             time.sleep(0.05)
         children = run.children(recursive=True)
         os.killpg(run.pid, signal.SIGINT)
@@ -75,7 +80,7 @@ def test_ctrl_c_keeps_the_results_and_leaves_no_process_and_the_run_resumes(firs
     assert KIND in printed
     assert (tmp_path / f"{KIND}.py").is_file()
     assert results.read_bytes().startswith(earlier)
-    assert [record["sample"] for record in records(results)[5:7]] == [1, 2]
+    assert [record["sample"] for record in records(results)[3:5]] == [1, 2]
     alive = psutil.wait_procs(children, timeout=30)[1]
     assert [each for each in alive if each.status() != psutil.STATUS_ZOMBIE] == []
 
@@ -84,10 +89,22 @@ def test_a_kind_can_be_a_known_failure(tmp_path, capsys):
     entry = f'[[failure]]\ncases = ["{KIND}", "fuzz[0-1-*"]\nstatus = "wrong_shape"\nopenvino = ["2025.1", "2099.1"]\n'
     (known := tmp_path / "known.toml").write_text(entry + 'reason = "The axis is lost."')
     command = ["fuzz", "--results", str(tmp_path / "r.jsonl"), f"--known-failures={known}"]
-    assert main([*command, "--programs=53", "--shard=1/52"]) == 0
+    assert main([*command, "--programs=13", "--shard=1/12"]) == 0
     assert "Known: 1 kind" in capsys.readouterr().out
     assert main([*command, "--programs=2"]) == 1
     assert "stale" in capsys.readouterr().err
+
+
+def test_a_run_that_compares_nothing_fails(tmp_path, capsys):
+    record = {"format": 1, "op": "fuzz", "case": FuzzPlan().name_of(0, FuzzTarget()), "status": "skipped"}
+    (results := tmp_path / "r.jsonl").write_text(json.dumps(record))
+    assert main(["fuzz", "--results", str(results), "--programs=1", "--resume"]) == 1
+    assert "nothing was tested" in capsys.readouterr().err
+
+
+def test_the_time_ends_a_run_that_has_no_last_program(tmp_path):
+    assert main(["fuzz", "--results", str(tmp_path / "r.jsonl"), "--time=1e-6"]) == 0
+    assert [record["sample"] for record in records(tmp_path / "r.jsonl")] == [0]
 
 
 @pytest.mark.parametrize("mode", ["script", "export"])

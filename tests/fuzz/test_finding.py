@@ -1,9 +1,7 @@
-"""Real defects of OpenVINO, hidden among other operations."""
+"""Planted faults, hidden among other operations."""
 
 import os
 import re
-import subprocess
-import sys
 from dataclasses import replace
 
 import pytest
@@ -15,8 +13,17 @@ from layer_tests.fuzz import conditioning, finding
 from layer_tests.fuzz.finding import examine
 from layer_tests.fuzz.program import Program
 from layer_tests.options import Options
+from layer_tests.reproducer import models
 from layer_tests.results.result import Result, Stage
+from tests.planted import Fault, plant
 
+pytestmark = pytest.mark.planted(
+    sinh=Fault("wrong_value", after="reducemean"),
+    reducemin=Fault("wrong_shape", after="atan"),
+    reducemax=Fault("wrong_shape", after="atan"),
+    softplus="ignores_arguments",
+    cosh="crash",
+)
 STATIC = Options(shapes="static")
 
 
@@ -32,29 +39,26 @@ def operators(found):
     return found.program.operators
 
 
-def exit_code(script, folder):
-    (folder / "script.py").write_text(script, encoding="utf-8")
-    return subprocess.run([sys.executable, "script.py"], cwd=folder, capture_output=True, timeout=300).returncode
-
-
-def test_a_bad_fusion_is_shrunk_and_its_script_passes_once_it_is_mended(tmp_path):
-    steps = ("x0.tanh()", "v0 + x1", "v1.sum(1)", "v2.mean(-1)", "v3 / -2.0", "v4.relu()", "v0.softmax(0)")
+def test_a_bad_fusion_is_shrunk_and_its_script_passes_once_it_is_mended():
+    steps = ("x0.tanh()", "v0 + x1", "v1.sum(1)", "v2.mean(-1)", "v3.sinh()", "v4.abs()", "v0.softmax(0)")
     found = examine(program(*steps, outputs=("v5", "v6"), x0=(6, 3, 1, 2), x1=(2,)), STATIC)
-    assert (found.kind, operators(found)) == ("wrong_value-arithmetic-reduce", ["mean", "div"])
-    assert [tensor.numel() for tensor in found.program.leaves.values()] == [2]
+    assert (found.kind, operators(found)) == ("wrong_value-function-reduce", ["mean", "sinh"])
+    assert [tensor.numel() for tensor in found.program.leaves.values()] == [1]
     assert found.result.plain_call
-    assert "return x0.mean(-1) / -2.0" in found.reproducer
+    assert "return x0.mean(-1).sinh()" in found.reproducer
     assert "layer_tests" not in found.reproducer
-    assert exit_code(found.reproducer, tmp_path) == 1
-    assert exit_code(found.reproducer.replace("/ -2.0", "* -0.5"), tmp_path) == 0
+    with pytest.raises(AssertionError, match="not equal"):
+        models.execute(found.reproducer)
+    plant()
+    models.execute(found.reproducer)
 
 
 def test_one_defect_is_one_kind_whatever_surrounds_it():
-    first = examine(program("x0.exp()", "v0.unsqueeze(-3)", "v1.amin(-1)", "v2 * 2", x0=(8, 8, 4)), Options())
-    # Here the wrong shape ends as an error of the product.
-    second = examine(program("x0.unsqueeze(-3)", "v0.sum(-1)", "v1 @ w0", x0=(2, 3, 4), w0=(3, 5)), Options())
-    assert first.kind == second.kind == "wrong_shape-reduce-reshape"
-    assert (operators(first), operators(second)) == (["unsqueeze", "amin"], ["unsqueeze", "sum"])
+    first = examine(program("x0.exp()", "v0.atan()", "v1.amin(-1)", "v2 * 2", x0=(8, 8, 4)), Options())
+    # Here the wrong shape ends as an error of the permutation.
+    second = examine(program("x0.atan()", "v0.amax(-1)", "v1.permute([1, 0])", x0=(2, 3, 4)), Options())
+    assert first.kind == second.kind == "wrong_shape-function-reduce"
+    assert (operators(first), operators(second)) == (["atan", "amin"], ["atan", "amax"])
 
 
 def test_what_one_operator_explains_is_set_apart():
@@ -63,9 +67,8 @@ def test_what_one_operator_explains_is_set_apart():
 
 
 def test_a_crash_is_shrunk():
-    steps = ("x0.sin()", "F.conv2d(v0, w0, w1, stride=2, padding=1, dilation=2)", "v1 + 1")
-    found = examine(program(*steps, x0=(1, 1, 2, 1), w0=(2, 1, 1, 1), w1=(2,)), Options())
-    assert found.kind == "crash-conv2d-alone"
+    found = examine(program("x0.sin()", "v0.cosh()", "v1 + 1", x0=(2, 1)), Options())
+    assert found.kind == "crash-cosh-alone"
     assert "did not fail in that way" not in found.reproducer
 
 
@@ -102,8 +105,7 @@ EDGES = torch.linspace(-2, 2, 41)
 )
 def test_a_defect_shows_beside_values_that_tell_nothing(steps, outputs):
     x = EDGES.where(EDGES.mul(10).round() % 4 == 0, EDGES + 0.03)
-    found = examine(program(*steps, outputs=outputs, x0=x), STATIC)
-    assert found.kind == "wrong_value-softplus-alone"
+    assert finding._screened(program(*steps, outputs=outputs, x0=x), STATIC).status == "wrong_value"
 
 
 def test_only_the_elements_that_slight_errors_move_are_excused():

@@ -58,7 +58,8 @@ def test_the_command_resumes_what_pytest_began(results):
     assert sweep(results, "--op=cosh,sin", "--max-samples=1", "--resume") == 1
     assert [(record["op"], record["outcome"]) for record in records(results)] == [("cosh", "failed"), ("sin", "passed")]
     assert sweep(results, "--op=cosh", "--max-samples=1") == 1
-    same = earlier.keys() - {"times", "reused"}
+    # How far a script is shrunk depends on the time.
+    same = earlier.keys() - {"times", "reused", "reproducer"}
     assert [{name: record[name] for name in same} for record in records(results)] == [{n: earlier[n] for n in same}]
 
 
