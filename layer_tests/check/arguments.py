@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ParamSpec, TypeVar
 
-from layer_tests.engine.planning import default_modes
+from layer_tests.engine.model_file import ModelFile
+from layer_tests.engine.planning import completed, default_modes
 from layer_tests.inputs.data_set import DataSet
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
@@ -56,7 +57,8 @@ def request_of(
 ) -> Request:
     """
     Args:
-        module: an nn.Module, a ScriptModule, an ExportedProgram or a function.
+        module: an nn.Module, a ScriptModule, an ExportedProgram or a function. Without one, the path of an IR or
+            of an ONNX file, which is then the reference.
         inputs: a tuple, or a dict of keyword arguments; tensors or arrays, nested at will. Any other iterable, such
             as a DataLoader, is a data set of many inputs.
         more_inputs: further inputs, run in order through the same compiled model and request. An iterable that is
@@ -82,6 +84,7 @@ def request_of(
         budget_mib: how many MiB of intermediate values `locate` compares at a time.
         progress: is called with a line of text as each part of the work begins.
     """
+    module = ModelFile(module) if ModelFile.stands_for(module) else module
     data = DataSet.of(module, inputs, more_inputs)
     # `Options` takes each of these as people write it, and brings it into its own form.
     given: dict[str, Any] = {
@@ -102,7 +105,7 @@ def request_of(
         decode=decode,
         min_agreement=min_agreement,
     )
-    return Request(data, options, other_inputs, budget_mib, progress)
+    return Request(data, completed(options, module), other_inputs, budget_mib, progress)
 
 
 def taking(

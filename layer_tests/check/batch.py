@@ -17,6 +17,7 @@ from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.engine.device_run import forget_capture
 from layer_tests.engine.job import Execution, Job, execute, fault_of_capture
 from layer_tests.engine.judge.agreement import Agreement
+from layer_tests.engine.model_file import ModelFile
 from layer_tests.engine.planning import jobs
 from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.sizes import varying_axes
@@ -61,6 +62,9 @@ def check_batch(given: Workload, options: Options, asked: Questions) -> Checked:
     other_inputs = asked.other_inputs
     workload, contents = prepared(given, options) if options.ir else (given, IrContents())
     workload = replace(workload, names=given.names)
+    if isinstance(given.module, ModelFile) and given.module.path == options.ir:
+        # The reference has the same weights, so storing them has lost nothing.
+        contents = replace(contents, halves=())
     planned = jobs(workload, options)
     reference = planned[0].reference
     assert isinstance(reference, EagerReference)

@@ -82,6 +82,7 @@ def _counting(batch: Batch, count: int | None, tell: Progress) -> Iterator[None]
         if entered.call is None or len(batch.workload.calls) == 1:
             return
         number, is_device = batch.number_of(entered.call) + 1, entered.stage is Stage.INFER
+        told_at = told_at if entered.call else entered.at
         if (is_end := is_device and number == count and not has_ended) or entered.at > told_at + 1:
             told_at, has_ended = entered.at, has_ended or is_end
             tell(f"{'the device' if is_device else 'eager'}: input {number:,}" + (f" of {count:,}" if count else ""))

@@ -13,6 +13,8 @@ from layer_tests.results import file_kinds, output_files
 from layer_tests.support.names import suggestion
 
 INPUT_SUFFIXES = (".npz", ".npy", ".safetensors", ".pt", ".pth")
+FILE_SUFFIXES = (".xml", ".onnx")
+_MODEL_SUFFIXES = (".py", ".pt2", *FILE_SUFFIXES)
 
 
 @dataclass(frozen=True)
@@ -25,20 +27,20 @@ class ModelName:
     def of(cls, text: str) -> "ModelName":
         place, colon, function = text.rpartition(":")
         is_drive = function.startswith(("\\", "/"))
-        if not colon or is_drive or Path(text).suffix.lower() in (".py", ".pt2") or os.path.exists(text):
+        if not colon or is_drive or Path(text).suffix.lower() in _MODEL_SUFFIXES or os.path.exists(text):
             place, function = text, "build"
         name = cls(os.path.expanduser(place), function)
         is_module = colon and all(part.isidentifier() for part in place.split(".")) and not Path(place).is_file()
         if not name.suffix and not is_module:
-            hint = " For a converted model, name its PyTorch source and add --ir." if text.endswith(".xml") else ""
-            raise ValueError(f"{text!r} is no FILE.py:FUNCTION, PACKAGE.MODULE:FUNCTION or FILE.pt2.{hint}")
+            forms = "FILE.py:FUNCTION, PACKAGE.MODULE:FUNCTION, FILE.pt2, FILE.xml or FILE.onnx"
+            raise ValueError(f"{text!r} is no {forms}.")
         return name
 
     @property
     def suffix(self) -> str:
         """Empty for a module."""
         suffix = Path(self.place).suffix.lower()
-        return suffix if suffix in (".py", ".pt2") else ""
+        return suffix if suffix in _MODEL_SUFFIXES else ""
 
 
 def input_files(given: Sequence[Path]) -> list[Path]:
@@ -81,9 +83,9 @@ def check_all(
             if not (path.suffix or path.exists()):
                 _check_source(path)
             raise ValueError(f"the inputs file {path} must end in one of {', '.join(INPUT_SUFFIXES)}")
-    weights = ir and ir.with_suffix(".bin")
+    graphs = [path for path in (ir, Path(model.place) if model.suffix == ".xml" else None) if path]
     sources = [path for path in (Path(model.place) if model.suffix else None, *files, ir) if path]
-    sources += [weights] if weights and weights.exists() else []
+    sources += [weights for path in graphs if (weights := path.with_suffix(".bin")).exists()]
     for path in sources:
         _check_source(path)
     output_files.check_apart([*(output_files.ir_files(saved) if saved else ()), *reports], sources)

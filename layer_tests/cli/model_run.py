@@ -42,13 +42,13 @@ def run(given: argparse.Namespace, locating: bool) -> int:
     from layer_tests.check.checking import checked, checked_for_search
     from layer_tests.cli.model_source import load
     from layer_tests.engine.devices import resolve
-    from layer_tests.engine.planning import default_modes
+    from layer_tests.engine.planning import completed, default_modes
     from layer_tests.locate.search import require_budget, search
 
     options = replace(options, devices=resolve(options.devices))
     require_budget(budget := given.budget if locating and given.budget is not None else BUDGET_MIB)
     inputs = load(name, files, options, given.batch)
-    options = replace(options, modes=given.mode or default_modes(inputs.held.module))
+    options = completed(replace(options, modes=given.mode or default_modes(inputs.held.module)), inputs.held.module)
     refusal = None
     with _progress() as tell:
         tell("checking the whole model")
@@ -106,8 +106,10 @@ def _refuse_wrong_call(report: Report, given: argparse.Namespace) -> None:
         if result.stage is Stage.REFERENCE and result.status.failed:
             inputs = f"the inputs in {given.inputs}" if given.inputs else "its inputs"
             raise ValueError(f"{given.model} does not run on {inputs}. {result.message}")
-        if result.mode == "ir" and result.stage is Stage.CONVERT:
-            raise ValueError(f"the model {given.ir} cannot be used: {result.message.removeprefix('ValueError: ')}")
+        if result.mode == "ir" and result.stage is Stage.CONVERT and result.status is not Status.UNSUPPORTED:
+            raise ValueError(
+                f"the model {given.ir or given.model} cannot be used: {result.message.removeprefix('ValueError: ')}"
+            )
     if all(result.status is Status.SKIPPED for result in report.results):
         raise ValueError(f"nothing was compared. {report.results[0].message}")
 

@@ -18,7 +18,8 @@ from typing import Any
 import torch
 
 from layer_tests.cli import model_inputs
-from layer_tests.cli.model_paths import ModelName
+from layer_tests.cli.model_paths import FILE_SUFFIXES, ModelName
+from layer_tests.engine.model_file import ModelFile
 from layer_tests.inputs.data_set import DataSet, NamedCall
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
@@ -54,6 +55,8 @@ def load(name: ModelName, files: Sequence[Path], options: Options, rows: int | N
 
 
 def _model(name: ModelName, needs_inputs: bool) -> tuple[Any, Call | None]:
+    if name.suffix in FILE_SUFFIXES:
+        return ModelFile(name.place), None
     return _exported(Path(name.place)) if name.suffix == ".pt2" else _built(name, needs_inputs)
 
 

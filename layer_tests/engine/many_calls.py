@@ -23,9 +23,11 @@ class ManyCallsReference(EagerReference):
         return self._one_by_one(run, criteria, title, thorough=False) or super().at_a_glance(run, criteria, title)
 
     def _one_by_one(self, run: DeviceRun, criteria: Criteria, title: str, thorough: bool) -> Verdict | None:
-        """None where the calls cannot be told apart: the module is random, or keeps state between them."""
+        """None where the calls cannot be told apart: the module is random, keeps state between them, or is a file."""
         known = self.known
         if known.draws_random or known.uninitialised or known.swamped or self._survey or self._signal is not None:
+            return None
+        if known.opaque:
             return None
         if self._passed and self._passed[0] is run and self._passed[1] is known and self._passed[2] == criteria:
             return self._passed[3]

@@ -111,7 +111,8 @@ class EagerReference(Reference):
         self.times = outcome.times
         self.known = self.known if outcome.failure else outcome.value
         if outcome.failure:
-            self.refusal = replace(outcome, message=f"Eager PyTorch itself fails. {outcome.message}")
+            subject = workload.module.title if isinstance(workload.module, eager.Opaque) else "Eager PyTorch"
+            self.refusal = replace(outcome, message=f"{subject} itself fails. {outcome.message}")
         elif not any(self.known.calls):
             self.refusal = Outcome(Stage.REFERENCE, message="The module returns no tensor and no number.")
         if float64 != "later":
@@ -195,6 +196,8 @@ class EagerReference(Reference):
     @property
     def _lessons(self) -> tuple[Callable[[Criteria], bool], ...]:
         """Each tells whether it has learnt something."""
+        if self.known.opaque:
+            return (self._learn_survey,)
         return self._learn_survey, self._learn_float64, self._learn_recast, self._learn_spread, self._learn_bounds
 
     def _without_signal(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict | None:
@@ -304,7 +307,7 @@ class EagerReference(Reference):
         return True
 
     def _learn_signal(self, criteria: Criteria) -> bool:
-        if self._signal is not None or criteria.explicit or criteria.precision != "FP32":
+        if self._signal is not None or criteria.explicit or criteria.precision != "FP32" or self.known.opaque:
             return False
         outcome = self._run(nudging.find_signal)
         # Many sound modules refuse moved values, as a factorisation refuses a matrix that is no longer symmetric.

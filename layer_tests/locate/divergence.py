@@ -15,20 +15,26 @@ import torch
 
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Backend, RunInfo
+from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.capture.ir import SavedModel, Stepped
 from layer_tests.engine.judge.intermediates import nearest, same_sketch, sketch
+from layer_tests.engine.model_file import ModelFile
 from layer_tests.engine.reference.eager import Fresh
+from layer_tests.graph.provenance import Source
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.locate.findings import Operation
+from layer_tests.locate.onnx_values import observed_in_onnx
 from layer_tests.locate.recording import Observation, ObservedRun, observed_in_eager
 from layer_tests.results.result import Stage
 from layer_tests.saved_model.decoding import unwrapped
-from layer_tests.saved_model.names import Paths
+from layer_tests.saved_model.names import Paths, operator_of
 from layer_tests.saved_model.storage import MOVING, kind
 
 # Relative errors below which two tensors are the same. The first that leaves a clear step is used.
 _SAME = (3e-6, 1e-5, 3e-5, 1e-4, 1e-3)
 _CLEAR, _AHEAD = 3, 3
+# The sizes of its tensors are unknown until it has run.
+_PASSES_OF_A_FILE = 4
 
 
 @dataclass(frozen=True)
@@ -57,7 +63,8 @@ def first_divergence(
         call = workload.calls[-1]
         workload = replace(workload, calls=(call.with_tensors(x[:, : x.shape[1] - later] for x in call.tensors),))
         capture = replace(capture, decode=step)
-    eager = observed_in_eager(workload, step, sketch)
+    is_file = isinstance(workload.module, ModelFile)
+    eager = _observed_in_file(workload) if is_file else observed_in_eager(workload, step, sketch)
     passes = math.ceil(2 * 4 * sum(each.size for each in eager.values) / budget) or 1
     saved = _observed_in_saved(workload, capture, backend, passes)
     _match(eager, saved)
@@ -164,6 +171,16 @@ def _match(eager: ObservedRun, saved: ObservedRun) -> None:
         for values, distances in zip(sides, nearest(left, right), strict=True):
             for value, distance in zip(values, distances, strict=True):
                 value.distance = distance
+
+
+def _observed_in_file(workload: Workload) -> ObservedRun:
+    """The reference, where that is a file."""
+    if workload.module.is_onnx:
+        return observed_in_onnx(workload.module, workload.calls[-1])
+    run = _observed_in_saved(workload, SavedModel("ir", path=workload.module.path), OpenVino("CPU"), _PASSES_OF_A_FILE)
+    for value in run.values:
+        value.operation = Operation(value.node.get_friendly_name(), operator_of(value.node), Source())
+    return run
 
 
 def _observed_in_saved(workload: Workload, capture: SavedModel, backend: Backend, passes: int) -> ObservedRun:

@@ -13,6 +13,7 @@ from layer_tests.check.batch import Checked
 from layer_tests.check.checking import checked_for_search
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.engine.backends.registry import backend_of
+from layer_tests.engine.model_file import ModelFile
 from layer_tests.engine.references import pack
 from layer_tests.graph import family
 from layer_tests.inputs.workload import Workload
@@ -104,7 +105,7 @@ def _new_conversion(examination: Examination, workload: Workload, options: Optio
     wrong = examination.verdict
     if not examination.has_wrong_graph or examination.stepped or examination.steps is not None:
         return []
-    if wrong.stage in (Stage.REFERENCE, Stage.CONVERT):
+    if wrong.stage in (Stage.REFERENCE, Stage.CONVERT) or isinstance(workload.module, ModelFile):
         return []
     tell("checking a new conversion")
 

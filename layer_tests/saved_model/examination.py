@@ -19,6 +19,7 @@ from layer_tests.engine.job import Execution, Job, execute, judged
 from layer_tests.engine.judge import Criteria, Expected, Verdict
 from layer_tests.engine.judge.loss import Loss
 from layer_tests.engine.judge.similarity import of_call
+from layer_tests.engine.model_file import ModelFile
 from layer_tests.engine.reference.eager import minus
 from layer_tests.engine.references import EagerReference, Reference
 from layer_tests.inputs.outputs import Outputs
@@ -218,6 +219,8 @@ class _Examiner:
 
     @property
     def _twins(self) -> list[Capture]:
+        if isinstance(module := self._reference.workload.module, ModelFile):
+            return [SavedModel("ir", path=module.path)]
         shapes = "static" if self._contents.static else "dynamic"
         return [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
 

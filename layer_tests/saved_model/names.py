@@ -6,6 +6,8 @@ from typing import Any
 
 import torch
 
+from layer_tests.engine.model_file import ModelFile
+
 _SCOPE = re.compile(r"__module\.([^/]+)")
 _OPERATOR = re.compile(r"(?:aten|prim|ov_ext|quantized)::(\w+)")
 
@@ -18,9 +20,12 @@ class Paths:
         first = {id(each): path for path, each in reversed(named)}
         self._canonical = {path: first[id(each)] for path, each in named}
         self._resolved = functools.cache(self._resolve)
+        self._is_file = isinstance(module, ModelFile)
 
     def of(self, name: str) -> str | None:
-        """The path in `named_modules()`. None if the name does not tell."""
+        """The path in `named_modules()`. None if the name does not tell. A file's only places are its nodes."""
+        if self._is_file:
+            return name
         if scopes := _SCOPE.findall(name):
             return self._resolved(scopes[-1])
         return "" if _OPERATOR.match(name) else None

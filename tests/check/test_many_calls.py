@@ -18,7 +18,10 @@ def verdicts(module, errors):
     calls = enumerate(references[0].outputs)
     run = DeviceRun(tuple((replace(each, tensor=each.tensor + errors.get(n, 0)),) for n, (each,) in calls))
     found = [each.judge(run, Criteria(), "device") for each in references]
-    return [(each.status, each.message.partition(" Worst at")[0], {row.call for row in each.outputs if row.status.failed}) for each in found]
+    return [
+        (each.status, each.message.partition(" Worst at")[0], {row.call for row in each.outputs if row.status.failed})
+        for each in found
+    ]
 
 
 def test_what_rounding_explains_passes():

@@ -258,7 +258,7 @@ WRONG_CALLS = {
     "nett.py:build": "there is no file nett.py. Did you mean 'net.py'?",
     "net.py:biuld": "net.py has no function 'biuld'. Did you mean 'build'?",
     "no.such:build": "No module named 'no'",
-    "net.onnx": "is no FILE.py:FUNCTION",
+    "net.tflite": "is no FILE.py:FUNCTION",
     "broken.py:build": "importing broken.py raised SyntaxError",
     "net.py:raises": r"raised KeyError at \S+net.py:29: 'no checkpoint'",
     "net.py:exits": "raised SystemExit",

@@ -5,7 +5,7 @@ import ctypes
 import importlib.util
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
@@ -67,13 +67,12 @@ class OnnxRuntime(Backend):
 
     @contextlib.contextmanager
     def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
-        import onnxruntime
         from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
         progress.enter(Stage.COMPILE)
         source = captured.program.getvalue() if isinstance(captured.program, io.BytesIO) else captured.program
         try:
-            runtime = onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+            runtime = session_of(source)
         except (errors.NotImplemented, errors.InvalidGraph) as error:
             weights = (each for module in workload.modules for each in module.parameters())
             if any(each.dtype == torch.bfloat16 for each in (*workload.calls[0].tensors, *weights)):
@@ -82,8 +81,7 @@ class OnnxRuntime(Backend):
 
         def infer(call: Call) -> Outputs:
             named = dict(zip(captured.names, captured.feed(call), strict=True))
-            fed = {port.name: _to_ort(named[port.name]) for port in runtime.get_inputs()}
-            return arrange([_from_ort(each) for each in runtime.run_with_ort_values(None, fed)], captured.layout)
+            return arrange(run(runtime, named), captured.layout)
 
         yield infer
 
@@ -99,6 +97,17 @@ class OnnxRuntime(Backend):
 
     def script(self, captured: Snippet, workload: Workload) -> Snippet:
         return Snippet(f"names = {captured.names}\n{_SCRIPT}", ("import ctypes", "import onnxruntime"))
+
+
+def session_of(source: str | bytes) -> Any:
+    import onnxruntime
+
+    return onnxruntime.InferenceSession(source, providers=["CPUExecutionProvider"])
+
+
+def run(session: Any, named: Mapping[str, torch.Tensor], outputs: list[str] | None = None) -> list[torch.Tensor]:
+    fed = {port.name: _to_ort(named[port.name]) for port in session.get_inputs()}
+    return [_from_ort(each) for each in session.run_with_ort_values(outputs, fed)]
 
 
 def _to_ort(tensor: torch.Tensor) -> Any:

@@ -42,7 +42,7 @@ class SavedModel(Capture):
         # Its weights are mapped from a file that the user may overwrite, so it is not cacheable.
         if self.decode is not None:
             return Stepped(model, cacheable=False, steps=functools.partial(_logits, ports, logits, self.decode))
-        positions = _bound(ports, workload.module, workload.calls[0])
+        positions = bound(ports, workload.module, workload.calls[0])
 
         def feed(call: Call) -> list[torch.Tensor]:
             return [port.taking(call.tensors[at]) for port, at in zip(ports, positions, strict=True)]
@@ -54,11 +54,11 @@ class SavedModel(Capture):
         """Changes the model in memory, to try a variant of it."""
 
 
-def read(path: str) -> Any:
+def read(path: str, mapped: bool = True) -> Any:
     import openvino
 
     try:
-        model = openvino.Core().read_model(path)
+        model = openvino.Core().read_model(path, config={} if mapped else {"ENABLE_MMAP": False})
     except RuntimeError as error:
         if damage := damage_of(Path(path)):
             raise ValueError(f"{damage}\n{type(error).__name__}: {error}") from None
@@ -88,7 +88,7 @@ class Port:
         return tensor
 
 
-def _bound(ports: Sequence[Port], module: Any, call: Call) -> list[int]:
+def bound(ports: Sequence[Port], module: Any, call: Call) -> list[int]:
     """For each input of the model, the position of its tensor: by name where that tells, else in order."""
     declared = parameters_of(module)
     arguments = dict(zip(declared, range(len(call.args)), strict=False)) | {name: name for name in call.kwargs}

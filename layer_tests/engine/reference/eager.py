@@ -49,6 +49,14 @@ Fresh = Callable[[], Workload]
 """Gives a new copy for each run."""
 
 
+class Opaque(torch.nn.Module):
+    """A reference that does not compute in torch, so nothing inside it can be widened or moved."""
+
+    @property
+    def title(self) -> str:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class EagerRun:
     calls: Calls
@@ -68,6 +76,7 @@ class EagerRun:
     """These two are as in `Workload`."""
     only_casts: bool = False
     """As in `Evaluation`."""
+    opaque: bool = False
 
     def alike(self, fresh: Fresh) -> Fresh:
         """For further runs, which must mean the same as this one."""
@@ -92,6 +101,7 @@ def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"], same_dr
         workload = fresh()
         was_training, notes = any(each.training for each in workload.modules), [_LAZY] * workload.is_lazy
         workload = workload.ready()
+        opaque = workload.module.title if isinstance(workload.module, Opaque) else ""
     seed_all(0)
     states, hidden, writes, is_fixed = generator_states(), list[str](), InputWrites(workload), workload.same_draws
 
@@ -123,6 +133,8 @@ def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"], same_dr
         dtypes_read=seen.dtypes_read,
         only_casts=seen.only_casts,
     )
+    if opaque:
+        return _of_opaque(fresh, known, opaque)
     outputs = [each.output.tensor for call in calls for each in call]
     if not any(tensor.is_floating_point() or tensor.is_complex() for tensor in outputs):
         return known
@@ -139,6 +151,30 @@ def evaluate(fresh: Fresh, float64: Literal["now", "if small", "later"], same_dr
         return without_float64(known, f"{type(error).__name__}: {error}")
     swamped = tuple(each.output.name for call in measured for each in call if _swamped(each))
     return replace(known, calls=measured, uninitialised=mode.saw_uninitialised, swamped=swamped)
+
+
+def _of_opaque(fresh: Fresh, known: EagerRun, title: str) -> EagerRun:
+    """Its rounding is measured from outside, by moving each float of the inputs to a neighbouring one."""
+    known = replace(
+        known, opaque=True, notes=(*known.notes, f'The reference, which is called "eager" here, is {title}.')
+    )
+    workload, generator = fresh().ready(), torch.Generator().manual_seed(0)
+
+    def moved(tensor: torch.Tensor) -> torch.Tensor:
+        if not tensor.is_floating_point():
+            return tensor
+        outward = torch.rand(tensor.shape, generator=generator) < 0.5
+        # Whole numbers may be a mask or an index.
+        return tensor.where(tensor == tensor.round(), tensor.nextafter(tensor * 2 * outward))
+
+    def measured(each: Expected, other: Expected) -> Expected:
+        error = minus(other.output.tensor, each.output.tensor)
+        return replace(each, error=error, by_parts=error is not None and bool(error.any()))
+
+    has_floats = any(tensor.is_floating_point() for tensor in workload.calls[0].tensors)
+    calls = tuple(call.with_tensors(map(moved, call.tensors)) for call in workload.calls)
+    again = run_calls(replace(workload, calls=calls)) if has_floats else known.calls
+    return replace(known, calls=tuple(tuple(map(measured, *both)) for both in zip(known.calls, again, strict=True)))
 
 
 def _with_same_draws(fresh: Fresh, float64: Any, in_torch: bool, elsewhere: bool) -> EagerRun:

@@ -2,11 +2,12 @@
 
 import sys
 import types
-from contextlib import AbstractContextManager, ExitStack, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import keystr, tree_flatten, tree_flatten_with_path, tree_leaves, tree_map, tree_unflatten
 
 __all__ = [
@@ -28,6 +29,7 @@ __all__ = [
     "typed_storage",
     "uncompiled",
     "unknown_operator",
+    "unobserved",
     "untyped_storage",
     "writes_to",
     "written_arguments",
@@ -137,3 +139,10 @@ def untyped_storage(storage: torch.TypedStorage) -> torch.UntypedStorage:
 
 def typed_storage(storage: torch.UntypedStorage, dtype: torch.dtype) -> torch.TypedStorage:
     return torch.TypedStorage(wrap_storage=storage, dtype=dtype, _internal=True)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """No mode sees the torch calls in here."""
+    with torch._C.DisableTorchFunction(), _disable_current_modes():
+        yield
