@@ -119,3 +119,15 @@ def fade_the_cache(model):
 
 def stop_counting_at_eight(model):
     insert_after(model.input("position_ids").get_node(), lambda p: ops.minimum(p, np.int64(8)))
+
+
+def spoil_scales(layer, factor):
+    """In any format. A weight that is still a float is multiplied itself."""
+    scaling = layer.input_value(1).get_node()
+    while scaling.get_type_name() not in ("Multiply", "Constant"):
+        scaling = scaling.input_value(0).get_node()
+    if scaling.get_type_name() == "Constant":
+        return change(scaling, lambda weight: weight * factor)
+    scales = scaling.input_value(1)
+    by = ops.convert(ops.constant(np.float32(factor)), scales.get_element_type())
+    return scaling.input(1).replace_source_output(ops.multiply(scales, by).output(0))

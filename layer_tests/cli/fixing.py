@@ -13,10 +13,12 @@ def add_commands(commands: Any) -> None:
     parser = commands.add_parser("fix", help="rewrite what OpenVINO gets wrong, and save a model that works")
     parser.description = (
         "Rewrites the operations that OpenVINO gets wrong, crashes on or lacks, and saves the model once it agrees "
-        "with eager PyTorch on the given inputs and on fresh ones. If it does not, no model is written."
+        "with eager PyTorch on the given inputs and on fresh ones. If it does not, no model is written. With --ir it "
+        "mends that saved model, and restores the fewest and cheapest layers that meet --max-loss or --min-agreement."
     )
     parser.add_argument("--output", type=Path, required=True, metavar="FILE.xml", help="the weights go to FILE.bin")
     add_flags(parser, makes_one_model=True)
+    parser.add_argument("--html", type=Path, metavar="FILE", help="write the result as one page")
     parser.set_defaults(run=_fix)
 
 
@@ -24,7 +26,9 @@ def _fix(given: argparse.Namespace) -> int:
     from layer_tests import __version__
     from layer_tests.cli import model_paths, model_run
     from layer_tests.engine import worker
+    from layer_tests.reports import models_page
     from layer_tests.reports.models_terminal import plain
+    from layer_tests.reports.models_words import with_verdicts
     from layer_tests.results import file_kinds, output_files
     from layer_tests.results.result import CheckFailed
 
@@ -33,7 +37,7 @@ def _fix(given: argparse.Namespace) -> int:
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")
     files = model_paths.input_files(given.inputs or ())
-    model_paths.check_all(name, files, None, [given.json], saved=output)
+    model_paths.check_all(name, files, Path(options.ir) if options.ir else None, [given.json, given.html], saved=output)
     given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
@@ -57,8 +61,12 @@ def _fix(given: argparse.Namespace) -> int:
             except OSError as error:
                 refusal = error  # The rewrites are still worth reading.
     try:
+        data = {"version": __version__, "model": given.model, **fixed.to_dict(), "ok": saved}
+        if given.html:
+            told = {"verdict": ending, "notes": [*map(str, filter(None, (fixed.sizes, fixed.timing))), *fixed.notes]}
+            shown = with_verdicts(data | {"culprits": data["unmended"]}) | told
+            output_files.write(given.html, models_page.page(shown), file_kinds.REPORT)
         if given.json:
-            data = {"version": __version__, "model": given.model, **fixed.to_dict(), "ok": saved}
             text = json.dumps(data | {"output": str(output) if saved else None}, indent=2, allow_nan=False)
             output_files.write(given.json, text + "\n", file_kinds.REPORT)
     finally:

@@ -21,16 +21,13 @@ _BATCH = "split each file along its first dimension, into inputs of N rows (defa
 
 
 def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) -> None:
-    """A command that `makes_one_model` takes one mode, one device of OpenVINO and no saved model."""
+    """A command that `makes_one_model` takes one mode and one device of OpenVINO."""
     add, repeatable = parser.add_argument, "" if makes_one_model else "; repeatable"
     add("model", metavar="MODEL", help=_MODEL)
     add("--inputs", type=Path, action="append", metavar="FILE", help=_INPUTS)
     add("--batch", type=_count, metavar="N", help=_BATCH)
-    if makes_one_model:
-        parser.set_defaults(ir=None, decode=None)
-    else:
-        add("--ir", type=Path, metavar="FILE.xml", help="check this converted model against MODEL, its source")
-        add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N more tokens")
+    add("--ir", type=Path, metavar="FILE.xml", help="a converted model, of which MODEL is the source")
+    add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N more tokens")
     devices = "an OpenVINO device" + ("" if makes_one_model else ", CUDA or ORT")
     add("--device", action="append", metavar="NAME", help=f"{devices}{repeatable} (default: CPU)")
     modes = "trace (default), script, export (for .pt2) or onnx"

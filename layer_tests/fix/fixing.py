@@ -8,6 +8,7 @@ from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.devices import resolve
 from layer_tests.fix.mending import rewritten
 from layer_tests.fix.outcome import Fixed
+from layer_tests.fix.restoring import restored
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 
@@ -16,7 +17,8 @@ from layer_tests.options import Options
 def fix(request: Request) -> Fixed:
     """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
 
-    It takes one mode and one device.
+    With `ir` it is that saved model, without its defects, and with the fewest and cheapest layers restored that meet
+    `max_loss` or `min_agreement`. It takes one mode and one device.
     """
     if not request.other_inputs:
         raise ValueError("fix always proves its model on other inputs, so other_inputs cannot be False")
@@ -30,6 +32,4 @@ def mend(workload: Workload, options: Options, progress: Progress | None = None)
         raise ValueError("fix makes one model, so it takes one mode and one device")
     if backend_of(options.devices[0]) is not OpenVino:
         raise ValueError(f"fix makes an OpenVINO model, and {options.devices[0]} is no device of OpenVINO")
-    if options.ir:
-        raise ValueError("fix converts the module itself, and takes no saved model")
-    return rewritten(workload, options, progress or (lambda text: None))
+    return (restored if options.ir else rewritten)(workload, options, progress or (lambda text: None))

@@ -5,13 +5,13 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 from textwrap import indent
 from typing import Any
 
-from layer_tests.locate.findings import Culprit, Operation
+from layer_tests.locate.findings import Culprit, Operation, Ranking
 from layer_tests.results.result import CheckFailed, Report
 
 _NAMED = 3
@@ -28,6 +28,8 @@ class Action(StrEnum):
     STATIC = "static"
     """The model takes only inputs of certain sizes."""
     FP32 = "fp32"
+    RESTORED = "restored"
+    """In a saved model, a layer or a constant is as in the module again."""
 
 
 @dataclass(frozen=True)
@@ -56,16 +58,31 @@ class Timing:
     after: float
     in_fp32: float | None = None
     in_16_bits: float | None = None
-    """With all of the model in that precision, where some of it was kept in FP32."""
+    """With all of the model in that precision, where some of it was kept in FP32 or restored."""
 
     def __str__(self) -> str:
         now = f"An inference takes {self.after * 1e3:.3g} ms"
         if self.in_fp32 and self.in_16_bits:
             others = f"{self.in_fp32 * 1e3:.3g} ms all in FP32 and {self.in_16_bits * 1e3:.3g} ms all in 16 bits"
             return f"{now}, against {others}."
+        if self.in_fp32 and self.before:
+            return f"{now}, against {self.before * 1e3:.3g} ms before and {self.in_fp32 * 1e3:.3g} ms all in FP32."
         if self.before is None:
             return f"{now}. Before, the model did not run."
         return f"{now}, against {self.before * 1e3:.3g} ms before ({self.after / self.before:.2f} times)."
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """The bytes of a saved model's files."""
+
+    before: int
+    after: int
+    in_fp32: int
+
+    def __str__(self) -> str:
+        before, after, in_fp32 = (f"{each / 1e6:,.{3 if each < 1e9 else 5}g} MB" for each in astuple(self))
+        return f"The model takes {after}, against {before} before and {in_fp32} all in FP32."
 
 
 @dataclass(frozen=True)
@@ -82,6 +99,9 @@ class Fixed:
     _save: Callable[[Any, Path], None] | None = field(default=None, repr=False, compare=False)
     config: dict[str, Any] = field(default_factory=dict)
     """What `compile_model` needs for this model to be right. It is empty wherever the file alone is enough."""
+    sizes: Sizes | None = None
+    ranking: Ranking | None = None
+    """For a saved model that missed its budget: its layers, of which those to `keep` were restored."""
 
     @property
     def ok(self) -> bool:
@@ -94,7 +114,7 @@ class Fixed:
             raise CheckFailed(str(self))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes the .xml and its .bin, with uncompressed weights, once those very files have passed a check.
+        """Writes the .xml and its .bin, with its weights as they are, once those very files have passed a check.
 
         Otherwise it raises `CheckFailed`, and files of those names stay as they were. It replaces only an earlier
         IR or empty files, and raises `FileExistsError` for any other.
@@ -111,6 +131,8 @@ class Fixed:
             "timing": self.timing and asdict(self.timing),
             "notes": self.notes,
             "config": self.config,
+            "sizes": self.sizes and asdict(self.sizes),
+            "rankings": [self.ranking.to_dict()] if self.ranking else [],
         }
 
     def to_json(self) -> str:
@@ -131,10 +153,15 @@ class Fixed:
         elif self.config:
             call = f"core.compile_model(model, {json.dumps(self.report.results[0].device)}, {json.dumps(self.config)})"
             verdict = f"The mended model agrees with eager PyTorch, but only if it is compiled like this:\n  {call}"
+        elif self.report.results[0].compression:
+            verdict = "The mended model meets" if self.rewrites else "The model was not changed, since it meets"
+            verdict += " its budget and has no defect."
         elif self.rewrites:
             verdict = "The mended model agrees with eager PyTorch."
         else:
             verdict = "The model agrees with eager PyTorch as it is, and was not changed."
         # The culprits have said what is wrong.
         report = str(self.report).partition("\n")[0] if self.unmended else str(self.report)
-        return "\n".join([*parts, report, *self.notes, *([str(self.timing)] if self.timing else []), verdict])
+        figures = [str(each) for each in (self.sizes, self.timing) if each]
+        advice = [self.ranking.advice] if self.ranking and self.ok else []
+        return "\n".join([*parts, *advice, report, *self.notes, *figures, verdict])

@@ -9,6 +9,7 @@ from typing import Any
 
 from layer_tests.graph.provenance import Source
 from layer_tests.results.result import Report, Status
+from layer_tests.saved_model.scopes import ScopeEntry, code_of
 
 
 class Kind(StrEnum):
@@ -26,6 +27,8 @@ class Kind(StrEnum):
     """A saved model has another weight or another operation there than the module."""
     STORAGE = "storage"
     """A constant that saving in FP16 has clamped or flushed to zero."""
+    QUANTISER = "quantiser"
+    """It clips the values that it is given, or its step is larger than a part of them."""
 
 
 @dataclass(frozen=True)
@@ -127,6 +130,18 @@ class LayerLoss:
     """Its constants that FP16 has clamped or flushed."""
     weights: tuple[int, ...] = field(default=(), repr=False)
     """The numbers of its constants among the model's."""
+    scope: tuple[ScopeEntry, ...] = field(default=(), repr=False)
+    """Its quantised nodes, as any conversion has them."""
+
+
+@dataclass(frozen=True)
+class SizeAndLoss:
+    """The model with some of its layers restored."""
+
+    layers: int
+    size: int
+    """Of its constants, in bytes."""
+    loss: float
 
 
 @dataclass(frozen=True)
@@ -139,11 +154,17 @@ class Ranking:
     """With all of them compressed."""
     loss_after: float
     """Without those to keep."""
+    curve: tuple[SizeAndLoss, ...] = ()
 
     @property
     def ignored_names(self) -> list[str]:
-        """For `nncf.IgnoredScope(names=...)`."""
+        """For `nncf.IgnoredScope(names=...)`, with the very conversion that was compressed."""
         return list(dict.fromkeys(name for layer in self.layers if layer.keep for name in layer.nodes))
+
+    @property
+    def ignored_scope(self) -> str:
+        """The code of an `nncf.IgnoredScope` for any conversion of the module."""
+        return code_of(entry for layer in self.layers if layer.keep for entry in layer.scope)
 
     @property
     def advice(self) -> str:
@@ -152,9 +173,11 @@ class Ranking:
         gain = f"takes the loss from {before} to {100 * self.loss_after:.3g}%"
         if not self.ignored_names:
             return f"Keeping {', '.join(kept)} in FP32 {gain}."
-        names = "".join(f"    {json.dumps(name, ensure_ascii=False)},\n" for name in self.ignored_names)
-        which = "the first layer" if len(kept) == 1 else f"the first {len(kept)} layers"
-        return f"Leaving {which} uncompressed {gain}. Give NNCF:\nignored_scope=nncf.IgnoredScope(names=[\n{names}])"
+        which = "1 layer" if len(kept) == 1 else f"{len(kept)} layers"
+        return f"Leaving {which} uncompressed {gain}. Give NNCF:\nignored_scope={self.ignored_scope}"
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self) | {"advice": self.advice}
 
     def __str__(self) -> str:
         shown = self.layers[: max(10, sum(layer.keep for layer in self.layers))]
@@ -190,7 +213,7 @@ class Findings:
             "harmless": [culprit.to_dict() for culprit in self.harmless],
             "notes": self.notes,
             "profiles": [asdict(profile) for profile in self.profiles],
-            "rankings": [asdict(ranking) | {"advice": ranking.advice} for ranking in self.rankings],
+            "rankings": [ranking.to_dict() for ranking in self.rankings],
         }
 
     def to_json(self) -> str:

@@ -1,25 +1,26 @@
 """`locate` inside a saved model: the layer with the defect, or else what each layer's compression costs."""
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from layer_tests.engine import worker
 from layer_tests.engine.capture.ir import SavedModel
-from layer_tests.engine.job import execute
+from layer_tests.engine.job import Job, execute
 from layer_tests.engine.references import EagerReference, pack
 from layer_tests.graph.provenance import Source
 from layer_tests.locate.divergence import Divergence, first_divergence
 from layer_tests.locate.findings import Culprit, Kind, Operation, Ranking
-from layer_tests.locate.ranking import WithSwitches, measure
+from layer_tests.locate.quantisers import PoorQuantisers, inspecting
+from layer_tests.locate.ranking import LayerCosts, measuring
 from layer_tests.results.result import Result, Status
 from layer_tests.saved_model.examination import Examination
-from layer_tests.saved_model.matching import Weight
 from layer_tests.saved_model.variants import Restored
+from layer_tests.saved_model.weights import Weight
 from layer_tests.saved_model.words import percent
 
 # A damaged constant is to blame if its layer alone loses this share of the limit.
 _BLAMED_FROM = 0.5
+_HARMLESS, _NAMED = 0.02, 3
 
 
 @dataclass
@@ -48,14 +49,10 @@ def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
         return Inside()
     assert isinstance(reference, EagerReference)
     tell(f"{result.label}: measuring what each layer's compression costs")
-    # One inference shows what weights cost as well as many steps do.
-    switched = WithSwitches("ir", path=restored.path, decode=restored.decode and 0, weights=restored.weights)
-    work = functools.partial(measure, result.label, found.loss or 0.0)
-    job = replace(found.execution.job, capture=switched, reference=None, model_work=work)
+    job = found.execution.job
     if len(reference.workload.calls) > 1 and not found.stepped:
-        worst = reference.workload.calls[found.worst_call]
-        job = replace(job, payload=pack(replace(reference.workload, calls=(worst,))))
-    execution = execute(job)
+        job = replace(job, payload=pack(reference.workload.only([found.worst_call])))
+    execution = execute(measuring(job, restored, found.loss or 0.0, result.label))
     if (ranking := execution.outcome.latest(Ranking)) is None:
         note = f"The layers could not be ranked: {execution.result.message}"
         return Inside(notes=[note] * bool(execution.outcome.failure))
@@ -72,7 +69,34 @@ def _constants(found: Examination, tell: Callable[[str], object]) -> Inside:
                 cost = "gives NaN or infinity" if layer.loss >= 1e30 else f"loses {percent(layer.loss)}"
                 message = f"{weight.damage} With only this layer compressed, the model {cost}."
                 inside.culprits.append(_at(weight, result, Kind.STORAGE, message, at, len(weights)))
+    if found.constants.activations and (costs := execution.outcome.latest(LayerCosts)):
+        tell(f"{result.label}: comparing the range of each quantiser with its values")
+        _add_quantisers(inside, found, inspecting(job, restored), costs)
     return inside
+
+
+def _add_quantisers(inside: Inside, found: Examination, job: Job, costs: LayerCosts) -> None:
+    """Most that lose much of their tensor do no harm. These are the ones whose layers the outputs show."""
+    result, execution = found.result, execute(job)
+    if (poor := execution.outcome.latest(PoorQuantisers)) is None:
+        inside.notes.append(f"The quantisers could not be measured: {execution.result.message}")
+        return
+    least = max(_BLAMED_FROM * min(costs.whole, found.limit if result.status.failed and found.limit else 1), _HARMLESS)
+    harmful = []
+    for each in poor.found:
+        readers = (number for number, layer in enumerate(costs.layers) if each.name in layer.quantisers)
+        worst = max(readers, key=costs.alone.__getitem__, default=None)
+        if worst is not None and costs.alone[worst] > least:
+            layer, cost = costs.layers[worst], percent(costs.alone[worst])
+            message = f"{each.fault} With only this layer quantised, the model loses {cost}."
+            harmful.append((replace(each, module_path=layer.path, op=layer.op), message))
+    for at, (each, message) in enumerate(harmful[:_NAMED]):
+        if result.status.failed:
+            inside.culprits.append(_at(each, result, Kind.QUANTISER, message, at, len(harmful)))
+        else:
+            inside.notes.append(f"{each}: {message}")
+    if len(harmful) > _NAMED:
+        inside.notes.append(f"{len(harmful) - _NAMED} later quantisers do not suit these inputs either.")
 
 
 def _graph(found: Examination, budget: int, tell: Callable[[str], object]) -> Inside:

@@ -29,7 +29,7 @@ def page(data: Data) -> str:
     loader = jinja2.PackageLoader("layer_tests.reports")
     environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"number": number, "place": place, "largest_error": largest_error, "prose": _prose}
-    environment.filters |= {"precision": precision, "range_plot": _range_plot}
+    environment.filters |= {"precision": precision, "range_plot": _range_plot, "size_plot": _size_plot}
     environment.filters |= {"percent": percent, "input_cells": input_cells, "inputs_plot": _inputs_plot}
     cards = culprit_cards(data)
     plots = [_plot(profile, cards) for profile in data.get("profiles", ())]
@@ -60,6 +60,34 @@ def _inputs_plot(inputs: list[Data]) -> Data:
         "points": [row | {"x": x(row["number"]), "y": y(powers.get(row["number"]))} for row in inputs],
         "rows": [{"y": y(power), "power": power} for power in range(top, low - 1, -math.ceil((top - low) / 6))],
         "columns": [{"x": x(number), "step": number + 1} for number in range(0, count, math.ceil(count / 8))],
+    }
+
+
+def _size_plot(ranking: Data) -> Data | None:
+    """Loss against size, as layers are restored. The loss is on a linear scale from 0."""
+    points = [each for each in ranking.get("curve", ()) if each["loss"] < 1e30]
+    if len(points) < 2:
+        return None
+    low, high = (end(each["size"] for each in points) for end in (min, max))
+    top, bottom = max(each["loss"] for each in points) or 1.0, _HEIGHT - _BOTTOM
+    kept = sum(each["keep"] for each in ranking["layers"])
+
+    def x(size: float) -> str:
+        return f"{4 + 92 * (size - low) / max(high - low, 1):.2f}%"
+
+    def y(loss: float) -> float:
+        return round(bottom - (bottom - _TOP) * loss / top, 1)
+
+    def point(each: Data) -> Data:
+        is_chosen = (each["layers"], each["loss"]) == (kept, ranking["loss_after"])
+        return each | {"x": x(each["size"]), "y": y(each["loss"]), "chosen": is_chosen}
+
+    sizes = dict.fromkeys(low + (high - low) * step / 4 for step in range(5))
+    return {
+        "box": {"height": _HEIGHT, "top": _TOP, "bottom": bottom},
+        "points": list(map(point, points)),
+        "rows": [{"y": y(top * step / 4), "text": percent(top * step / 4)} for step in range(5)],
+        "columns": [{"x": x(size), "step": number(size / 1e6)} for size in sizes],
     }
 
 

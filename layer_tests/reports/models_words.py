@@ -26,6 +26,7 @@ _KINDS = {
     "precision": "It is right in FP32, but in 16 bits it loses digits that the outputs need.",
     "saved": "The saved model computes something else here than the module does.",
     "storage": "Its constant does not fit FP16, in which save_model stores it by default.",
+    "quantiser": "Its quantiser does not suit the values that it is given.",
     "capture": "The captured graph holds only for the first inputs. With the others the model {}.",
 }
 _ALONE = _RESULTS | {"unsupported": "is not supported", "error": "fails", "crash": "crashes", "hang": "hangs"}
@@ -173,6 +174,9 @@ def _of_whole(data: Data) -> str:
         step = "the operation, and `layer-tests fix` tries to mend it" if fixable else "the place"
         return f"{said} `layer-tests locate` finds {step}." if failed else said
     advice = " `layer-tests fix` tries to make a model that works." * fixable
+    advice = advice or " `layer-tests fix --ir` restores the layers that it takes." * bool(
+        failed and data.get("rankings")
+    )
     if not data["culprits"]:
         return f"{said} No operation is to blame.{advice}"
     first, count = data["culprits"][0], len(culprit_cards(data))

@@ -12,7 +12,7 @@ from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 from layer_tests.results.result import Stage
 from layer_tests.saved_model import decoding, storage
-from layer_tests.saved_model.storage import BIAS, kind
+from layer_tests.saved_model.storage import ADAPTER, BIAS, kind
 
 _HALVES = (torch.float16, torch.bfloat16)
 _WIDENED = "The module's weights are {}, and the saved model computes in float32. So eager ran in float32 too."
@@ -83,7 +83,7 @@ def _contents(path: str) -> IrContents:
         not any(port.partial_shape.is_dynamic for port in model.inputs),
         bool(model.get_variables()),
         any(kind(node) in ("ScaledDotProductAttention", "Softmax") for node in nodes),
-        tuple(sorted({each.format for each in stored if not each.quantised} - {BIAS})),
+        tuple(sorted({each.format for each in stored if not each.quantised} - {BIAS, ADAPTER})),
         tuple(sorted({each.format for each in stored if each.quantised})),
         bool(storage.quantisers(model)),
         not types.isdisjoint({"f16", "bf16"}),

@@ -29,10 +29,13 @@ from layer_tests.results.result import Result, Stage, Status
 from layer_tests.saved_model import decoding, words
 from layer_tests.saved_model.contents import IrContents
 from layer_tests.saved_model.limits import compression_of, limit_of
-from layer_tests.saved_model.matching import MatchedConstants, Weight, match_constants
+from layer_tests.saved_model.matching import match_constants
+from layer_tests.saved_model.on_inputs import cleared
 from layer_tests.saved_model.outputs import matched
-from layer_tests.saved_model.uncompressed import Departure, WithSource, departures
+from layer_tests.saved_model.restorable import PartlyRestored
+from layer_tests.saved_model.uncompressed import departures
 from layer_tests.saved_model.variants import Restored, Unpacked
+from layer_tests.saved_model.weights import Departure, MatchedConstants, Weight
 
 # The judge allows 16 times what it is told of rounding. Moving each constant to its bound is most of the way already.
 _OF_MOVED = 3 / 16
@@ -53,6 +56,8 @@ class Examination:
     compression: tuple[str, ...] = ()
     constants: MatchedConstants = field(default_factory=MatchedConstants)
     defects: Sequence[Weight] = ()
+    departures: Sequence[Departure] = ()
+    """Those of the defects that are not compressed."""
     loss: float | None = None
     limit: float | None = None
     place: str = ""
@@ -60,6 +65,7 @@ class Examination:
     tokens: Sequence[tuple[int, int]] = ()
     wrong_step: int | None = None
     steps: int | None = None
+    is_static: bool = False
     stepped: bool = False
     """Each call goes on from the state that the one before has left."""
     worst_call: int = 0
@@ -126,6 +132,38 @@ def ran(job: Job) -> Execution:
     return replace(execution, job=job, result=result)
 
 
+def departures_of(found: Examination, options: Options) -> list[Departure]:
+    """The uncompressed constants that may be to blame for a wrong graph, each with its most likely source."""
+    twins = _twins(found.execution.job, options, found.is_static)
+    return [each for each in _departures(found.execution.job, twins, guess=True) if each.source is not None]
+
+
+def error_of(job: Job) -> float:
+    """Its loss on the worst input. It is infinite if the job does not run."""
+    reference, outputs = job.reference, ran(job).run.outputs
+    assert isinstance(reference, EagerReference) and isinstance(job.capture, SavedModel)
+    return max(
+        reference.losses(reference.outputs, outputs, job.capture.decode is not None), default=Loss(math.inf)
+    ).share
+
+
+def _departures(job: Job, twins: Sequence[Capture], guess: bool) -> list[Departure]:
+    assert isinstance(job.capture, SavedModel)
+    opened, path = job.payload.open, job.capture.path
+    outcome = worker.run(departures, opened, path, twins, guess, timeout=job.timeout)
+    outcome = worker.run(departures, opened, path, (), guess, timeout=job.timeout) if outcome.failure else outcome
+    if outcome.failure:
+        raise RuntimeError(f"the constants of {path} could not be read: {outcome.message}")
+    return outcome.value[:_MOST_DEPARTURES]
+
+
+def _twins(job: Job, options: Options, static: bool) -> list[Capture]:
+    assert isinstance(job.reference, EagerReference)
+    if isinstance(module := job.reference.workload.module, ModelFile):
+        return [SavedModel("ir", path=module.path)]
+    return [capture_for(mode, "static" if static else "dynamic") for mode in dict.fromkeys((*options.modes, "export"))]
+
+
 class _AsKnown(Reference):
     """Eager, with no further runs."""
 
@@ -141,11 +179,12 @@ class _Examiner:
         assert isinstance(job.reference, EagerReference) and isinstance(job.backend, OpenVino)
         self._job, self._options, self._contents, self._reference = job, options, contents, job.reference
         self._pinned = replace(job, backend=job.backend.exact(), model_work=None)
-        self._path, self._decode = str(options.ir), options.decode
+        self._path, self._decode, self._twins = str(options.ir), options.decode, _twins(job, options, contents.static)
 
     def run(self, every_constant: bool, lowered: bool) -> Examination:
         actual = ran(self._job)
         found = Examination(actual, self._job, actual.result, limit=self._options.max_loss, steps=self._decode)
+        found.is_static = self._contents.static
         if not actual.run.outputs:
             return found
         found.compression = compression_of(self._contents, actual.info)
@@ -157,7 +196,8 @@ class _Examiner:
             is_whole = found.verdict.status not in (Status.WRONG_STRUCTURE, Status.WRONG_DTYPE)
             if is_whole and (every_constant or not self._plainly_agrees(actual)):
                 self._seek_defects(found)
-        if every_constant and found.verdict.status is Status.PASS and (defects := self._unreached(actual)):
+        if every_constant and found.verdict.status is Status.PASS and (unreached := self._unreached(actual)):
+            found.departures, defects = unreached, [each.weight for each in unreached]
             message = words.defects(defects, rounded=False)
             verdict = found.verdict.ending(Status.WRONG_VALUE, Stage.COMPARE, message, _UNLIKE)
             found.defects, found.verdict = defects, replace(verdict, max_error=found.verdict.max_error)
@@ -183,7 +223,11 @@ class _Examiner:
 
     def _seek_defects(self, found: Examination) -> None:
         measured = found.verdict
-        found.constants, restored = self._restored()
+        constants, restored = self._restored()
+        found.constants = constants
+        if constants.suspects and restored.run.outputs:
+            weights = cleared(restored.job, constants.weights, lambda each: self._error(self._variant(each)))
+            found.constants = replace(constants, weights=weights)
         found.defects, exact, verdict = self._weigh(found.constants, restored)
         found.exact = exact.job
         if found.defects:
@@ -208,7 +252,7 @@ class _Examiner:
         if first.failure:
             raise RuntimeError(f"the constants of {self._path} could not be read: {first.message}")
         unknown = any(each.source is None and each.size > 1 and not each.round for each in first.value.weights)
-        if not (unknown or first.value.suspects):
+        if not (unknown or any(not each.can_be_probed for each in first.value.suspects)):
             restored = self._variant(first.value.weights)
             if not first.value.weights or self._plainly_agrees(restored) or self._derailed(restored):
                 return first.value, restored
@@ -217,29 +261,21 @@ class _Examiner:
         second = first.value if again.failure else again.value
         return second, self._variant(second.weights)
 
-    @property
-    def _twins(self) -> list[Capture]:
-        if isinstance(module := self._reference.workload.module, ModelFile):
-            return [SavedModel("ir", path=module.path)]
-        shapes = "static" if self._contents.static else "dynamic"
-        return [capture_for(mode, shapes) for mode in dict.fromkeys((*self._options.modes, "export"))]
-
-    def _unreached(self, actual: Execution) -> list[Weight]:
+    def _unreached(self, actual: Execution) -> list[Departure]:
         """The uncompressed constants that differ from their source where the given inputs do not reach.
 
         If putting a source back changes the outputs, it was no source: conversion may have folded a factor in.
         """
-        opened, timeout = self._job.payload.open, self._job.timeout
-        outcome = worker.run(departures, opened, self._path, self._twins, timeout=timeout)
-        outcome = worker.run(departures, opened, self._path, (), timeout=timeout) if outcome.failure else outcome
-        if outcome.failure:
-            raise RuntimeError(f"the constants of {self._path} could not be read: {outcome.message}")
 
         def is_unreached(departure: Departure) -> bool:
-            capture = WithSource("ir", path=self._path, decode=self._decode, departure=departure)
+            capture = PartlyRestored("ir", path=self._path, decode=self._decode, departures=(departure,))
             return self._error(ran(replace(self._job, capture=capture, model_work=None)), actual.run.outputs) < 1e-6
 
-        return [each.weight for each in outcome.value[:_MOST_DEPARTURES] if each.source is None or is_unreached(each)]
+        return [
+            each
+            for each in _departures(self._job, self._twins, guess=False)
+            if each.source is None or is_unreached(each)
+        ]
 
     def _weigh(self, constants: MatchedConstants, restored: Execution) -> tuple[list[Weight], Execution, Result]:
         """The constants at fault, the variant that tells whether the graph is, and the verdict on that."""

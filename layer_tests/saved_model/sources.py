@@ -7,9 +7,10 @@ from typing import Any
 
 import torch
 
+from layer_tests.engine.judge.constants import are_multiples, same_in_16_bits
 from layer_tests.saved_model import storage
 from layer_tests.saved_model.names import Paths, step_of
-from layer_tests.saved_model.storage import kind, source_node
+from layer_tests.saved_model.storage import kind
 
 _SAMPLE = 256
 # What two constants can have in common beside their values, and how much each says.
@@ -63,7 +64,7 @@ class Pool:
     def __init__(self, module: Any, paths: Paths) -> None:
         self._paths = paths
         self._by_size: dict[int, list[Candidate]] = defaultdict(list)
-        tensors = tensors_of(module)
+        self.tensors = tensors = tensors_of(module)
         for name, tensor in tensors.items():
             clues = frozenset({("name", f"self.{name}"), ("module", name.rpartition(".")[0])})
             for origin in [TensorName(name), *[TensorName(name, True)] * (tensor.dim() == 2)]:
@@ -72,6 +73,12 @@ class Pool:
 
     def sized(self, count: int) -> list[Candidate]:
         return self._by_size.get(count, [])
+
+    def vectors(self, count: int) -> list[torch.Tensor]:
+        return [each.tensor.flatten().float() for each in self.sized(count)]
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        return any(same_in_16_bits(each, tensor.flatten()) for each in self.vectors(tensor.numel()))
 
     def add_conversion(self, model: Any) -> None:
         """Conversion folds batch norms, sums biases and makes constants of numbers."""
@@ -98,7 +105,7 @@ class Pool:
         for each in self.sized(tensor.numel()):
             if each.origin and not each.origin.transposed and each.tensor.dim() > 1 and each.tensor[0].numel() > 1:
                 ours, theirs = (one.reshape(len(each.tensor), -1)[:8].float() for one in (each.tensor, tensor))
-                if float(torch.cosine_similarity(ours, theirs, eps=1e-30).abs().median()) > 0.98:
+                if are_multiples(ours, theirs):
                     return each.origin.name
         return None
 
@@ -109,16 +116,20 @@ class Surroundings:
     def __init__(self, model: Any, paths: Paths) -> None:
         self._paths = paths
         self._upstream: dict[str, int] = {}
+        passed_on: dict[str, int] = {}
         constant: set[str] = set()
         for node in storage.nodes(model):
             name, inputs = node.get_name(), [value.get_node().get_name() for value in node.input_values()]
             if kind(node) == "Constant" or (inputs and constant.issuperset(inputs)):
                 constant.add(name)
-                self._upstream[name] = 0
-            elif kind(node) in storage.QUANTISERS or storage.smooths(node):
-                self._upstream[name] = self._upstream[source_node(node).get_name()]
-            else:
-                self._upstream[name] = hash((kind(node), *(self._upstream.get(each) for each in inputs)))
+                passed_on[name] = self._upstream[name] = 0
+                continue
+            passed_on[name] = self._upstream[name] = hash((kind(node), *map(passed_on.get, inputs)))
+            # Compression may have added any of these, so what follows them must not depend on them.
+            if branch := storage.side_branch(node):
+                passed_on[name] = passed_on[branch[0].get_name()]
+            elif kind(node) in storage.QUANTISERS or (kind(node) in ("Multiply", "Add") and inputs[1] in constant):
+                passed_on[name] = passed_on[inputs[0]]
 
     def clues(self, output: Any, name: str) -> Clues:
         found: set[tuple[Any, ...]] = {("name", name)} if name.startswith("self.") else set()

@@ -1,6 +1,6 @@
-"""What an IR stores in fewer bits, and how far from its source each format lets a value be."""
+"""What an IR stores in fewer bits, read from its graph alone."""
 
-import math
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import torch
 
+from layer_tests.engine.judge.constants import HALF_END, Rounded, changed_range
+
 _HALVES = {"f16": "FP16", "bf16": "BF16"}
-_INTEGERS = {f"{sign}{bits}": bits for sign in "iu" for bits in (2, 3, 4, 6, 8)}
+_INTEGERS = {f"{sign}{bits}": bits for sign in "iu" for bits in (1, 2, 3, 4, 6, 8)}
 _TABLES = ("nf4", "f4e2m1", "f8e4m3", "f8e5m2")
-_ARITHMETIC: dict[str, Any] = {"Subtract": torch.sub, "Multiply": torch.mul}
+_ARITHMETIC: dict[str, Any] = {"Subtract": torch.sub, "Multiply": torch.mul, "Divide": torch.div}
 QUANTISERS = ("FakeQuantize", "FakeConvert")
 MOVING: tuple[str, ...] = (
     "Reshape",
@@ -25,12 +27,10 @@ MOVING: tuple[str, ...] = (
     "Concat",
 )
 MOVING += ("Gather", "Broadcast", "Convert", "MaxPool", "Pad", "Tile", "ReadValue")
-_WITH_BIAS = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
-# NNCF moves a factor from weights to activations, in nodes with these names.
-_SMOOTHING = ("nncf_smooth_quant", "awq_mul")
-HALF_END = torch.finfo(torch.float16).max
+LINEAR = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
 _HALF_TINY = 2.0**-24
-BIAS = "bias"
+_SAMPLED_LEVELS = 1 << 16
+BIAS, ADAPTER = "bias", "adapter"
 
 
 def nodes(model: Any) -> Iterator[Any]:
@@ -67,12 +67,12 @@ def evaluated(node: Any) -> torch.Tensor | None:
             plain = _type(node) in ("f32", "f16", "u8", "i8", "i32", "i64")
             data = node.data if plain else node.get_data(dtype=np.float32, copy=True)
             return torch.from_numpy(np.require(data, requirements=["A", "W"])).float().reshape(list(node.shape))
-        case "Convert" | "FakeQuantize":
+        case "Convert" | "FakeQuantize" | "FakeConvert":
             return evaluated(source_node(node))
         case "Reshape" if node.get_output_partial_shape(0).is_static:
             value = evaluated(source_node(node))
             return None if value is None else value.reshape(list(node.get_output_shape(0)))
-        case "Subtract" | "Multiply" | "Gather" if _is_constant(node):
+        case "Subtract" | "Multiply" | "Divide" | "Gather" if is_constant(node):
             left, right = (evaluated(source_node(node, port)) for port in (0, 1))
             assert left is not None and right is not None
             return _ARITHMETIC[kind(node)](left, right) if kind(node) in _ARITHMETIC else left[right.long()]
@@ -89,60 +89,53 @@ class Stored:
     name: str
     scaling: Any = None
     """The node that multiplies its codes by their scales."""
-    bits: int = 0
-    layer: Any = None
-    """For a bias that NNCF may have corrected: the quantised operation."""
+    integers: bool = False
+    """Its levels are evenly spaced."""
 
     @property
     def quantised(self) -> bool:
         return self.scaling is not None
 
-    def values(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """What it holds, and how far from that each element of its source can be."""
-        shape = list(self.output.get_shape())
+    @property
+    def shape(self) -> list[int]:
+        return list(self.output.get_shape())
+
+    @property
+    def reader(self) -> tuple[Any, int]:
+        """The first node that reads it, with the number of that input."""
+        return users(self.output)[0]
+
+    @property
+    def bytes(self) -> int:
+        return _bytes_behind(self.output.get_node())
+
+    def value(self) -> torch.Tensor:
+        return _value(self.output.get_node())
+
+    def rounded(self) -> Rounded:
         if self.quantised:
-            value, bound = self._unpacked()
-            return value.reshape(shape), bound.reshape(shape)
-        value = _value(self.output.get_node())
-        if self.layer is not None:
-            return value, _correction(self.layer, value) + 1e-3 * value.abs()
+            return self._unpacked()
+        value = self.value()
         size = value.abs().nan_to_num_(0.0, 0.0)
         # Half of the last digit, and the float32 rounding of another way to fold the constant.
-        digits = 12 if self.format == "FP16" else 9
+        digits = 9 if self.format == "BF16" else 12
         slack = 2e-6 * float(size.where(size < HALF_END, 0.0).mean()) if size.numel() else 0.0
-        bound = torch.exp2(size.clamp_(min=1e-37).frexp().exponent - float(digits)).mul_(1.01).add_(slack)
-        return value, bound.clamp_(min=_HALF_TINY) if self.format == "FP16" else bound
+        half = torch.exp2(size.clamp_(min=1e-37).frexp().exponent - float(digits)).mul_(1.01).add_(slack)
+        return Rounded(value, half if self.format == "BF16" else half.clamp_(min=_HALF_TINY))
 
-    def _unpacked(self) -> tuple[torch.Tensor, torch.Tensor]:
+    def _unpacked(self) -> Rounded:
         levels, scale = source_node(self.scaling), _value(source_node(self.scaling, 1))
         shifted = kind(levels) == "Subtract"
         codes = _value(source_node(levels) if shifted else levels)
         centred = codes - _value(source_node(levels, 1)) if shifted else codes
-        table = None if self.bits else codes.unique()
-        if table is None or len(table) < 2:
-            gap = torch.tensor(0.51)
-        else:
+        gap = torch.tensor(1.0)
+        if not self.integers and len(table := codes.flatten()[:: codes.numel() // _SAMPLED_LEVELS | 1].unique()) > 1:
             gaps = torch.nn.functional.pad(table.diff(), (1, 1))
-            gap = torch.maximum(gaps[1:], gaps[:-1])[torch.searchsorted(table, codes.contiguous())] * 0.51
-        # What lay just past the last level was cut to it.
-        gap = torch.where((codes == codes.max()) | (codes == codes.min()), 2 * gap, gap)
-        # Scales are rounded to FP16 after they were used, and the source may have been FP16 too.
-        bound = centred.abs().mul_(1e-3 * scale.abs() + _HALF_TINY).addcmul_(gap, scale.abs())
-        return centred * scale, bound.add_(_HALF_TINY)
-
-    def smoothing(self) -> torch.Tensor | None:
-        """The factor that NNCF has moved from this weight to the activations which it meets."""
-        node, port = next(iter(users(self.output)), (None, 0))
-        if node is None or port != 1 or kind(node) not in ("MatMul", "Convolution"):
-            return None
-        data = source_node(node)
-        data = source_node(data) if kind(data) in QUANTISERS else data
-        if not smooths(data) or (factor := evaluated(source_node(data, 1))) is None:
-            return None
-        shape = [1] * len(self.output.get_shape())
-        axis = 1 if kind(node) == "Convolution" else -1 if node.get_attributes()["transpose_b"] else -2
-        shape[axis] = factor.numel()
-        return factor.reshape(shape) if factor.numel() in (1, list(self.output.get_shape())[axis]) else None
+            gap = torch.maximum(gaps[1:], gaps[:-1])[torch.searchsorted(table[:-1], codes.contiguous())]
+        # Scales are rounded to FP16 after they were used.
+        half = centred.abs().mul_(5e-4 * scale.abs() + _HALF_TINY).addcmul_(gap, scale.abs(), value=0.5)
+        saturated = ((codes == codes.max()).float() - (codes == codes.min()).float()) * scale.sign()
+        return Rounded(*(each.reshape(self.shape) for each in (centred * scale, half.add_(_HALF_TINY), saturated)))
 
 
 def stored_in(model: Any) -> list[Stored]:
@@ -151,12 +144,15 @@ def stored_in(model: Any) -> list[Stored]:
     packed = {node.get_name(): each for node in listed if kind(node) == "Multiply" and (each := _quantised(node))}
     inner = {name for each in packed.values() for name in _ancestors(each.scaling)}
     corrects = any(kind(node) in QUANTISERS for node in listed)
+    adapters = {source_node(each, 1).get_name() for node in listed for each in side_branch(node)[1:]} if packed else ()
     found = []
     for node in listed:
         if node.get_name() in inner:
             continue
         if each := packed.get(node.get_name()) or _float(node, corrects):
             found.append(each)
+        elif kind(node) == "Constant" and node.get_name() in adapters:
+            found.append(Stored(node.output(0), ADAPTER, node.get_friendly_name()))
     return found
 
 
@@ -169,6 +165,12 @@ def quantisers(model: Any) -> list[Any]:
     return [node for node in nodes(model) if kind(node) in QUANTISERS and not own(node.get_friendly_name())]
 
 
+def grid_of(node: Any) -> tuple[torch.Tensor, torch.Tensor, int] | None:
+    """The lowest and the highest value that a quantiser takes, and its levels. None unless they are evenly spaced."""
+    low, high = (evaluated(source_node(node, port)) if kind(node) == "FakeQuantize" else None for port in (1, 2))
+    return None if low is None or high is None else (low, high, int(node.get_attributes()["levels"]))
+
+
 def rescales(quantiser: Any) -> str:
     """A sound one gives values in the range in which it takes them. If not, this says how."""
     if kind(quantiser) != "FakeQuantize":
@@ -177,15 +179,38 @@ def rescales(quantiser: Any) -> str:
     known = [each for each in ends if each is not None]
     if len(known) < 4:
         return ""
-    low, high, new_low, new_high = (each.flatten() for each in torch.broadcast_tensors(*known))
-    shift = torch.maximum((new_low - low).abs(), (new_high - high).abs()) - 2e-3 * (high - low).abs()
-    at = int(shift.nan_to_num(math.inf).argmax())
-    ranges = [f"{float(one[at]):.4g} to {float(other[at]):.4g}" for one, other in ((low, high), (new_low, new_high))]
-    return "" if shift[at] <= 0 else "It takes values from {}, and gives them from {}.".format(*ranges)
+    changed = changed_range(known[:2], known[2:])
+    return (
+        "It takes values from {:.4g} to {:.4g}, and gives them from {:.4g} to {:.4g}.".format(*changed)
+        if changed
+        else ""
+    )
 
 
-def nncf_setting(model: Any, *path: str) -> str:
-    return str(model.get_rt_info(["nncf", *path]).astype(str)) if model.has_rt_info(["nncf", *path]) else ""
+def side_branch(node: Any) -> list[Any]:
+    """For the sum x W + x A B, its three products in that order. For any other node, nothing."""
+    for layer, second in itertools.permutations(_sources(node)) if kind(node) == "Add" else ():
+        is_chain = kind(layer) == kind(second) == "MatMul" and kind(first := source_node(second)) == "MatMul"
+        if is_chain and first.input_value(0) == layer.input_value(0):
+            return [layer, first, second]
+    return []
+
+
+def past_quantisers(output: Any) -> Any:
+    """The value before it was quantised."""
+    return past_quantisers(output.get_node().input_value(0)) if kind(output.get_node()) in QUANTISERS else output
+
+
+def scales_by_constant(node: Any) -> bool:
+    return kind(node) == "Multiply" and is_constant(source_node(node, 1)) and not is_constant(source_node(node))
+
+
+def _bytes_behind(node: Any) -> int:
+    return int(node.get_byte_size()) if kind(node) == "Constant" else sum(map(_bytes_behind, _sources(node)))
+
+
+def _sources(node: Any) -> list[Any]:
+    return [each.get_node() for each in node.input_values()]
 
 
 def _type(node: Any) -> str:
@@ -198,17 +223,13 @@ def _value(node: Any) -> torch.Tensor:
     return value
 
 
-def smooths(node: Any) -> bool:
-    return kind(node) == "Multiply" and any(word in node.get_friendly_name() for word in _SMOOTHING)
-
-
-def _is_constant(node: Any) -> bool:
+def is_constant(node: Any) -> bool:
     if kind(node) == "Convert":
-        return _is_constant(source_node(node))
+        return is_constant(source_node(node))
     if kind(node) == "Gather" and len(node.get_input_partial_shape(0)) != 1:
         return False
     joins = kind(node) in (*_ARITHMETIC, "Gather")
-    return kind(node) == "Constant" or (joins and all(_is_constant(source_node(node, port)) for port in (1, 0)))
+    return kind(node) == "Constant" or (joins and all(is_constant(source_node(node, port)) for port in (1, 0)))
 
 
 def ancestry(node: Any) -> set[str]:
@@ -224,13 +245,14 @@ def _ancestors(node: Any) -> Iterator[str]:
 
 def _quantised(scaling: Any) -> Stored | None:
     """(codes − zero point) × scale, as NNCF writes it."""
-    if not _is_constant(scaling):
+    if not is_constant(scaling):
         return None
     codes = source_node(scaling)
     codes = source_node(codes) if kind(codes) == "Subtract" else codes
     is_codebook = kind(codes) == "Gather"
     codes = source_node(codes, 1) if is_codebook else codes
-    codes = source_node(codes) if kind(codes) == "Convert" else codes
+    while kind(codes) == "Convert":
+        codes = source_node(codes)
     if kind(codes) != "Constant" or _type(codes) not in (*_INTEGERS, *_TABLES):
         return None
     end = scaling
@@ -242,7 +264,7 @@ def _quantised(scaling: Any) -> Stored | None:
         end = following
     bits = 0 if is_codebook else _INTEGERS.get(_type(codes), 0)
     title = "codebook" if is_codebook else f"int{bits}" if bits else _type(codes)
-    return Stored(end.output(0), title, _name(codes, scaling), scaling, bits)
+    return Stored(end.output(0), title, _name(codes, scaling), scaling, bool(bits))
 
 
 def _float(node: Any, corrects: bool) -> Stored | None:
@@ -251,13 +273,13 @@ def _float(node: Any, corrects: bool) -> Stored | None:
     if not (is_half or (corrects and kind(node) == "Constant" and _type(node) == "f32")):
         return None
     readers = users(node.output(0))
-    if not readers or any(kind(each) in QUANTISERS or smooths(each) for each, _ in readers):
+    if not readers or any(kind(each) in QUANTISERS for each, _ in readers):
         return None
     reader, port = readers[0]
-    if corrects and kind(reader) == "Add" and kind(layer := source_node(reader, 1 - port)) in _WITH_BIAS:
+    if corrects and kind(reader) == "Add" and kind(layer := source_node(reader, 1 - port)) in LINEAR:
         weight = source_node(layer, 1)
-        if kind(weight) != "Constant" and _quantiser_before(layer) is not None and evaluated(weight) is not None:
-            return Stored(node.output(0), BIAS, node.get_friendly_name(), layer=layer)
+        if kind(weight) != "Constant" and is_weight(weight):
+            return Stored(node.output(0), BIAS, node.get_friendly_name())
     return Stored(node.output(0), _HALVES[_type(constant)], _name(constant, node)) if is_half else None
 
 
@@ -266,26 +288,6 @@ def _name(constant: Any, unpacking: Any) -> str:
     return str(unpacking.get_friendly_name() if name.startswith("Constant_") else name)
 
 
-def _quantiser_before(node: Any) -> Any:
-    """NNCF puts one ahead of the operations that only move values."""
-    for _ in range(12):
-        if kind(node) == "FakeQuantize" or not node.get_input_size():
-            break
-        node = source_node(node)
-    return node if kind(node) == "FakeQuantize" else None
-
-
-def _correction(layer: Any, bias: torch.Tensor) -> torch.Tensor:
-    """How far quantisation can shift the mean of each channel, which bias correction takes back."""
-    weight, quantiser = _value(source_node(layer, 1)), _quantiser_before(layer)
-    low, high = (evaluated(source_node(quantiser, port)) for port in (1, 2))
-    if low is None or high is None:
-        return torch.zeros_like(bias)
-    largest = float(torch.maximum(low.abs(), high.abs()).max())
-    step = float((high - low).abs().max()) / (quantiser.get_attributes()["levels"] - 1)
-    by_rows = layer.get_attributes().get("transpose_b", "Backprop" not in kind(layer))
-    rows = weight.reshape(bias.numel(), -1) if weight.numel() % bias.numel() == 0 else weight.reshape(1, -1)
-    of_inputs = step * (1.5 * rows.norm(dim=1) + 0.5 * rows.sum(1).abs())
-    of_weights = largest * rows.abs().amax(1) / 127 * math.sqrt(rows.shape[1] / 12)
-    shift = of_inputs + 2 * of_weights
-    return shift.reshape(bias.shape) if by_rows and len(shift) == bias.numel() else torch.full_like(bias, shift.max())
+def is_weight(node: Any) -> bool:
+    passes = kind(node) in (*QUANTISERS, "Reshape", "Convert")
+    return is_weight(source_node(node)) if passes else is_constant(node)

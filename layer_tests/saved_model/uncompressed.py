@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,64 +10,48 @@ import torch
 
 from layer_tests.engine import progress
 from layer_tests.engine.capture import Capture
-from layer_tests.engine.capture.ir import SavedModel, read
+from layer_tests.engine.capture.ir import read
 from layer_tests.engine.capture.openvino_types import DTYPES
+from layer_tests.engine.judge.constants import apart, same_but_for_folding
 from layer_tests.engine.reference.eager import Fresh
-from layer_tests.inputs.workload import Workload
 from layer_tests.results.result import Stage
 from layer_tests.saved_model import storage
 from layer_tests.saved_model.decoding import unwrapped
-from layer_tests.saved_model.matching import Weight, placed, with_conversion
+from layer_tests.saved_model.matching import with_conversion
 from layer_tests.saved_model.names import Paths
 from layer_tests.saved_model.sources import sample_of
+from layer_tests.saved_model.weights import Departure, placed
 
 _FORMATS = {"f32": "FP32", "f64": "FP64", "i64": "int64", "i32": "int32", "boolean": "bool"}
 # Fewer elements can resemble another tensor's by chance, and so can fewer equal ones.
 _FEWEST, _FEWEST_EQUAL = 16, 4
 
 
-@dataclass(frozen=True)
-class Departure:
-    """A constant that is unlike its source."""
+def departures(fresh: Fresh, path: str, twins: Sequence[Capture], guess: bool = False) -> list[Departure]:
+    """In the worker. A new conversion is made only for constants that the module does not hold as they are.
 
-    number: int
-    """Among the nodes of the model."""
-    weight: Weight
-    source: torch.Tensor | None
-    """None if that has more rows than the constant."""
-
-
-@dataclass(frozen=True)
-class WithSource(SavedModel):
-    """One constant is its source again."""
-
-    departure: Departure | None = field(default=None, compare=False)
-
-    def edit(self, model: Any, workload: Workload) -> None:
-        import openvino
-
-        assert self.departure and self.departure.source is not None
-        node = list(storage.nodes(model))[self.departure.number]
-        node.output(0).replace(openvino.op.Constant(self.departure.source.contiguous().numpy()).output(0))
-
-
-def departures(fresh: Fresh, path: str, twins: Sequence[Capture]) -> list[Departure]:
-    """In the worker. A new conversion is made only for constants that the module does not hold as they are."""
+    With `guess`, a float whose source nothing tells is given the nearest one, and so are the smallest constants.
+    """
     with progress.loading(Stage.CONVERT):
         module = unwrapped(fresh().ready().module)
     model, paths = read(path), Paths(module)
+    fewest = 1 if guess else _FEWEST
     named = (*module.named_parameters(), *module.named_buffers()) if isinstance(module, torch.nn.Module) else ()
     sources = [(name, tensor.detach()) for name, tensor in named if tensor.layout == torch.strided]
     sources += [(name, tensor.T) for name, tensor in sources if tensor.dim() == 2]
-    unexplained = [each for each in _constants(model) if not _is_among(each[2], sources)]
+    unexplained = [each for each in _constants(model, fewest) if not _is_among(each[2], sources)]
     for capture in twins if unexplained else ():
         with contextlib.suppress(Exception):
-            with_conversion(fresh, capture, lambda twin: sources.extend(("", x.clone()) for *_, x in _constants(twin)))
+            with_conversion(
+                fresh, capture, lambda twin: sources.extend(("", x.clone()) for *_, x in _constants(twin, fewest))
+            )
             break
     found = []
     for number, node, value in unexplained:
         progress.enter(Stage.CONVERT)
-        if not _is_among(value, sources) and (source := _source(node.get_friendly_name(), value, sources)):
+        if _is_among(value, sources):
+            continue
+        if source := _source(node.get_friendly_name(), value, sources) or (guess and _nearest(value, sources)):
             name, tensor = source
             weight = placed(node, paths, name or node.get_friendly_name(), _FORMATS[_type(node)])
             weight = replace(weight, module_path=name.rpartition(".")[0] or weight.module_path, size=value.numel())
@@ -76,14 +60,14 @@ def departures(fresh: Fresh, path: str, twins: Sequence[Capture]) -> list[Depart
     return found
 
 
-def _constants(model: Any) -> Iterator[tuple[int, Any, torch.Tensor]]:
+def _constants(model: Any, fewest: int) -> Iterator[tuple[int, Any, torch.Tensor]]:
     """Without those that compression has made."""
     packed = {name for each in storage.stored_in(model) for name in storage.ancestry(each.output.get_node())}
     for number, node in enumerate(storage.nodes(model)):
         if storage.kind(node) == "Constant" and _type(node) in _FORMATS and node.get_name() not in packed:
             readers = [reader for reader, _ in storage.users(node.output(0))]
-            is_added = any(storage.kind(each) in storage.QUANTISERS or storage.smooths(each) for each in readers)
-            if node.data.size >= _FEWEST and readers and not is_added:
+            is_added = any(storage.kind(each) in storage.QUANTISERS or _feeds_quantised(each) for each in readers)
+            if node.data.size >= fewest and readers and not is_added:
                 value = torch.from_numpy(np.require(node.data, requirements=["A", "W"]))
                 yield number, node, value.to(DTYPES[_type(node)])
 
@@ -92,15 +76,17 @@ def _type(node: Any) -> str:
     return str(node.get_output_element_type(0).to_string())
 
 
-def _near(value: torch.Tensor, source: torch.Tensor) -> torch.Tensor:
-    """Another way to fold a constant may round otherwise."""
-    return torch.isclose(value, source.reshape(value.shape).to(value.dtype), 1e-4, 1e-7, equal_nan=True)
+def _feeds_quantised(node: Any) -> bool:
+    """It scales the input of a quantised layer, and so may hold a factor that was moved there."""
+    layers = storage.users(node.output(0)) if storage.scales_by_constant(node) else ()
+    weights = (storage.source_node(each, 1) for each, _ in layers if storage.kind(each) in storage.LINEAR)
+    return any(storage.kind(each) != "Constant" and storage.is_weight(each) for each in weights)
 
 
 def _is_among(value: torch.Tensor, sources: Sequence[tuple[str, torch.Tensor]]) -> bool:
     sample = sample_of(value)
-    alike = (x for _, x in sources if x.numel() == value.numel() and _near(sample, sample_of(x)).all())
-    return any(_near(value, x).all() for x in alike)
+    alike = (x for _, x in sources if x.numel() == value.numel() and same_but_for_folding(sample_of(x), sample).all())
+    return any(same_but_for_folding(x, value).all() for x in alike)
 
 
 def _source(title: str, value: torch.Tensor, sources: Sequence[tuple[str, torch.Tensor]]) -> Any:
@@ -121,10 +107,17 @@ def _source(title: str, value: torch.Tensor, sources: Sequence[tuple[str, torch.
     return best if best and in_common(best) >= _FEWEST_EQUAL else None
 
 
+def _nearest(value: torch.Tensor, sources: Sequence[tuple[str, torch.Tensor]]) -> Any:
+    alike = [each for each in sources if each[1].numel() == value.numel() and each[1].dtype == value.dtype]
+    sample = sample_of(value)
+    floats = alike if value.is_floating_point() else []
+    return min(floats, key=lambda each: float(apart(sample_of(each[1]), sample).norm()), default=None)
+
+
 def _fault(value: torch.Tensor, tensor: torch.Tensor, source: torch.Tensor | None) -> str:
     if source is None:
         return f"It has {len(value):,} rows, and its source has {len(tensor):,}."
-    wrong = ~_near(value, source)
+    wrong = ~same_but_for_folding(source, value)
     index = wrong.nonzero()[0].tolist()
     got, wanted = value[tuple(index)].item(), source[tuple(index)].item()
     return (

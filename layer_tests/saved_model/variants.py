@@ -9,9 +9,9 @@ from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.inputs.workload import Workload
 from layer_tests.saved_model import storage
 from layer_tests.saved_model.decoding import unwrapped
-from layer_tests.saved_model.matching import Weight
-from layer_tests.saved_model.sources import TensorName, tensors_of
+from layer_tests.saved_model.sources import tensors_of
 from layer_tests.saved_model.storage import Stored
+from layer_tests.saved_model.weights import Departure, Weight
 
 
 @dataclass(frozen=True)
@@ -21,25 +21,37 @@ class Restored(SavedModel):
     weights: tuple[Weight, ...] = field(default=(), compare=False)
     seed: int | None = None
     """With one, the constants that have no source move at random, as far as their format allows."""
+    departures: tuple[Departure, ...] = field(default=(), compare=False)
 
     def edit(self, model: Any, workload: Workload) -> None:
-        for stored, original in self.originals(model, workload):
+        originals = self.originals(model, workload)
+        self.put_back_departures(model)
+        for stored, original in originals:
             stored.output.replace(original)
         for node in storage.quantisers(model):
             node.output(0).replace(node.input_value(0))
 
+    def put_back_departures(self, model: Any) -> None:
+        import openvino
+
+        nodes = list(storage.nodes(model)) if self.departures else []
+        for each in self.departures:
+            assert each.source is not None
+            constant = openvino.op.Constant(each.source.contiguous().numpy())
+            constant.set_friendly_name(nodes[each.number].get_friendly_name())
+            nodes[each.number].output(0).replace(constant.output(0))
+
     def originals(self, model: Any, workload: Workload) -> list[tuple[Stored, Any]]:
         tensors, found = tensors_of(unwrapped(workload.module)), []
         generator = torch.Generator().manual_seed(self.seed or 0)
-        for stored, weight in zip(storage.stored_in(model), self.weights, strict=True):
+        for stored, weight in zip(storage.stored_in(model), self.weights, strict=bool(self.weights)):
             if weight.source is not None:
-                tensor = weight.source.within(tensors) if isinstance(weight.source, TensorName) else weight.source
-                tensor, factor = tensor.reshape(list(stored.output.get_shape())).float(), stored.smoothing()
-                found.append((stored, constant_for(stored, tensor if factor is None else tensor / factor)))
+                found.append((stored, constant_for(stored, weight.original(tensors, stored.shape))))
             elif self.seed is not None and not weight.round:
-                value, bound = stored.values()
-                signs = torch.randint(2, value.shape, generator=generator) * 2 - 1
-                found.append((stored, constant_for(stored, value + bound * signs * (value != 0))))
+                rounded = stored.rounded()
+                signs = torch.randint(2, stored.shape, generator=generator) * 2 - 1
+                moved = rounded.value + rounded.half_step * signs * (rounded.value != 0)
+                found.append((stored, constant_for(stored, moved)))
         return found
 
 
@@ -50,7 +62,7 @@ class Unpacked(SavedModel):
     def edit(self, model: Any, workload: Workload) -> None:
         for stored in storage.stored_in(model):
             if stored.quantised:
-                stored.output.replace(constant_for(stored, stored.values()[0]))
+                stored.output.replace(constant_for(stored, stored.value()))
 
 
 def constant_for(stored: Stored, tensor: torch.Tensor) -> Any:

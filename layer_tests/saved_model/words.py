@@ -1,9 +1,13 @@
 """What the examination of a saved model says."""
 
 import math
+import statistics
 from collections.abc import Sequence
 
-from layer_tests.saved_model.matching import Weight
+import torch
+
+from layer_tests.engine.judge.constants import Misfit, apart
+from layer_tests.saved_model.weights import Weight
 
 FP16 = ("FP16 weights",)
 ONE_CALL = (
@@ -44,6 +48,24 @@ def damage(weights: Sequence[Weight]) -> str:
 def defects(weights: Sequence[Weight], rounded: bool = True) -> str:
     why = "which rounding to fewer bits does not explain" if rounded else "although its outputs agree for these inputs"
     return f"The saved model has a defect, {why}." + _listing([f"{each}: {each.fault}" for each in weights])
+
+
+def misfit(own: Misfit, format: str, neighbours: Sequence[Misfit]) -> str:
+    if math.isinf(own.error):
+        return "It holds NaN or infinity, and its source does not."
+    if own.of_row > 4 * max(own.ratio, 1):
+        return f"The error of its channel {own.row} is {own.of_row:,.0f} times what {format} explains."
+    others = statistics.median(each.error for each in neighbours) if neighbours else None
+    usual = "" if others is None else f", and the other layers in {format} have about {percent(others)}"
+    return f"It has an error of {percent(own.error)}. Its format explains {percent(own.explained)}{usual}."
+
+
+def shifted(source: torch.Tensor, value: torch.Tensor) -> str:
+    at = int(apart(source, value).argmax())
+    return (
+        f"It has moved by far more than the layer's error, which a correction would take back. Its channel {at} is "
+        f"{float(value.flatten()[at]):.5g} in place of {float(source.flatten()[at]):.5g}."
+    )
 
 
 def graph(ran: bool, message: str) -> str:
