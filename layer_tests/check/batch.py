@@ -26,6 +26,7 @@ from layer_tests.options import Options
 from layer_tests.results.result import Report, Result, Status
 from layer_tests.saved_model.contents import IrContents, prepared
 from layer_tests.saved_model.examination import Examination, examine
+from layer_tests.saved_model.folders import Part
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Checked:
     """As it was run."""
     examinations: dict[str, Examination] = field(default_factory=dict)
     """Of a saved model, by the label of each result."""
-    worst: Workload | None = None
+    worst: Part | None = None
     """Only the worst of several inputs, after the first if the model is converted from that."""
     input_name: str = ""
     """Which input of a data set the workload holds."""
@@ -44,6 +45,8 @@ class Checked:
     forecasts: list[ShippedRun] = field(default_factory=list)
     agreements: dict[str, list[Agreement]] = field(default_factory=dict)
     """For each call, as the model is shipped."""
+    parts: tuple["Checked", ...] = ()
+    """Of a folder of several IRs. The report covers them all."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +60,8 @@ class Questions:
     """The first model that runs is also tried in FP16 and in BF16."""
 
 
-def check_batch(given: Workload, options: Options, asked: Questions) -> Checked:
+def check_batch(part: Part, asked: Questions) -> Checked:
+    given, options = part.workload, part.options
     asks_loss = asked.loss or options.ir is not None or not options.has_default_limit
     other_inputs = asked.other_inputs
     workload, contents = prepared(given, options) if options.ir else (given, IrContents())
@@ -69,7 +73,7 @@ def check_batch(given: Workload, options: Options, asked: Questions) -> Checked:
     reference = planned[0].reference
     assert isinstance(reference, EagerReference)
     paired = len({job.backend.device for job in planned}) > 1
-    work = _Checking(Checked(Report(()), workload), options, contents, replace(asked, loss=asks_loss))
+    work = _Checking(Checked(Report(()), workload), options, contents, replace(asked, loss=asks_loss), part.name)
     results: dict[int, Result] = {}
     executions: dict[int, Execution] = {}
     for capture in dict.fromkeys(job.capture for job in planned):
@@ -94,11 +98,12 @@ class _Checking:
     options: Options
     contents: IrContents
     asked: Questions
+    part: str
 
     def result_of(self, planned: Job) -> tuple[Result, Execution]:
         """With the run that was judged for defects."""
         exact, lowered = loss.split(planned.backend, self.options) if self.asked.loss else (planned.backend, None)
-        job, label = replace(planned, backend=exact), f"{planned.capture.mode} on {planned.backend.device}"
+        job, label = replace(planned, backend=exact), f"{self.part or planned.capture.mode} on {planned.backend.device}"
         assert isinstance(job.reference, EagerReference)
         one = _judged(job, self.options, self.contents, self.asked.other_inputs, lowered is not None)
         result = with_inputs(one.result, job.reference, one.execution.run.outputs, one.exceeded)
@@ -108,6 +113,7 @@ class _Checking:
             result, workload = one.result, self.found.workload
             self.found = replace(self.found, workload=workload.with_call(call, "other inputs") if call else workload)
         if one.examination:
+            one.examination.verdict = replace(one.examination.verdict, part=self.part)
             self.found.examinations[label] = one.examination
         if self.asked.loss and result.status is Status.PASS and (lowered or not one.examination):
             measured = self._shipped(one.execution, lowered)
@@ -127,7 +133,8 @@ class _Checking:
         if exact.device != planned.backend.device:
             note = f"{planned.backend.device} cannot compute in FP32, so defects were sought on the {exact.device}."
             result = replace(result, device=planned.backend.device).noting(note)
-        return result, replace(one.execution, result=replace(one.execution.result, device=result.device))
+        compared = replace(one.execution.result, device=result.device, part=self.part)
+        return replace(result, part=self.part), replace(one.execution, result=compared)
 
     def _shipped(self, exact: Execution, lowered: Backend | None) -> ShippedRun:
         return loss.shipped(exact, loss.lowering(exact.job, lowered) if lowered else None, self.options, self.contents)

@@ -1,7 +1,7 @@
 """`check`: a data set goes through the engine a batch at a time, so that memory does not grow with it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from layer_tests.check.arguments import Progress, Request, request_of, taking
@@ -14,6 +14,7 @@ from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
 from layer_tests.results.result import Report, Stage
 from layer_tests.saved_model.contents import contents_of
+from layer_tests.saved_model.folders import parts_of
 
 BATCH_BYTES = 128 << 20
 """Of inputs and outputs. A check holds a few copies of them."""
@@ -37,37 +38,58 @@ def run(workload: Workload, options: Options) -> Report:
 
 def checked(data: DataSet, options: Options, asked: Questions, tell: Progress | None = None) -> Checked:
     """`check`, with what a search needs next. The report covers all inputs, and the rest is of the worst batch."""
-    totals = Totals(options)
+    totals, notes = dict[str, Totals](), []
     for batch in data.batches(_share_of_a_batch(data, options)):
-        if totals.is_decided:
-            return totals.checked(f"The inputs after the first {batch.start:,} were not run.")
-        with _counting(batch, data.count, tell) if tell else contextlib.nullcontext():
-            own = replace(asked, other_inputs=False) if batch.start else asked
-            totals.add(batch, check_batch(batch.workload, options, own))
-    return totals.checked()
+        if totals and all(each.is_decided for each in totals.values()):
+            notes.append(f"The inputs after the first {batch.start:,} were not run.")
+            break
+        own = replace(asked, other_inputs=False) if batch.start else asked
+        for part in parts_of(batch.workload, options):
+            if tell and part.name:
+                tell(f"checking the {part.name}")
+            with _counting(batch, data.count, tell) if tell else contextlib.nullcontext():
+                totals.setdefault(part.name, Totals(options)).add(batch, part, check_batch(part, own))
+    return _joined([each.checked(*notes) for each in totals.values()])
 
 
 def checked_for_search(data: DataSet, options: Options, other_inputs: bool, tell: Progress) -> Checked:
     """The report covers all inputs. Of a data set, the rest is of the worst input alone."""
-    found = checked(data, options, Questions(other_inputs), tell)
-    if data.rest is None or found.worst is None or len(found.worst.calls) == len(found.workload.calls):
-        return found
-    alone = check_batch(found.worst, options, Questions(other_inputs=False))
-    if alone.report.ok and not found.report.ok and options.min_agreement is None:
-        # It fails only after the inputs before it.
-        return found
-    return replace(alone, report=found.report, input_name=found.worst.name_of(len(found.worst.calls) - 1))
+
+    def narrowed(found: Checked) -> Checked:
+        if found.worst is None or len((worst := found.worst.workload).calls) == len(found.workload.calls):
+            return found
+        alone = check_batch(found.worst, Questions(other_inputs=False))
+        if alone.report.ok and not found.report.ok and options.min_agreement is None:
+            # It fails only after the inputs before it.
+            return found
+        return replace(alone, report=found.report, input_name=worst.name_of(len(worst.calls) - 1))
+
+    whole = checked(data, options, Questions(other_inputs), tell)
+    return whole if data.rest is None else _joined([narrowed(each) for each in whole.parts or [whole]])
+
+
+def _joined(parts: Sequence[Checked]) -> Checked:
+    if len(parts) == 1:
+        return parts[0]
+    reports = [each.report for each in parts]
+    report = Report(sum((each.results for each in reports), ()), sum((each.pairs for each in reports), ()))
+    forecasts = sorted((forecast for each in parts for forecast in each.forecasts), key=lambda each: each.loss)
+    worst = {each.precision: each for each in forecasts}
+    return Checked(report, parts[0].workload, forecasts=list(worst.values()), parts=tuple(parts))
 
 
 def _share_of_a_batch(data: DataSet, options: Options) -> Callable[[Call], float]:
     """Outputs are taken to grow with the inputs. Where each call depends on all before it, all are one batch."""
-    if data.rest is None or (options.ir and options.decode is None and contents_of(options).stateful):
+    if data.rest is None:
+        return lambda call: 0.0
+    first = parts_of(data.held, options)[0]
+    if options.ir and options.decode is None and contents_of(first.options).stateful:
         return lambda call: 0.0
 
     def size(call: Call) -> int:
         return max(1, sum(tensor.numel() * tensor.element_size() for tensor in call.tensors))
 
-    outputs = EagerReference(data.held, options.timeout, "later").outputs
+    outputs = EagerReference(first.workload, options.timeout, "later").outputs
     growth = 1 + sum(each.tensor.nbytes for call in outputs for each in call) / size(data.held.calls[0])
     return lambda call: (_BYTES_OF_A_CALL + growth * size(call)) / BATCH_BYTES
 

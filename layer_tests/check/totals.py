@@ -10,11 +10,11 @@ from layer_tests.check.loss import ShippedRun, has_defect
 from layer_tests.check.tasks import with_agreement
 from layer_tests.engine.judge.agreement import Agreement
 from layer_tests.inputs.data_set import Batch
-from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 from layer_tests.results.measures import InputResult
 from layer_tests.results.result import Pair, Report, Result
 from layer_tests.saved_model.examination import Examination
+from layer_tests.saved_model.folders import Part
 
 
 @dataclass
@@ -56,6 +56,8 @@ class _OfOneResult:
 
 
 class Totals:
+    """Of one part of the model."""
+
     def __init__(self, options: Options) -> None:
         self._options = options
         self._results: dict[str, _OfOneResult] = {}
@@ -69,7 +71,7 @@ class Totals:
         """No further input can change a verdict."""
         return bool(self._results) and all(has_defect(each.worst) for each in self._results.values())
 
-    def add(self, batch: Batch, found: Checked) -> None:
+    def add(self, batch: Batch, part: Part, found: Checked) -> None:
         self._count += len(batch.workload.calls[batch.own])
         for result in found.report.results:
             first = _OfOneResult(result, found.examinations.get(result.label))
@@ -82,7 +84,7 @@ class Totals:
             self._forecasts[forecast.precision] = max(earlier, forecast, key=lambda each: each.loss)
         worst = max(found.report.results, key=_badness)
         if self._worst is None or _badness(worst) > max(map(_badness, self._worst.report.results)):
-            self._worst = replace(found, worst=self._worst_input(batch, found, worst), agreements={})
+            self._worst = replace(found, worst=self._worst_input(part, found, worst), agreements={})
 
     def checked(self, *notes: str) -> Checked:
         assert self._worst is not None
@@ -93,12 +95,12 @@ class Totals:
         report = Report(tuple(results), tuple(self._pairs.values()))
         return replace(self._worst, report=report, forecasts=list(self._forecasts.values()))
 
-    def _worst_input(self, batch: Batch, found: Checked, result: Result) -> Workload | None:
-        is_made_up = len(found.workload.calls) > len(batch.workload.calls)
+    def _worst_input(self, part: Part, found: Checked, result: Result) -> Part | None:
+        is_made_up = len(found.workload.calls) > len(part.workload.calls)
         if is_made_up or not result.inputs or any(each.stepped for each in found.examinations.values()):
             return None
         example = [] if self._options.ir else [0]
-        return batch.workload.only(list(dict.fromkeys([*example, result.inputs[0].number])))
+        return replace(part, workload=part.workload.only(list(dict.fromkeys([*example, result.inputs[0].number]))))
 
 
 def _badness(result: Result) -> tuple[bool, bool, float]:

@@ -8,7 +8,8 @@ from layer_tests.options import Options
 
 _MODEL = (
     "FILE.py:FUNCTION or PACKAGE.MODULE:FUNCTION, where FUNCTION() returns (module, inputs); or an exported FILE.pt2. "
-    "These are code, and run as such. Without a PyTorch model: FILE.xml or FILE.onnx, with --inputs"
+    "These are code, and run as such. Without a PyTorch model: FILE.xml or FILE.onnx, with --inputs. "
+    "Or the name or folder of a Hugging Face model, whose --inputs may also be text, images or sound"
 )
 _INPUTS = ".npz, .npy, .safetensors or .pt, or a folder of them, in place of the model's own; repeatable"
 _PRECISION = (

@@ -31,7 +31,7 @@ _SCRIPT_NAMES = r"culprit_\d+_\w+\.py"
 def run(given: argparse.Namespace, locating: bool) -> int:
     options = options_of(given)
     name, scripts = model_paths.ModelName.of(given.model), given.reproducer if locating else None
-    files = model_paths.input_files(given.inputs or ())
+    files = model_paths.input_files(given.inputs or (), name.input_suffixes)
     ir, reports = Path(options.ir) if options.ir else None, [given.json, given.html]
     model_paths.check_all(name, files, ir, reports, (scripts, _SCRIPT_NAMES) if scripts else None)
     given.inputs = files[0] if len(files) == 1 else " and ".join(map(str, given.inputs or ()))

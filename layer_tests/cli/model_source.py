@@ -18,7 +18,8 @@ from typing import Any
 import torch
 
 from layer_tests.cli import model_inputs
-from layer_tests.cli.model_paths import FILE_SUFFIXES, ModelName
+from layer_tests.cli.model_paths import FILE_SUFFIXES, INPUT_SUFFIXES, ModelName
+from layer_tests.cli.pretrained import Pretrained
 from layer_tests.engine.model_file import ModelFile
 from layer_tests.inputs.data_set import DataSet, NamedCall
 from layer_tests.inputs.workload import Call, Workload
@@ -31,12 +32,19 @@ def load(name: ModelName, files: Sequence[Path], options: Options, rows: int | N
 
     With `rows`, each file holds several inputs of that many rows. A `ValueError` says what is wrong.
     """
-    module, own = _model(name, needs_inputs=not files)
+    pretrained = Pretrained(name.place) if name.is_pretrained else None
+    if pretrained:
+        module, own = pretrained.module, None if files else pretrained.plausible()
+    else:
+        module, own = _model(name, needs_inputs=not files)
     if not files and own is None:
         raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
 
     def calls() -> Iterator[NamedCall]:
         for path in files:
+            if pretrained and path.suffix.lower() not in INPUT_SUFFIXES:
+                yield from pretrained.read(path)
+                continue
             call = _fitted(path, model_inputs.read(path), own, module)
             yield from model_inputs.unstacked(str(path), call, own, rows, is_converted=bool(options.ir))
 

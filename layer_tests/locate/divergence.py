@@ -61,7 +61,7 @@ def first_divergence(
     if step is not None:
         later, workload.module.steps = workload.module.steps - step, step
         call = workload.calls[-1]
-        workload = replace(workload, calls=(call.with_tensors(x[:, : x.shape[1] - later] for x in call.tensors),))
+        workload = replace(workload, calls=(replace(call, args=tuple(x[:, : x.shape[1] - later] for x in call.args)),))
         capture = replace(capture, decode=step)
     is_file = isinstance(workload.module, ModelFile)
     eager = _observed_in_file(workload) if is_file else observed_in_eager(workload, step, sketch)

@@ -111,7 +111,7 @@ def observed_in_eager(workload: Workload, step: int | None, sketch: Sketch) -> O
                 earlier.copy()(workload.module)
             last = functools.partial(call, workload.module)
         else:
-            steps = workload.module.each(*call.tensors)
+            steps = call(workload.module.each)
             for _ in range(step):
                 next(steps)
             last = steps.__next__

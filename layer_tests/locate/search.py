@@ -1,10 +1,12 @@
 """`locate`: a check, then a search for each of its results."""
 
 import contextlib
+import functools
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from numbers import Real
 
 from layer_tests.check import checking
@@ -46,6 +48,11 @@ def require_budget(budget_mib: float) -> None:
 
 def search(found: Checked, options: Options, budget_mib: float, tell: Progress) -> Findings:
     """`locate`, once the check has been made."""
+    if found.parts:
+        each_part = [search(part, options, budget_mib, tell) for part in found.parts]
+        listed = (each.name for each in fields(Findings) if each.name != "report")
+        joined = {name: functools.reduce(operator.add, (getattr(each, name) for each in each_part)) for name in listed}
+        return Findings(found.report, **joined)
     report, workload, budget = found.report, found.workload, int(budget_mib * 2**20)
     results = [_of_defects(each, found) for each in report.results if each.label not in found.examinations]
     notes = [f"The search is on the worst input, {found.input_name}."] * bool(found.input_name)

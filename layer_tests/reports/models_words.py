@@ -34,7 +34,7 @@ _ALONE = _RESULTS | {"unsupported": "is not supported", "error": "fails", "crash
 
 def with_verdicts(data: Data) -> Data:
     """The dict of a report or of findings, with a "verdict" for each of its parts and for the whole."""
-    results = [each | {"label": f"{each['mode']} on {each['device']}"} for each in data["results"]]
+    results = [each | {"label": f"{each.get('part') or each['mode']} on {each['device']}"} for each in data["results"]]
     data = data | {
         "results": [each | {"verdict": _of_result(each)} for each in results],
         "pairs": [each | {"verdict": _of_pair(each)} for each in data["pairs"]],

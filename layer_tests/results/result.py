@@ -130,10 +130,12 @@ class Result:
     agreement: float | None = None
     """The share of decisions (class, token, box) that equal eager's, over all inputs, in the worst of `tasks`."""
     tasks: tuple[TaskResult, ...] = ()
+    part: str = ""
+    """Of a folder of several IRs: "encoder" or "decoder"."""
 
     @property
     def label(self) -> str:
-        return f"{self.mode} on {self.device}"
+        return f"{self.part or self.mode} on {self.device}"
 
     def noting(self, *notes: str) -> "Result":
         return replace(self, notes=tuple(dict.fromkeys((*self.notes, *notes))))

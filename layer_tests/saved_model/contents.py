@@ -49,11 +49,11 @@ def prepared(workload: Workload, options: Options) -> tuple[Workload, IrContents
         # transformers loads a checkpoint in its own dtype, and optimum-intel exports that for float32.
         workload = replace(workload, module=copy.deepcopy(workload.module).float())
         contents = replace(contents, notes=(_WIDENED.format(str(dtypes.pop()).removeprefix("torch.")),))
-    if options.decode is None or not contents.readable:
+    if options.decode is None:
         return workload, contents
-    if not contents.stateful:
+    if contents.readable and not contents.stateful:
         raise ValueError(f"decode needs a model with state, and {options.ir} has none. Check it without decode.")
-    if "input_ids" not in contents.inputs or not decoding.KNOWN_INPUTS.issuperset(contents.inputs):
+    if contents.readable and not {"input_ids"} <= {*contents.inputs} <= decoding.KNOWN_INPUTS:
         raise ValueError(
             f"decode supplies {', '.join(sorted(decoding.KNOWN_INPUTS))}, but {options.ir} takes "
             f"{', '.join(contents.inputs)}. Step through any other model with more_inputs."

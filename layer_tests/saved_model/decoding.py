@@ -16,51 +16,71 @@ from layer_tests.inputs.workload import Call, parameters_of
 from layer_tests.results.measures import Decoding
 from layer_tests.results.result import Result, Stage
 
-KNOWN_INPUTS = frozenset({"input_ids", "attention_mask", "position_ids", "beam_idx"})
+_OF_THE_ENCODER = ("encoder_hidden_states", "encoder_attention_mask")
+_OF_TOKENS = frozenset({"input_ids", "attention_mask", "position_ids", "beam_idx"})
+KNOWN_INPUTS = _OF_TOKENS | {"cache_position", *_OF_THE_ENCODER}
 # transformers has had both names.
 _CACHE_NAMES = ("past_key_values", "cache")
 
 
 class Decoder(torch.nn.Module):
-    """It takes the prompt with the tokens that follow, and computes all in one pass: the reference needs no cache."""
+    """It takes the prompt with the tokens that follow, and computes all in one pass: the reference needs no cache.
+
+    The decoder of an encoder-decoder also takes what the encoder has given, by keyword.
+    """
 
     def __init__(self, model: Any, steps: int, positions: bool) -> None:
         """Without `positions` the saved model counts them itself, and so must this."""
         super().__init__()
         self.model, self.steps = model, steps
         self.training = False
-        self._names = (KNOWN_INPUTS - {"input_ids"} - (set() if positions else {"position_ids"})) & {
+        self._names = (_OF_TOKENS - {"input_ids"} - (set() if positions else {"position_ids"})) & {
             *parameters_of(model)
         }
         self.cache_name = next((name for name in _CACHE_NAMES if {"use_cache", name} <= {*parameters_of(model)}), None)
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> dict[str, torch.Tensor]:
-        logits = without_padding(self._run(ids, mask, 0, ids.shape[1], use_cache=False)[0], mask)
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, **encoded: torch.Tensor) -> dict[str, torch.Tensor]:
+        logits = without_padding(self._run(ids, mask, encoded, 0, ids.shape[1], use_cache=False)[0], mask)
         return {_title(n): logits[:, start:end] for n, (start, end) in enumerate(spans(ids.shape[1], self.steps))}
 
     def continued(self, prompt: Call) -> Call:
         """With the tokens that eager chooses next."""
-        ids, mask = prompt.tensors
+        ids, mask = prompt.args
         ids, mask = (torch.nn.functional.pad(each, (0, self.steps), value=1) for each in (ids, mask))
         with evaluating():
-            for end, logits in zip(range(ids.shape[1] - self.steps, ids.shape[1]), self.each(ids, mask), strict=False):
+            steps = self.each(ids, mask, **prompt.kwargs)
+            for end, logits in zip(range(ids.shape[1] - self.steps, ids.shape[1]), steps, strict=False):
                 progress.enter(Stage.REFERENCE)
                 ids[:, end] = logits[:, -1].argmax(-1)
-        return Call((ids, mask), {})
+        return Call((ids, mask), prompt.kwargs)
 
-    def each(self, ids: torch.Tensor, mask: torch.Tensor) -> Iterator[torch.Tensor]:
+    def each(self, ids: torch.Tensor, mask: torch.Tensor, **encoded: torch.Tensor) -> Iterator[torch.Tensor]:
         """The logits of one step after another, through the model's own cache if it has one."""
         cache = None
         for start, end in spans(ids.shape[1], self.steps):
-            logits, cache = self._run(ids, mask, 0 if cache is None else start, end, use_cache=True, cache=cache)
+            logits, cache = self._run(
+                ids, mask, encoded, 0 if cache is None else start, end, use_cache=True, cache=cache
+            )
             yield logits
 
     def _run(
-        self, ids: torch.Tensor, mask: torch.Tensor, start: int, end: int, use_cache: bool, cache: Any = None
+        self,
+        ids: torch.Tensor,
+        mask: torch.Tensor,
+        encoded: Mapping[str, torch.Tensor],
+        start: int,
+        end: int,
+        use_cache: bool,
+        cache: Any = None,
     ) -> tuple[torch.Tensor, Any]:
         given = token_inputs(ids, mask, start, end)
         caching = {"use_cache": use_cache, self.cache_name: cache} if self.cache_name else {}
-        result = self.model(given["input_ids"], **{name: given[name] for name in self._names}, **caching)
+        if encoded:
+            states, seen = map(encoded.get, _OF_THE_ENCODER)
+            caching |= {} if seen is None else {"attention_mask": seen}
+            result = self.model(decoder_input_ids=given["input_ids"], encoder_outputs=(states,), **caching)
+        else:
+            result = self.model(given["input_ids"], **{name: given[name] for name in self._names}, **caching)
         named = result if isinstance(result, Mapping) else {}
         logits = named["logits"] if "logits" in named else flatten(result)[0].tensor
         if logits.shape[:-1] != given["input_ids"].shape:
@@ -83,7 +103,7 @@ def prompt_of(call: Call, module: Any) -> Call:
     mask = torch.ones_like(ids) if given.get("attention_mask") is None else given["attention_mask"]
     if mask.shape != ids.shape:
         raise ValueError(f"attention_mask has the shape {list(mask.shape)}, but input_ids {list(ids.shape)}")
-    return Call((ids.long(), mask.long()), {})
+    return Call((ids.long(), mask.long()), {name: given[name] for name in _OF_THE_ENCODER if name in given})
 
 
 def continued(fresh: Fresh) -> tuple[Call, ...]:

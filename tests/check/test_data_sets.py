@@ -54,10 +54,10 @@ def test_batches_give_the_result_of_one_run(classifier, monkeypatch):
 def test_inputs_are_read_as_their_turn_comes(classifier, in_threes, monkeypatch):
     seen, alive, original = [], [], checking.check_batch
 
-    def watching(workload, *rest):
-        seen.extend(weakref.ref(call.tensors[0]) for call in workload.calls[1:])
+    def watching(part, *rest):
+        seen.extend(weakref.ref(call.tensors[0]) for call in part.workload.calls[1:])
         alive.append(sum(each() is not None for each in seen))
-        return original(workload, *rest)
+        return original(part, *rest)
 
     monkeypatch.setattr(checking, "check_batch", watching)
     assert layer_tests.check(classifier, ((torch.randn(1, 8),) for _ in range(22)), **ONLY_THESE).ok

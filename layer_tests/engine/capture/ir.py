@@ -116,6 +116,7 @@ def token_inputs(ids: torch.Tensor, mask: torch.Tensor, start: int, end: int) ->
         "attention_mask": mask[:, :end],
         "position_ids": (mask.long().cumsum(-1) - 1).clamp(min=0)[:, start:end],
         "beam_idx": torch.arange(len(ids), dtype=torch.int32),
+        "cache_position": torch.arange(start, end),
     }
 
 
@@ -126,16 +127,18 @@ def spans(length: int, steps: int) -> Iterator[tuple[int, int]]:
 
 
 def token_feed(ports: Sequence[Port], given: dict[str, torch.Tensor]) -> list[torch.Tensor]:
+    if missing := [port.name for port in ports if port.names.isdisjoint(given)]:
+        raise ValueError(f"these inputs are missing: {', '.join(missing)}. Name the folder that holds the encoder too.")
     tensors = (given[min(port.names & given.keys())] for port in ports)
     return [port.taking(each.to(port.dtype or each.dtype)) for port, each in zip(ports, tensors, strict=True)]
 
 
 def _logits(ports: Sequence[Port], output: int, steps: int, infer: Any, call: Call) -> list[torch.Tensor]:
-    ids, mask = call.tensors
+    ids, mask = call.args
     found = []
     for start, end in spans(ids.shape[1], steps):
         progress.enter(Stage.INFER)
-        logits = infer(token_feed(ports, token_inputs(ids, mask, start, end)))[output]
+        logits = infer(token_feed(ports, token_inputs(ids, mask, start, end) | call.kwargs))[output]
         found.append(without_padding(logits, mask[:, start:end]))
     return found
 
