@@ -36,7 +36,7 @@ def _fix(given: argparse.Namespace) -> int:
     name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")
-    files = model_paths.input_files(given.inputs or ())
+    files = model_paths.input_files(given.inputs or (), name.input_suffixes)
     model_paths.check_all(name, files, Path(options.ir) if options.ir else None, [given.json, given.html], saved=output)
     given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()

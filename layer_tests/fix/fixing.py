@@ -6,11 +6,15 @@ from layer_tests.check.arguments import Progress, Request, request_of, taking
 from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.devices import resolve
+from layer_tests.engine.model_file import ModelFile
+from layer_tests.engine.planning import completed
+from layer_tests.fix.lone_file import marked
 from layer_tests.fix.mending import rewritten
 from layer_tests.fix.outcome import Fixed
 from layer_tests.fix.restoring import restored
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
+from layer_tests.support.ir_file import files_of
 
 
 @taking(request_of)
@@ -32,4 +36,9 @@ def mend(workload: Workload, options: Options, progress: Progress | None = None)
         raise ValueError("fix makes one model, so it takes one mode and one device")
     if backend_of(options.devices[0]) is not OpenVino:
         raise ValueError(f"fix makes an OpenVINO model, and {options.devices[0]} is no device of OpenVINO")
-    return (restored if options.ir else rewritten)(workload, options, progress or (lambda text: None))
+    if options.ir and len(parts := files_of(options.ir)) > 1:
+        raise ValueError(f"fix makes one model, and {options.ir} holds {' and '.join(each.name for each in parts)}")
+    options, tell = completed(options, workload.module), progress or (lambda text: None)
+    if isinstance(workload.module, ModelFile) and workload.module.path == options.ir:
+        return marked(workload, options, tell)
+    return (restored if options.ir else rewritten)(workload, options, tell)

@@ -14,6 +14,7 @@ from layer_tests.engine import worker
 from layer_tests.engine.backends.base import Backend
 from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.backends.openvino_devices import HINT, HINTS
+from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.engine.job import Job, execute
 from layer_tests.engine.judge.agreement import Agreement
 from layer_tests.engine.references import EagerReference
@@ -43,7 +44,7 @@ class Lowered:
 
 def within_limit(job: Job, options: Options, tell: Progress) -> Lowered:
     """`job` reads a saved model back, and passes in FP32. `options` are the user's."""
-    assert isinstance(job.capture, ReadBack)
+    assert isinstance(job.capture, ReadBack | SavedModel)
     capture, path = job.capture, Path(job.capture.path)
     backend = _lowered(options)
     tell("measuring the loss")

@@ -33,8 +33,8 @@ class WithMoreOutputs(Restored):
             ports = [Port.of(port, number) for number, port in enumerate(captured.program.inputs)]
 
             def at_once(infer: Any, call: Call) -> Any:
-                ids, mask = call.tensors
-                return infer(token_feed(ports, token_inputs(ids, mask, 0, ids.shape[1])))
+                ids, mask = call.args
+                return infer(token_feed(ports, token_inputs(ids, mask, 0, ids.shape[1]) | call.kwargs))
 
             captured.steps = at_once
         return captured

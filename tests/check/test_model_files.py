@@ -52,6 +52,21 @@ def test_one_ir_against_itself_overflows_in_fp16_at_a_node_that_is_named():
     assert "m.xml on the CPU in FP32" in str(findings.report)
 
 
+def test_fix_marks_what_overflows_in_a_lone_file():
+    np.savez("in.npz", **{name: each.numpy() for name, each in INPUTS.items()})
+    assert main(["fix", saved("m.xml", scale=1e6), "--inputs=in.npz", "--precision=FP16", "--output=new.xml"]) == 0
+    assert layer_tests.check(Net(1e6).eval(), INPUTS, ir="new.xml", precision="FP16", other_inputs=False).ok
+
+
+def test_fix_restores_layers_from_the_first_ir():
+    import nncf
+
+    int8 = saved("int8.xml", edit=nncf.compress_weights)
+    (before,) = layer_tests.check(saved("m.xml"), INPUTS, ir=int8, precision="FP32", other_inputs=False).results
+    fixed = layer_tests.fix("m.xml", INPUTS, ir=int8, precision="FP32", max_loss=before.loss / 2)
+    assert fixed.ok and fixed.report.results[0].loss <= before.loss / 2
+
+
 def test_a_compressed_ir_is_measured_against_the_first():
     import nncf
 
