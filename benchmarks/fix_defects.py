@@ -13,10 +13,11 @@ from typing import Any
 import layer_tests
 from benchmarks import fix_runs
 from examples.defects import hosts
+from examples.defects.catalogue import CASES
 
 
 def mended(name: str, mode: str) -> dict[str, Any]:
-    case = hosts.CASES[name]
+    case = CASES[name]
     model, calls = hosts.in_a_model(case)
     options = {"shapes": case.shapes, "strict": case.strict, "timeout": 5 if case.status == "hang" else 60}
     fixed = layer_tests.fix(model, calls[0], calls[1:], [mode], **options)
@@ -33,7 +34,7 @@ def mended(name: str, mode: str) -> dict[str, Any]:
 
 def main() -> None:
     given = fix_runs.parser(__doc__).parse_args()
-    listed = ((name, mode) for name, case in hosts.CASES.items() for mode in case.modes if case.status != "pass")
+    listed = ((name, mode) for name, case in CASES.items() for mode in case.modes if case.status != "pass")
     done = fix_runs.run({f"{name}-{mode}": functools.partial(mended, name, mode) for name, mode in listed}, given)
     fix_runs.print_share("cases", list(done.values()))
     for record in done.values():

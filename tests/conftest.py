@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from tests import planted
+from tests.defects.mended import CHANGED, MENDED
 
 ROOT = Path(__file__).parents[1]
 # Now, because the worker's supervisor starts only once. Any Python that a test starts finds the package too.
@@ -29,6 +30,13 @@ def pytest_runtest_setup(item):
 def pytest_runtest_teardown(nextitem):
     """The next test may lie outside this folder. If it has the same faults, the worker stays warm."""
     _plant_for(nextitem)
+
+
+def pytest_terminal_summary(terminalreporter):
+    for report in terminalreporter.stats.get("skipped", ()):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        if reason.startswith((MENDED, CHANGED)):
+            terminalreporter.line(f"{reason} in {report.nodeid}")
 
 
 @pytest.fixture(autouse=True)

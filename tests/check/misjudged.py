@@ -1,9 +1,10 @@
 """Modules that are easy to misjudge.
 
-Seen with OpenVINO 2026.5.1 (CPU) and torch 2.13. Each builder returns `(module, inputs, options)`.
+Each builder returns `(module, inputs, options)`.
 `FAIL` must not be ok, `PASS` must be ok, `NOTE` must not pass without a note,
 and `QUIET` must pass without one.
-OpenVINO ignores the `beta` of softplus, which makes it a real defect of any size that is wanted.
+Faults are planted: softplus ignores its `beta`, which gives a defect of any size that is wanted, round ignores its
+`decimals`, and sin loses NaN.
 """
 
 import collections
@@ -73,7 +74,7 @@ def dropout_behind_a_lambda():
 @case(FAIL)
 def tensors_in_a_dataclass():
     """They become constants. Given as tensors, the check sees OpenVINO turn NaN into 0."""
-    return lambda batch: batch.image.relu() * batch.gain, (Batch(torch.tensor([torch.nan, 1, -1]), torch.ones(3)),), {}
+    return lambda batch: batch.image.sin() * batch.gain, (Batch(torch.tensor([torch.nan, 1, -1]), torch.ones(3)),), {}
 
 
 @case(NOTE)

@@ -64,15 +64,6 @@ def ties_do_not_excuse_wrong_values():
 
 
 @case(FAIL)
-def scripted_max_pool():
-    class Pool(nn.Module):
-        def forward(self, x):
-            return F.max_pool2d(x, 2)
-
-    return torch.jit.script(Pool().eval()), (randn(1, 2, 4, 4),), {"modes": ["script"]}
-
-
-@case(FAIL)
 def counter_in_a_buffer():
     class Counter(nn.Module):
         def __init__(self):

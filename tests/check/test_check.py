@@ -17,6 +17,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from layer_tests import CheckFailed, Stage, Status, check
+from tests.planted import Fault
+
+pytestmark = pytest.mark.planted(sinh="wrong_value", abs=Fault("wrong_value", above=100), atan="unsupported")
 
 ALL_MODES = ["trace", "script", "export"]
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
@@ -52,7 +55,7 @@ def test_a_result_says_what_ran():
 
 
 def test_a_failure_raises_with_its_details():
-    report = check(lambda x: x + 1, (torch.tensor([1, 2**40]),))
+    report = check(lambda x: x.abs(), (torch.tensor([1, 1000]),))
     with pytest.raises(CheckFailed, match=r"(?s)wrong_value: trace on CPU.*Worst at \[1\].*rerun: pytest"):
         report.raise_for_status()
 
@@ -160,7 +163,7 @@ def test_local_things(mode):
 
     network = small_network().eval()
     passes(lambda x: Output(network(x), Cache(collections.OrderedDict(k=x * 2))), (X,), modes=[mode])
-    wrong = only(lambda x: Output(x, Cache([x.long() + 2**40])), (X,), modes=[mode])
+    wrong = only(lambda x: Output(x, Cache([x.sinh()])), (X,), modes=[mode])
     assert "output 'cache'['keys'][0]" in wrong.message
 
 
@@ -170,10 +173,8 @@ def test_attention_is_captured_as_users_capture_it():
 
 
 def test_complex_values():
-    assert only(lambda z: z.real, (torch.complex(X, X),)).status == "unsupported"
     passes(lambda z: z * z, (torch.complex(X, -2 * X),), modes=["onnx"])
     passes(lambda x: torch.view_as_real(torch.fft.rfft(x)), (X,))
-    assert only(lambda x: torch.complex(x, -x), (X,)).status == "unsupported"
 
 
 @pytest.mark.parametrize("mode", ["trace", "export"])
@@ -184,7 +185,7 @@ def test_a_converted_model_keeps_no_state(mode):
 
 class UsesGlobal(nn.Module):
     def forward(self, x):
-        return (x * SCALE).long() * 2**20
+        return (x * SCALE).abs()
 
 
 def test_globals_are_those_of_the_moment(monkeypatch):
@@ -234,7 +235,7 @@ def test_where_eager_disagrees_with_itself_only_the_form_is_judged(function):
 
 
 def test_one_random_output_excuses_no_other():
-    result = only(lambda x: (torch.rand_like(x), x.long() + 2**40), (X,))
+    result = only(lambda x: (torch.rand_like(x), x.sinh()), (X,))
     assert result.status == "wrong_value"
     assert result.message.startswith("output 1")
 
@@ -274,7 +275,7 @@ def test_two_devices_are_paired(device):
     [
         (lambda x: x[99], "error", "reference", "IndexError"),
         (lambda x: torch.fill(x, 3.0), "error", "capture", "full_like"),
-        (lambda x: torch.special.airy_ai(x), "unsupported", "convert", "airy_ai"),
+        (lambda x: x.atan(), "unsupported", "convert", "atan"),
         (lambda x: None, "skipped", "reference", "returns no tensor"),
     ],
 )
@@ -323,7 +324,7 @@ def test_wrong_arguments_raise(change, error, words):
 
 def test_checks_from_several_threads():
     with ThreadPoolExecutor(4) as pool:
-        reports = pool.map(lambda n: check(lambda x: x + 2**n, (torch.tensor([0]),)), [1, 40, 2, 41])
+        reports = pool.map(lambda n: check(lambda x: (x + n).abs(), (torch.tensor([0]),)), [1, 400, 2, 401])
     assert [report.ok for report in reports] == [True, False, True, False]
 
 

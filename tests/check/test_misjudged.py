@@ -6,7 +6,10 @@ import torch
 from layer_tests import check
 from tests.check.wrong_verdicts import FAIL, NOTE, PASS, QUIET
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.planted(softplus="ignores_arguments", round="ignores_arguments", sin="loses_nan"),
+]
 
 
 def checked(build):

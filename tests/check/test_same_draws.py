@@ -12,7 +12,7 @@ import torch.nn.functional as F
 from layer_tests import check, fix, locate
 from tests.check.misjudged_more import Of
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.planted(softplus="ignores_arguments")]
 
 DRAWS = {
     "rand": ("trace export onnx", lambda x: x + torch.rand(x.shape)),

@@ -8,7 +8,7 @@ from torch import nn
 
 from layer_tests import check
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.planted(softplus="ignores_arguments")]
 
 
 @pytest.fixture

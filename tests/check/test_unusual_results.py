@@ -6,7 +6,7 @@ import torch.nn.functional as F
 
 from layer_tests import check
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.planted(softplus="ignores_arguments")]
 
 HOLDERS = {
     "values": lambda a, b: {"a": a, "b": b}.values(),

@@ -16,6 +16,8 @@ import torch
 from layer_tests.cli import main, model_inputs
 from layer_tests.engine import worker
 
+pytestmark = pytest.mark.planted(softplus="ignores_arguments")
+
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "examples" / "keyword_spotter.py"
 EARLIER = (ROOT / "tests" / "released" / "b83ffc3" / "locate.json").read_text()

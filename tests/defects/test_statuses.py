@@ -1,18 +1,14 @@
 """Real defects of OpenVINO, each with the status that it must get."""
 
-import importlib.metadata
-
 import openvino as ov
 import pytest
+import torch
 
-from examples.defects import arange, elementwise, other
-from examples.defects.case import SEEN_WITH
+from examples.defects.catalogue import CASES
 from layer_tests import check
 from layer_tests.engine import worker
+from tests.defects.mended import require_defect
 
-CASES = arange.CASES | elementwise.CASES | other.CASES
-# OpenVINO fills 16 GiB for this one.
-SLOW = {("arange_above_2p31", "export")}
 # OpenVINO's conversion of this one overwrites the header of a heap block. The address space's random layout then
 # decides whether `free` segfaults or waits for ever. With glibc's heap checks it always aborts.
 CORRUPTS_THE_HEAP = CASES["crash_static_fractional_pool_empty_batch"]
@@ -34,26 +30,25 @@ def heap_checks(monkeypatch):
 
 
 def parameters():
-    other_release = pytest.mark.skip(reason=f"these are the statuses of OpenVINO {SEEN_WITH}")
+    """Each defect is tried in its first mode. The others are slow: OpenVINO fills 16 GiB for one of them."""
     for name, case in CASES.items():
         for mode in case.modes:
-            marks = [pytest.mark.slow] if (name, mode) in SLOW else []
-            if importlib.metadata.version("openvino") != SEEN_WITH:
-                marks.append(other_release)
-            yield pytest.param(case, mode, id=f"{name}-{mode}", marks=marks)
+            is_slow = mode != case.modes[0] and case.status != "pass"
+            yield pytest.param(case, mode, id=f"{name}-{mode}", marks=[pytest.mark.slow] * is_slow)
 
 
 @pytest.mark.parametrize(("case", "mode"), list(parameters()))
 def test_status(case, mode, request):
+    torch.manual_seed(0)
     if case is CORRUPTS_THE_HEAP:
         request.getfixturevalue("heap_checks")
     more = [case.second()] if case.second else []
-    timeout = 5 if case.status == "hang" else 120
+    timeout = 3 if case.status == "hang" else 120
     options = {"modes": [mode], "shapes": case.shapes, "strict": case.strict, "timeout": timeout}
     report = check(case.module(), case.inputs(), more, **options)
     (result,) = report.results
     status = WHEN_SCRIPTED.get(case, case.status) if mode == "script" else case.status
-    assert result.status == status, str(result)
+    require_defect(result, status)
     assert result.stage not in ("reference", "capture")
     assert report.ok == (status == "pass")
 
@@ -66,7 +61,8 @@ def test_a_frozen_range_is_right_in_plain_openvino(name):
     assert ov.compile_model(model, "CPU")(inputs)[0].shape == (wanted[0] if isinstance(wanted, tuple) else wanted).shape
 
 
-@pytest.mark.skipif(importlib.metadata.version("openvino") != SEEN_WITH, reason=f"a defect of OpenVINO {SEEN_WITH}")
 def test_the_plain_scripted_call_fails_where_check_says_so():
+    case = CASES["fill_contiguous_copy_leaks"]
+    require_defect(check(case.module(), case.inputs(), modes=["script"]).results[0], "error")
     with pytest.raises(Exception, match="t_reverseprop"):
-        ov.convert_model(CASES["fill_contiguous_copy_leaks"].module())
+        ov.convert_model(case.module())

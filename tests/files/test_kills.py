@@ -105,6 +105,7 @@ def leftovers(*folders):
     [(signal.SIGTERM, "tmp"), (signal.SIGTERM, "out"), (signal.SIGKILL, "tmp")],
     ids=["terminated while mending", "terminated while saving", "killed while mending"],
 )
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_fix_leaves_no_temporary_folder(number, place, monkeypatch):
     lay_out(OLD)
     Path("tmp").mkdir()

@@ -128,6 +128,7 @@ def test_a_file_of_the_users_among_the_reproducers(command, name, refused):
     assert f"cannot write bugs/{name}" in refused(f"{command} --reproducer bugs")
 
 
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_a_file_that_appears_during_the_work_stays_and_the_answer_is_printed(run):
     Path("m.py").write_text(Path("m.py").read_text() + "\nopen('late.json', 'w').write('mine')")
     code, out, err = run("compare m.py:build --json late.json")

@@ -10,6 +10,8 @@ from pathlib import Path
 import openvino
 import pytest
 
+pytestmark = pytest.mark.planted(softplus="ignores_arguments")
+
 RELEASED = Path(__file__).parents[1] / "released" / "b83ffc3"
 RESULTS = RELEASED / "results.jsonl"
 

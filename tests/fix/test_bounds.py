@@ -11,7 +11,7 @@ from torch import nn
 from layer_tests import fix
 from tests.check.misjudged_more import Of
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.planted(softplus="ignores_arguments")]
 
 
 class Truncating(nn.Module):

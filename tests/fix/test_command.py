@@ -10,6 +10,8 @@ import pytest
 
 from layer_tests.cli import main
 
+pytestmark = pytest.mark.planted(softplus="ignores_arguments", atan="unsupported")
+
 RELEASED = Path(__file__).parents[1] / "released" / "b83ffc3"
 EARLIER = {f"old{suffix}": (RELEASED / f"fixed{suffix}").read_bytes() for suffix in (".xml", ".bin")}
 MODEL = """
@@ -19,7 +21,7 @@ def wrong():
     return torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.Softplus(beta=3)).eval(), (torch.randn(2, 4),)
 
 def hopeless():
-    return (lambda x: torch.special.bessel_j0(x)), (torch.randn(4),)
+    return (lambda x: x.atan()), (torch.randn(4),)
 
 def misfit():
     return torch.nn.Linear(3, 3), (torch.randn(4),)
@@ -52,7 +54,7 @@ def test_a_mended_model_is_saved_and_exits_0(run):
 def test_what_cannot_be_mended_exits_1_and_overwrites_nothing(run):
     code, out, _ = run("mendable.py:hopeless", "--output", "old.xml")
     assert code == 1
-    assert "aten.special_bessel_j0" in out and "No model was written." in out
+    assert "aten.atan" in out and "No model was written." in out
     assert {name: Path(name).read_bytes() for name in EARLIER} == EARLIER
 
 

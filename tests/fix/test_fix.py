@@ -1,4 +1,4 @@
-"""`fix` on real defects of OpenVINO. Each mended model also runs in plain OpenVINO, on inputs that `fix` never saw."""
+"""`fix` on planted faults. Each mended model also runs without the engine, on inputs that `fix` never saw."""
 
 import copy
 import json
@@ -13,6 +13,9 @@ from torch import nn
 from examples.defects.hosts import assert_right
 from layer_tests import CheckFailed, check, fix
 from layer_tests.fix import mending
+from tests.planted import Fault
+
+pytestmark = pytest.mark.planted(softplus="ignores_arguments", atan="unsupported")
 
 
 @pytest.fixture(autouse=True)
@@ -71,9 +74,10 @@ def test_only_the_culprit_is_rewritten_and_the_module_is_left_alone(tmp_path):
     assert_right(tmp_path / "model.xml", model, [(torch.randn(7, 6) * 3,)])
 
 
+@pytest.mark.planted(hardswish="unsupported", elu="wrong_value", cumprod="unsupported")
 def test_defects_of_several_kinds_at_once(large):
-    inplace = Apply(lambda x: F.threshold(x * 2, 0.1, -1.0, inplace=True))
-    model = between_layers(nn.Hardshrink(0.1), nn.Softplus(beta=2), inplace, Apply(lambda x: x.cumprod(-1)))
+    inplace = Apply(lambda x: F.elu(x * 2, inplace=True))
+    model = between_layers(nn.Hardswish(), nn.Softplus(beta=2), inplace, Apply(lambda x: x.cumprod(-1)))
     fixed = fix(model, (torch.randn(2, 6),))
     assert sorted(path for path, _, _ in done(fixed)) == ["2", "3", "4", "5"]
     assert fixed.timing.before is None
@@ -81,6 +85,15 @@ def test_defects_of_several_kinds_at_once(large):
     assert_right(fixed.model, model, [(torch.randn(5, 6),)])
 
 
+@pytest.mark.planted(cosh=Fault("wrong_value", after="tanh"))
+def test_operations_that_are_wrong_only_together_get_a_barrier(large):
+    model = between_layers(nn.Tanh(), Apply(torch.cosh), nn.Linear(8, 8))
+    fixed = fix(model, (torch.randn(2, 6),))
+    assert done(fixed) == [("3", "cosh", "barrier")]
+    assert_right(fixed.model, model, [(torch.randn(5, 6),)])
+
+
+@pytest.mark.planted(add=Fault("wrong_value", after="reshape"), bilinear="unsupported")
 def test_a_rewrite_that_a_fusion_spoils_gets_a_barrier(large):
     layer = nn.Bilinear(2, 3, 4)
     fixed = fix(layer, (torch.randn(8, 2), torch.randn(8, 3)))
@@ -91,7 +104,7 @@ def test_a_rewrite_that_a_fusion_spoils_gets_a_barrier(large):
 
 def test_dead_code_that_cannot_be_converted_needs_no_rewrite(large):
     def logged(x):
-        torch.special.bessel_j0(x).add_(1)
+        x.atan().add_(1)
         return x.tanh()
 
     fixed = fix(logged, (torch.randn(4),))
@@ -110,23 +123,21 @@ def test_the_rounds_of_a_loop_are_one_entry(large):
     assert_right(fixed.model, thrice, [(torch.randn(3, 4),)])
 
 
+@pytest.mark.planted(sinh=Fault("wrong_value", decoder="fx"))
 def test_another_mode_comes_first_in_a_small_model():
-    def rounded(x):
-        return torch.arange(x.size(0), dtype=torch.uint8)
-
-    fixed = fix(rounded, (torch.zeros(4),), [(torch.zeros(257),)], modes=["export"])
+    fixed = fix(Apply(torch.sinh), (torch.randn(4),), [(torch.randn(7),)], modes=["export"])
     assert {each.action for each in fixed.rewrites} == {"mode"}
     assert fixed.report.results[0].mode == "trace"
-    assert_right(fixed.model, rounded, [(torch.zeros(300),)])
+    assert_right(fixed.model, torch.sinh, [(torch.randn(9),)])
 
 
 @pytest.mark.parametrize("mode", ["script", "export"])
+@pytest.mark.planted(elu="wrong_value")
 def test_the_graphs_of_other_modes_are_rewritten_too(mode, large):
-    model = between_layers(nn.Hardsigmoid())
+    model = between_layers(nn.ELU(), nn.Linear(8, 8))
     x = torch.randn(2, 6)
-    x[0, 0] = torch.nan
     fixed = fix(model, (x,), modes=[mode])
-    assert done(fixed) == [("2", "hardsigmoid", "formula")]
+    assert done(fixed) == [("2", "elu", "decomposition")]
     assert fixed.report.results[0].mode == mode
     assert_right(fixed.model, model, [(torch.cat([torch.randn(3, 6), x]),)])
 
@@ -158,9 +169,10 @@ def test_a_module_that_the_plain_call_refuses():
     assert_right(fixed.model, layer, [(torch.randn(3, 9, 8),)])
 
 
+@pytest.mark.planted(elu=Fault("wrong_value", above=0.01))
 def test_a_defect_that_the_example_hides_is_found_with_fresh_values():
     def scaled(x):
-        return x * torch.linalg.norm(x, torch.inf)
+        return x * F.elu(x)
 
     assert check(scaled, (torch.zeros(3, 4),)).ok
     fixed = fix(scaled, (torch.zeros(3, 4),))
@@ -168,9 +180,10 @@ def test_a_defect_that_the_example_hides_is_found_with_fresh_values():
     assert_right(fixed.model, scaled, [(torch.randn(2, 5),)])
 
 
+@pytest.mark.planted(range="wrong_value")
 def test_fixed_sizes_are_a_last_resort_and_are_said():
     def counted(x):
-        return x + torch.arange(0.0, x.size(0), 0.7).sum()
+        return x + torch.arange(0.0, x.size(0)).sum()
 
     fixed = fix(counted, (torch.zeros(21),))
     assert "takes only x[21]" in str(fixed)
@@ -199,12 +212,12 @@ def test_a_value_that_tracing_turns_into_a_constant_is_no_fix():
 
 
 def test_what_cannot_be_mended_is_named_and_no_file_is_touched(tmp_path):
-    model = between_layers(nn.Softplus(beta=3), Apply(torch.special.bessel_j0))
+    model = between_layers(nn.Softplus(beta=3), Apply(torch.atan))
     fixed = fix(model, (torch.randn(2, 6),))
     assert not fixed.ok and not fixed.report.ok and fixed.model is None
-    assert [(each.module_path, each.op) for each in fixed.unmended] == [("3", "aten.special_bessel_j0.default")]
+    assert [(each.module_path, each.op) for each in fixed.unmended] == [("3", "aten.atan.default")]
     (tmp_path / "model.xml").write_text("mine")
-    with pytest.raises(CheckFailed, match="bessel_j0"):
+    with pytest.raises(CheckFailed, match="atan"):
         fixed.save(tmp_path / "model.xml")
     assert {each.name: each.read_text() for each in tmp_path.iterdir()} == {"model.xml": "mine"}
 

@@ -10,6 +10,11 @@ from torch import nn
 
 from layer_tests import locate
 from layer_tests.graph.provenance import Source
+from tests.planted import Fault
+
+pytestmark = pytest.mark.planted(
+    softplus="ignores_arguments", round="ignores_arguments", cosh=Fault("wrong_value", after="add")
+)
 
 X = torch.linspace(-1, 1, 12).view(3, 4)
 
@@ -47,13 +52,13 @@ def test_a_tensor_without_dimensions_shows_its_dtype_and_value():
 def test_each_operation_of_a_combination_has_them_in_json():
     def model(x, y):
         total = x.abs() + y
-        return total.float() * 2
+        return total.cosh() * 2
 
-    findings = locate(model, (torch.tensor([32767], dtype=torch.int16), torch.tensor([1], dtype=torch.int16)))
+    findings = locate(model, (X, X[0]))
     (culprit,) = json.loads(findings.to_json())["culprits"]
     assert [(each["code"], each["call"]) for each in culprit["span"]] == [
-        ("total = x.abs() + y", "add(int16[1], other=int16[1], alpha=1)"),
-        ("return total.float() * 2", "to(int16[1], dtype=float32, non_blocking=False, copy=False)"),
+        ("total = x.abs() + y", "add(float32[3, 4], other=float32[4], alpha=1)"),
+        ("return total.cosh() * 2", "cosh(float32[3, 4])"),
     ]
 
 

@@ -1,4 +1,4 @@
-"""`locate` on small models with real defects of OpenVINO."""
+"""`locate` on small models with planted faults."""
 
 import inspect
 import json
@@ -14,6 +14,22 @@ from torch import nn
 
 import layer_tests
 from layer_tests import locate
+from tests.planted import Fault
+
+pytestmark = pytest.mark.planted(
+    softplus="ignores_arguments",
+    sinh="wrong_value",
+    cosh="wrong_shape",
+    acos="wrong_dtype",
+    sin="loses_nan",
+    tan="crash",
+    loop="hang",
+    atan="unsupported",
+    erf="unsupported",
+    asinh=Fault("wrong_value", after="add"),
+    asin=Fault("wrong_dtype", decoder="fx"),
+    cumsum=Fault("wrong_value", more_than=12),
+)
 
 X = torch.randn(3, 4, generator=torch.Generator().manual_seed(0))
 
@@ -59,13 +75,11 @@ def blamed(findings):
     return [(culprit.module_path, culprit.op) for culprit in findings.culprits]
 
 
-def test_both_spellings_are_the_function_after_any_import():
-    from layer_tests.locate import bisection, search
+def test_the_name_is_the_function_after_any_import():
+    from layer_tests.locate import search
 
-    assert layer_tests.locate is locate
-    assert list(inspect.signature(locate).parameters)[:-2] == list(inspect.signature(layer_tests.check).parameters)
-    assert locate.Findings is search.Findings
-    assert locate.bisection is bisection
+    assert layer_tests.locate is locate is search.locate
+    assert list(inspect.signature(locate).parameters) == list(inspect.signature(layer_tests.check).parameters)
 
 
 def test_a_sound_model_has_no_culprit():
@@ -83,7 +97,7 @@ def test_the_defect_is_named_and_nothing_downstream(mode):
     assert blamed(findings) == [("blocks.1.activation", "aten.softplus.default")]
     culprit = findings.first
     assert (culprit.kind, culprit.status, culprit.seen) == ("defect", "wrong_value", (f"{mode} on CPU",))
-    # OpenVINO ignores beta, and so is furthest off at zero.
+    # Without its beta, it is furthest off at zero.
     assert culprit.max_error == pytest.approx(math.log(2) * (1 - 1 / 3), rel=1e-3)
     if mode != "script":
         assert (culprit.source.file, culprit.source.line) == (__file__, inspect.getsourcelines(Block.forward)[1] + 4)
@@ -96,21 +110,21 @@ def test_the_defect_is_named_and_nothing_downstream(mode):
 
 @pytest.mark.parametrize("budget_mib", [256, 0.0005])
 def test_every_culprit_is_listed_in_order(budget_mib):
-    model = Net(softplus(), nn.Tanh(), lambda x: x * torch.var(x, correction=0.5), softplus())
+    model = Net(softplus(), nn.Tanh(), lambda x: x * x.tanh().sinh(), softplus())
     lines = []
     findings = locate(model, (X,), budget_mib=budget_mib, progress=lines.append)
     assert blamed(findings) == [
         ("blocks.0.activation", "aten.softplus.default"),
-        ("blocks.2.activation", "aten.var.correction"),
+        ("blocks.2.activation", "aten.sinh.default"),
         ("blocks.3.activation", "aten.softplus.default"),
     ]
     assert any("part 3 of" in line for line in lines) == (budget_mib < 1)
 
 
 def test_a_defect_behind_a_wrong_shape_is_found():
-    model = Net(lambda x: x + torch.arange(0.0, 0.3, 0.1).repeat(2)[1:5].sum(), lambda x: x, softplus())
+    model = Net(lambda x: x + x.cosh().sum(0), lambda x: x, softplus())
     assert blamed(locate(model, (X,))) == [
-        ("blocks.0.activation", "aten.arange.start_step"),
+        ("blocks.0.activation", "aten.cosh.default"),
         ("blocks.2.activation", "aten.softplus.default"),
     ]
 
@@ -118,7 +132,7 @@ def test_a_defect_behind_a_wrong_shape_is_found():
 class Scaled(nn.Module):
     def __init__(self):
         super().__init__()
-        self.before, self.scale, self.after = Net(nn.GELU()), Apply(lambda x: x.expand(())), Net(softplus())
+        self.before, self.scale, self.after = Net(nn.GELU()), Apply(lambda x: x.tan()), Net(softplus())
 
     def forward(self, x, scale):
         x = self.before(x)
@@ -135,29 +149,26 @@ def test_a_crash_is_bisected_and_the_search_goes_on():
     ]
 
 
-class SquareRoot(nn.Module):
+class Halving(nn.Module):
     def forward(self, x):
-        low, high = torch.zeros_like(x), x.clone()
-        while bool(high - low > 1e-9):
-            middle = (low + high) / 2
-            above = middle * middle > x
-            low, high = torch.where(above, low, middle), torch.where(above, middle, high)
-        return low
+        while bool(x > 1):
+            x = x / 2
+        return x
 
 
 def test_a_hang_is_bisected():
-    model = nn.Sequential(OrderedDict(before=nn.ReLU(), root=SquareRoot()))
-    findings = locate(model, (torch.tensor(2.0, dtype=torch.float64),), modes=["script"], timeout=2)
-    assert blamed(findings) == [("root", "prim.Loop")]
+    model = nn.Sequential(OrderedDict(before=nn.ReLU(), halving=Halving()))
+    findings = locate(model, (torch.tensor(5.0),), modes=["script"], timeout=2)
+    assert blamed(findings) == [("halving", "prim.Loop")]
     assert findings.first.status == "hang"
 
 
 def test_all_unsupported_operations_are_listed_at_once():
     lines = []
-    findings = locate(Net(lambda x: (x + 1).lgamma(), nn.Tanh(), torch.special.i0e), (X,), progress=lines.append)
+    findings = locate(Net(lambda x: (x + 1).atan(), nn.Tanh(), torch.erf), (X,), progress=lines.append)
     assert blamed(findings) == [
-        ("blocks.0.activation", "aten.lgamma.default"),
-        ("blocks.2.activation", "aten.special_i0e.default"),
+        ("blocks.0.activation", "aten.atan.default"),
+        ("blocks.2.activation", "aten.erf.default"),
     ]
     assert {culprit.status for culprit in findings.culprits} == {"unsupported"}
     # The whole, each of the two, and the rest.
@@ -167,35 +178,35 @@ def test_all_unsupported_operations_are_listed_at_once():
 def test_operations_that_are_wrong_only_together_give_the_smallest_span():
     def model(x, y):
         total = x.abs() + y
-        unrelated = y.float().sin()
-        return total.float() * 2 + unrelated
+        unrelated = y.cos()
+        return total.asinh() * 2 + unrelated
 
-    findings = locate(model, (torch.tensor([32767], dtype=torch.int16), torch.tensor([1], dtype=torch.int16)))
+    findings = locate(model, (X, X[0]))
     (culprit,) = findings.culprits
     assert culprit.kind == "combination"
-    assert [operation.op for operation in culprit.span] == ["aten.add.Tensor", "aten.to.dtype"]
+    assert [operation.op for operation in culprit.span] == ["aten.add.Tensor", "aten.asinh.default"]
 
 
 def test_an_operation_that_writes_to_a_view_is_tried_alone():
     def model(x):
         base = x.clone()
-        base[1:].add_(1)
+        base[1:].sinh_()
         return base
 
-    (culprit,) = locate(model, (torch.tensor([0, 127], dtype=torch.int8),)).culprits
-    assert (culprit.kind, culprit.op) == ("defect", "aten.add_.Tensor")
+    (culprit,) = locate(model, (X,)).culprits
+    assert (culprit.kind, culprit.op) == ("defect", "aten.sinh_.default")
 
 
 def test_a_defect_of_one_mode_is_said_to_be_so():
-    findings = locate(lambda x: (torch.arange(0, 1, 0.5), x + 1), (X,), modes=["trace", "export"])
+    findings = locate(lambda x: (x.tanh().asin(), x + 1), (X,), modes=["trace", "export"])
     assert [(culprit.status, culprit.seen) for culprit in findings.culprits] == [("wrong_dtype", ("export on CPU",))]
     assert findings.notes == ("On CPU it fails only with export. With trace it is right.",)
 
 
 def test_a_defect_at_a_second_shape_is_found():
-    model = Apply(lambda x: torch.arange(0.0, x.size(0), 0.7).sum() + x)
+    model = Apply(lambda x: x.cumsum(0).sum() + x)
     findings = locate(model, (torch.zeros(4),), more_inputs=[(torch.zeros(21),)])
-    assert blamed(findings) == [("", "aten.arange.start_step")]
+    assert blamed(findings) == [("", "aten.cumsum.default")]
     assert "more_inputs[0]" in findings.first.message
 
 
@@ -213,30 +224,29 @@ def test_a_failed_capture_blames_no_operation():
     assert "PyTorch's own export fails" in findings.notes[0]
 
 
-@pytest.mark.parametrize(("last", "op"), [(softplus(), "aten.softplus.default"), (torch.i0, "aten.i0.default")])
+@pytest.mark.parametrize(("last", "op"), [(softplus(), "aten.softplus.default"), (torch.erf, "aten.erf.default")])
 def test_an_extreme_value_that_the_model_discards_is_harmless(last, op):
-    def buckets(x):
-        counts = torch.arange(4) * x.new_ones((), dtype=torch.long)
-        return x + torch.where(counts < 2, counts, counts.float().log().long())
+    def guarded(x):
+        return torch.where(x > 0, x.sqrt().sin(), x)
 
-    findings = locate(Net(buckets, last), (X,))
+    findings = locate(Net(lambda x: guarded(x - 0.1), last), (X,))
     assert blamed(findings) == [("blocks.1.activation", op)]
-    assert findings.harmless[0].op == "aten.to.dtype"
+    assert findings.harmless[0].op == "aten.sin.default"
 
 
 def test_an_early_difference_that_meets_a_later_defect_is_still_harmless():
-    def model(x, count):
-        wider = count + 1
-        return F.softplus(x, beta=3) * wider
+    def model(x, cosine):
+        angle = cosine.acos()
+        return F.softplus(x, beta=3) * angle
 
-    findings = locate(model, (X, torch.tensor(1, dtype=torch.int32)))
+    findings = locate(model, (X, torch.tensor(0.5)))
     assert blamed(findings) == [("", "aten.softplus.default")]
-    assert [(each.op, each.status) for each in findings.harmless] == [("aten.add.Tensor", "wrong_dtype")]
+    assert [(each.op, each.status) for each in findings.harmless] == [("aten.acos.default", "wrong_dtype")]
 
 
 def test_an_extreme_value_that_the_outputs_show_is_a_culprit():
-    findings = locate(lambda x: F.softplus(x, beta=3) + (x / 0 * 0).relu()[0], (X,))
-    assert blamed(findings) == [("", "aten.softplus.default"), ("", "aten.relu.default")]
+    findings = locate(lambda x: F.softplus(x, beta=3) + (x / 0 * 0).sin()[0], (X,))
+    assert blamed(findings) == [("", "aten.softplus.default"), ("", "aten.sin.default")]
 
 
 def test_a_gross_defect_is_listed_though_the_outputs_hide_it():
@@ -269,12 +279,12 @@ def test_other_forms_of_model(form):
     assert blamed(locate(model, {"x": X})) == [("blocks.1.activation", "aten.softplus.default")]
 
 
-class ScriptedRange(nn.Module):
+class WithASize(nn.Module):
     def forward(self, x):
-        return torch.arange(0, x.sin().size(0))
+        return x.cos().view(x.size(0), -1).sinh()
 
 
-@pytest.mark.parametrize(("model", "mode"), [(Net(nn.Tanh(), softplus()), "trace"), (ScriptedRange(), "script")])
+@pytest.mark.parametrize(("model", "mode"), [(Net(nn.Tanh(), softplus()), "trace"), (WithASize(), "script")])
 def test_the_reproducer_stands_alone_and_fails(model, mode, tmp_path):
     script = locate(model, (X,), modes=[mode]).first.reproducer
     assert "layer_tests" not in script

@@ -9,7 +9,7 @@ from torch import nn
 
 from layer_tests import locate
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.planted(softplus="ignores_arguments")]
 
 
 def text_of(culprit):

@@ -12,7 +12,7 @@ So leave `PYTHONPATH` alone, which holds the checkout already, and read `os.envi
 A name is the type of an OpenVINO node in lower case, such as sinh, softplus, cumsum, multiply or reducemean.
 With the last two kinds it is PyTorch's name, which is mostly the same. The kinds:
 
-    wrong_value          each element is 1 too large
+    wrong_value          each element is 1 too large, which a softmax or a norm behind it hides
     loses_nan            NaN becomes 0, and all else is right
     wrong_shape          there is a further first dimension, of size 1
     wrong_dtype          float16 for floats and int16 for integers, where the node is an output of the model

@@ -14,6 +14,7 @@ VARIABLE = "PLANTED_FAULTS"
 # The converter finds no rule for a name with this in it, and says so in its own words.
 _UNKNOWN = "_planted"
 _OF_CONVERSION = ("unsupported", "ignores_arguments")
+_latest = {"decoder": ""}
 
 
 class Fault(NamedTuple):
@@ -39,8 +40,10 @@ def _listed():
     return _parsed(os.environ.get(VARIABLE, "{}"))
 
 
-def _faults(decoder):
-    return {name: fault for name, fault in _listed().items() if fault.decoder in ("", decoder)}
+def _of_nodes(decoder):
+    return {
+        name: each for name, each in _listed().items() if each.decoder == decoder and each.kind not in _OF_CONVERSION
+    }
 
 
 def _wrong_value(ops, value, fault):
@@ -117,9 +120,7 @@ def _wrap_compiling(openvino):
     def compile_model(core, model, *arguments, **options):
         if _listed():
             model = core.read_model(model) if isinstance(model, str | os.PathLike) else model.clone()
-            known = model.has_rt_info("decoder")
-            faults = _faults(model.get_rt_info("decoder").astype(str) if known else "")
-            _spoil(model, {name: fault for name, fault in faults.items() if fault.kind not in _OF_CONVERSION})
+            _spoil(model, _of_nodes(""))
         return real(core, model, *arguments, **options)
 
     openvino.Core.compile_model = compile_model
@@ -142,6 +143,7 @@ def _wrap_converting(openvino):
 
     @functools.wraps(real)
     def convert_model(*arguments, **options):
+        _latest["decoder"] = ""
         names = [name for name, fault in _listed().items() if fault.kind == "ignores_arguments"]
         if names and not isinstance(arguments[0], str | os.PathLike):
             options["extension"] = [rule for name in names for rule in _rules_without_arguments(name)]
@@ -150,9 +152,9 @@ def _wrap_converting(openvino):
         except Exception as error:
             error.args = tuple(each.replace(_UNKNOWN, "") if isinstance(each, str) else each for each in error.args)
             raise
-        if any(fault.decoder for fault in _listed().values()):
-            is_fx = any("aten." in node.friendly_name for node in model.get_ops())
-            model.set_rt_info("fx" if is_fx else "ts", "decoder")
+        # Later, nothing tells which decoder a model came from.
+        if _latest["decoder"] and (faults := _of_nodes(_latest["decoder"])):
+            _spoil(model, faults)
         return model
 
     openvino.convert_model = convert_model
@@ -160,8 +162,8 @@ def _wrap_converting(openvino):
 
 def _lacking(op, decoder):
     found = re.match(r"aten(?:::|\.)(\w+?)_?(\.|$)", op)
-    fault = found and _faults(decoder).get(found[1])
-    return found if fault and fault.kind == "unsupported" else None
+    fault = found and _listed().get(found[1])
+    return found if fault and fault.kind == "unsupported" and fault.decoder in ("", decoder) else None
 
 
 def _wrap_decoding(module, name, decoder):
@@ -169,7 +171,7 @@ def _wrap_decoding(module, name, decoder):
 
     @functools.wraps(real)
     def get_op_type(self):
-        op = real(self)
+        op, _latest["decoder"] = real(self), decoder
         found = _lacking(op, decoder)
         return op[: found.end(1)] + _UNKNOWN + op[found.end(1) :] if found else op
 

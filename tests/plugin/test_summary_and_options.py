@@ -46,6 +46,7 @@ def test_static_shapes_give_each_shape_its_own_model(pytester, run_pytest):
         ('message = "NaN"', "failed"),
     ],
 )
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_a_known_failure_names_its_stage_and_message(keys, outcome, pytester, run_pytest):
     pytester.makepyfile(
         "import torch\ndef test_it(assert_matches_eager): assert_matches_eager(torch.nn.Softplus(3), torch.ones(1))"

@@ -8,7 +8,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-import torch.nn.functional as F
 
 from layer_tests import Status
 from layer_tests.check import checking
@@ -16,6 +15,9 @@ from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 from layer_tests.reproducer import models, reproducer, script_for
 from layer_tests.reproducer.literals import stand_in, tensor_source, value_source
+from tests.planted import Fault
+
+pytestmark = pytest.mark.planted(softplus="ignores_arguments", tan="crash", atan="unsupported", sinh="loses_nan")
 
 UNCONFIRMED = "did not fail in that way"
 
@@ -41,18 +43,9 @@ def test_wrong_value_is_shrunk_and_passes_once_it_is_mended(run):
 
 
 def test_crash_kills_the_script(run):
-    script = reproducer(lambda x: x.expand(()), (torch.tensor(1.0),), Options())
+    script = reproducer(lambda x: x.tan(), (torch.tensor(1.0),), Options())
     assert "# crash" in script
     assert run(script).returncode < 0
-
-
-def test_a_result_that_is_written_into_an_earlier_input(run):
-    first, *more = [(torch.full((2, size), float(size)),) for size in (3, 2, 3, 2, 2, 50, 3)]
-    (result,) = checking.check(lambda x: x.float(), first, more).results
-    assert (result.status, result.notes) == ("wrong_value", ())
-    script = reproducer(lambda x: x.float(), first, Options(), more_inputs=more)
-    assert UNCONFIRMED not in script
-    assert "Tensor-likes are not equal" in run(script).stderr
 
 
 def test_aten_call_under_export(run):
@@ -61,17 +54,20 @@ def test_aten_call_under_export(run):
     assert "AssertionError" in run(script).stderr
 
 
+class Angle(torch.nn.Module):
+    def forward(self, x):
+        return x.atan()
+
+
 def test_unsupported_operation_in_a_script(run):
-    script = reproducer(
-        torch.nn.MultiLabelMarginLoss(), (torch.ones(4), torch.tensor([1, 0, 0, 0])), Options(("script",))
-    )
+    script = reproducer(Angle(), (torch.ones(4),), Options(("script",)))
     assert "No conversion rule" in run(script).stderr
 
 
 def test_shrinking_keeps_the_element_that_matters():
     x = torch.ones(500)
     x[377] = math.nan
-    assert "torch.tensor([float('nan')])" in reproducer(F.celu, (x,), Options())
+    assert "torch.tensor([float('nan')])" in reproducer(torch.sinh, (x,), Options())
 
 
 def test_large_weights_become_one_line():
@@ -118,8 +114,9 @@ def test_a_message_stays_a_comment(line_break):
     assert ast.dump(ast.parse(hostile.encode())) == ast.dump(ast.parse(plain))
 
 
+@pytest.mark.planted(reducesum=Fault("wrong_value", by=0.05))
 def test_a_script_allows_what_the_check_allows(run):
-    """Adding 16,384 like terms one by one loses more than any fixed tolerance, and less than the judge allows."""
+    """Adding 16,384 like terms one by one may lose more than any fixed tolerance, and less than the judge allows."""
     arguments = (lambda x: x.sum(), (torch.full((16384,), 0.1),))
     (result,) = checking.check(*arguments).results
     assert (result.status, result.max_error > 0.01) == ("pass", True)

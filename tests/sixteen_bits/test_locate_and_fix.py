@@ -53,6 +53,7 @@ def test_drift_is_what_no_few_lines_explain():
     assert errors[-1] > 2 * errors[1]
 
 
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_a_defect_is_told_from_rounding():
     model = nn.Sequential(nn.Linear(16, 16), nn.LayerNorm(16), nn.Softplus(beta=3), nn.GELU())
     (culprit,) = locate(model, (torch.randn(8, 16),), precision="BF16").culprits
@@ -78,6 +79,7 @@ def test_it_is_mended_in_the_file(name, precision, tmp_path):
     assert plain_error(tmp_path / "m.xml", module, inputs, {HINT: HINTS[precision]}) < 0.1
 
 
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_a_defect_and_a_loss_are_mended_together(tmp_path):
     module, inputs = CASES["raw_sensor_values"]()
     module[1] = nn.Softplus(beta=3)

@@ -31,6 +31,7 @@ def test_a_ruined_model_fails_and_a_sound_one_passes(name, precision):
 
 
 @both
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_rounding_hides_no_defect(precision):
     result = only(check(nn.Softplus(beta=1.002), (torch.randn(8, 16),), precision=precision))
     assert (result.status, result.precision, result.cause) == ("wrong_value", "FP32", "Other values")
@@ -102,6 +103,7 @@ def test_a_layer_test_asks_only_about_defects(assert_matches_eager):
 
 
 class TestSettings:
+    @pytest.mark.planted(softplus="ignores_arguments")
     def test_accuracy_is_no_lower_precision(self):
         options = {"precision": "DEFAULT", "config": {"EXECUTION_MODE_HINT": "ACCURACY"}}
         assert not check(nn.Softplus(beta=1.002), (torch.randn(8, 16),), **options).ok

@@ -215,12 +215,13 @@ def test_the_group_size_reaches_openvino(layer_test):
         layer_test(nn.Linear(3, 2), X, dynamic_quantization_group_size="many")
 
 
+@pytest.mark.planted(atan="unsupported")
 def test_an_exception_keeps_its_type(layer_test, seen):
     class Unknown(nn.Module):
         def forward(self, x):
-            return torch.special.airy_ai(x)
+            return x.atan()
 
-    with pytest.raises(OpConversionFailure, match="special_airy_ai") as raised:
+    with pytest.raises(OpConversionFailure, match="atan") as raised:
         layer_test(Unknown(), X)
     assert "unsupported: script on CPU" in raised.value.__notes__[-1]
     assert seen.results[-1].stage == "convert"

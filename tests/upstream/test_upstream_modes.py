@@ -99,13 +99,14 @@ class TestCompile:
 
         assert layer_test(InPlace(), X).status == "pass"
 
+    @pytest.mark.planted(atan="unsupported")
     def test_an_operation_left_to_pytorch_is_reported(self, layer_test, seen):
         class Partly(nn.Module):
             def forward(self, x):
-                return torch.special.airy_ai(x) + 1
+                return x.atan() + 1
 
         layer_test(Partly(), X)
-        assert "fell back to eager PyTorch: OpenVINO's back end does not take aten.special_airy_ai" in seen.suspects[0]
+        assert "fell back to eager PyTorch: OpenVINO's back end does not take aten.atan" in seen.suspects[0]
         seen.full_judge = True
         with pytest.raises(CheckFailed, match="fell back to eager"):
             layer_test(Partly(), X)

@@ -46,13 +46,16 @@ class TestOff(Base):
         self._test(Off(), None, ie_device, precision, ir_version)
 """
 FAULTS = """
-class Bisect(torch.nn.Module):
-    # Never ends in float32, which is what OpenVINO computes float64 in.
+class Endless(torch.nn.Module):
     def forward(self, x):
-        y = x.double().sum() * 0 + 1
-        while bool(y - 1 < 1e-9):
-            y = y + 1e-10
-        return y
+        while bool(x.sum() < 100):
+            x = x.sin()
+        return x
+
+class Hanging(Base):
+    def convert_directly_via_frontend(self, model, *rest):
+        scripted, _ = super().convert_directly_via_frontend(model, *rest)
+        return scripted, super().convert_directly_via_frontend(Endless(), *rest)[1]
 
 class Faulty(Base):
     def convert_directly_via_frontend(self, *arguments):
@@ -76,7 +79,7 @@ def test_fault(fault):
 
 @pytest.mark.parametrize("_", [0, pytest.param(1, marks=pytest.mark.xfail(strict=True))])
 def test_hang(_):
-    Base()._test(Bisect(), None, "CPU", "FP32", 11, infer_timeout=0.5)
+    Hanging()._test(Celu(), None, "CPU", "FP32", 11, infer_timeout=0.5)
 
 def test_after():
     Base()._test(Celu(), None, "CPU", "FP32", 11)

@@ -62,8 +62,9 @@ def test_torch_against_torch_is_no_pass():
 
 
 @pytest.mark.gpu
+@pytest.mark.planted(sin="loses_nan")
 def test_a_pair_blames_openvino_for_its_defect():
-    report = check(nn.CELU(), (torch.tensor([math.nan, 1.0]),), devices=["CPU", "CUDA"])
+    report = check(lambda x: torch.celu(x).sin(), (torch.tensor([math.nan, 1.0]),), devices=["CPU", "CUDA"])
     assert [result.status for result in report.results] == ["wrong_value", "pass"]
     assert report.pairs[0].further == "trace on CPU"
 

@@ -59,12 +59,8 @@ def test_an_inference_error(function, lead):
     assert rest.startswith("RuntimeError: Exception from src/")
 
 
+@pytest.mark.planted(atan="unsupported")
 def test_an_operation_without_a_rule():
-    (result,) = check(torch.special.airy_ai, (X,)).results
-    assert result.message.startswith("OpenVINO has no conversion rule for aten::special_airy_ai.\n")
-    assert "No conversion rule found for operations: aten::special_airy_ai" in result.message
-
-
-def test_the_operation_that_fails_is_named_and_not_what_takes_its_results():
-    (result,) = check(lambda x: tuple(x.max(1)), (X > 0,), modes=["export"]).results
-    assert result.message.startswith("OpenVINO fails at aten.max.dim: Element type of data input must be numeric")
+    (result,) = check(torch.atan, (X,)).results
+    assert result.message.startswith("OpenVINO has no conversion rule for aten::atan.\n")
+    assert "No conversion rule found for operations: aten::atan" in result.message

@@ -15,6 +15,8 @@ from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
 from layer_tests.results.results_file import read
 
+pytestmark = pytest.mark.planted(sinh="wrong_value")
+
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 BOTH = {"modes": ["onnx"], "devices": ["CPU", "ORT"]}
 
@@ -24,11 +26,9 @@ class OtherWhenExported(nn.Module):
         return x + (1 if torch.onnx.is_in_onnx_export() else 2)
 
 
-class Wide(nn.Module):
-    """OpenVINO computes int64 in 32 bits."""
-
+class Sinh(nn.Module):
     def forward(self, x):
-        return x.long() * 2**40
+        return x.sinh()
 
 
 def test_a_sound_model_passes_on_both_with_other_sizes_and_an_unused_input():
@@ -42,7 +42,7 @@ def test_a_sound_model_passes_on_both_with_other_sizes_and_an_unused_input():
 
 @pytest.mark.parametrize(
     ("module", "statuses", "at_fault"),
-    [(OtherWhenExported(), ["wrong_value"] * 2, "exporter"), (Wide(), ["wrong_value", "pass"], "OpenVINO")],
+    [(OtherWhenExported(), ["wrong_value"] * 2, "exporter"), (Sinh(), ["wrong_value", "pass"], "OpenVINO")],
 )
 def test_the_pair_says_who_is_at_fault(module, statuses, at_fault):
     report = check(module.eval(), (X,), **BOTH)
@@ -56,14 +56,14 @@ def test_ort_runs_only_its_own_mode():
 
 
 def test_locate():
-    findings = locate(nn.Sequential(nn.Linear(4, 4), nn.Hardtanh(-9, 9), Wide()).eval(), (X * 9,), **BOTH)
+    findings = locate(nn.Sequential(nn.Linear(4, 4), nn.Hardtanh(-9, 9), Sinh()).eval(), (X,), **BOTH)
     assert [(each.module_path, each.seen) for each in findings.culprits] == [("2", ("onnx on CPU",))]
     assert "torch.onnx.export" in findings.first.reproducer
 
 
 @pytest.mark.parametrize(("device", "fails"), [("CPU", True), ("ORT", False)])
 def test_a_reproducer(device, fails, tmp_path):
-    (tmp_path / "script.py").write_text(reproducer(Wide().eval(), (X,), Options(("onnx",), (device,)), shrink=False))
+    (tmp_path / "script.py").write_text(reproducer(Sinh().eval(), (X,), Options(("onnx",), (device,)), shrink=False))
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "Tensor-likes are not equal" in done.stderr) == (fails, fails), done.stderr
 

@@ -1,6 +1,6 @@
 """What must not buy an allowance: an offset, a cast to 16 bits and back, and code that looks at a dtype.
 
-Each form is judged twice: around a sound softplus, and around one whose `beta` OpenVINO ignores.
+Each form is judged twice: around a sound softplus, and around one whose `beta` a planted fault ignores.
 """
 
 import pytest
@@ -9,6 +9,9 @@ import torch.nn.functional as F
 from torch import nn
 
 from layer_tests import check
+from tests.planted import Fault
+
+pytestmark = pytest.mark.planted(softplus="ignores_arguments")
 
 torch.manual_seed(0)
 _HEAD, _LINEAR, _NORM = nn.Linear(64, 64), nn.Linear(64, 64), nn.LayerNorm(64)
@@ -74,6 +77,7 @@ def test_many_casts_through_a_deep_network_are_no_defect(dtype):
         check(network, (torch.randn(512, 128),), shapes=shapes).raise_for_status()
 
 
+@pytest.mark.planted(reducesum=Fault("wrong_value", by=1000))
 def test_a_long_sum_is_blamed_on_its_length_alone():
     (result,) = check(lambda x: x.sum(), (torch.full((1_000_000,), 0.1),)).results
     assert "sums 1,000,000 terms" in result.message and "cannot explain" not in result.message

@@ -100,6 +100,7 @@ def test_a_nan_that_only_eagers_rounding_makes_need_not_be_there(got, status):
 
 
 @pytest.mark.parametrize(("beta", "status"), [(1.0, "pass"), (1.003, "wrong_value")])
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_one_small_element_is_judged_near_its_own_size(beta, status):
     # The second result is 1.9e-4. OpenVINO has it 0.4% off, and 3% off where it ignores this beta.
     x = torch.tensor([8.7358, -8.5889, -4.3226, 4.5556])

@@ -10,6 +10,7 @@ import torch
 
 from layer_tests import check
 from layer_tests.engine.worker.payload import Payload
+from tests.planted import Fault
 
 X = torch.tensor([1, 2])
 SOURCE = """
@@ -34,15 +35,16 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("mode", ["trace", "script"])
 @pytest.mark.parametrize("file", ["users_file.py", "users_package/__init__.py"])
+@pytest.mark.planted(add=Fault("wrong_value", above=100))
 def test_an_edited_and_reloaded_module(file, mode, folder):
     path = folder / file
     path.parent.mkdir(exist_ok=True)
     path.write_text(SOURCE.format(number=1))
     module = importlib.import_module(file.partition("/")[0].removesuffix(".py"))
     assert check(module.Model(), (X,), modes=[mode]).ok
-    path.write_text(SOURCE.format(number=2**40))
+    path.write_text(SOURCE.format(number=1000))
     (result,) = check(importlib.reload(module).Model(), (X,), modes=[mode]).results
-    assert f"eager {2**40 + 1}" in result.message or f"eager {2**40 + 2}" in result.message
+    assert "eager 1001" in result.message or "eager 1002" in result.message
 
 
 def test_a_file_that_was_run_by_its_path(tmp_path):

@@ -4,7 +4,8 @@ import pytest
 import torch
 
 from examples.defects.hosts import assert_right
-from layer_tests import fix
+from layer_tests import check, fix
+from tests.defects.mended import require_defect
 
 
 class Masks(torch.nn.Module):
@@ -28,6 +29,8 @@ class Masks(torch.nn.Module):
 def test_it_is_mended(function, mode):
     torch.manual_seed(0)
     model = Masks(function).eval()
-    fixed = fix(model, (torch.randn(4, 50),), modes=[mode])
+    inputs = (torch.randn(4, 50),)
+    require_defect(check(model, inputs, modes=[mode]).results[0], "error")
+    fixed = fix(model, inputs, modes=[mode])
     assert {each.action for each in fixed.rewrites} == {"formula"}, fixed
     assert_right(fixed.model, model, [(torch.randn(shape),) for shape in ((4, 50), (7, 300), (2, 3))])
