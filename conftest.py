@@ -6,8 +6,12 @@ pytest_plugins = ["layer_tests.plugin", "pytester"]
 
 
 def pytest_collection_modifyitems(config, items):
-    unasked = [name for name in ("browser", "pretrained", "slow") if name not in config.option.markexpr]
-    left_out = {item for item in items if any(map(item.get_closest_marker, unasked))}
+    def is_asked_for(item):
+        # A slow test of a pretrained model counts as slow.
+        name = next(filter(item.get_closest_marker, ("slow", "browser", "pretrained")), "")
+        return name in config.option.markexpr
+
+    left_out = {item for item in items if not is_asked_for(item)}
     config.hook.pytest_deselected(items=list(left_out))
     items[:] = [item for item in items if item not in left_out]
 

@@ -62,7 +62,10 @@ def test_the_modules_of_the_sweep(mode, step):
 
 
 @pytest.mark.pretrained
-@pytest.mark.parametrize("pretrained", MODELS, ids=lambda each: each.name)
+@pytest.mark.parametrize(
+    "pretrained",
+    [pytest.param(each, id=each.name, marks=[pytest.mark.slow] * (each is not MODELS[0])) for each in MODELS],
+)
 def test_pretrained_models(pretrained):
     model, inputs = pretrained.load()
     # OpenVINO's plain call refuses a cache among the outputs.

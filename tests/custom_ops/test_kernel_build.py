@@ -77,13 +77,21 @@ def wait_until(condition):
         time.sleep(0.05)
 
 
-def test_compiles_for_ampere_and_hopper(nvcc, start):
-    process = start(*BUILD, "8.0")
+@pytest.mark.parametrize("more", [[], pytest.param(["8.0"], marks=pytest.mark.slow)], ids=["hopper", "and ampere"])
+def test_the_kernels_compile(more, nvcc, start):
+    process = start(*BUILD, *more)
     output, errors = process.communicate()
     assert process.returncode == 0, errors
     library = Path(output.strip())
-    assert b"sm_80" in library.read_bytes() and b"sm_90" in library.read_bytes()
+    assert b"sm_90" in library.read_bytes() and (not more or b"sm_80" in library.read_bytes())
     assert callable(_native.import_library(library).celu)
+
+
+def test_one_kernel_compiles_for_ampere(nvcc, tmp_path):
+    """It uses gpu.cuh, the only file that differs between the architectures."""
+    sources = shutil.copytree(_build.SOURCES, tmp_path / "csrc", ignore=shutil.ignore_patterns("*.cu", "*.cpp"))
+    shutil.copy(_build.SOURCES / "arange.cu", sources)
+    assert b"sm_80" in _build.build([80], sources).read_bytes()
 
 
 def test_the_cache_follows_the_content_of_the_sources(toolkit, tmp_path):

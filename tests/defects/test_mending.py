@@ -17,6 +17,7 @@ ACTIONS = dict.fromkeys(combinations.CASES, "barrier") | {
     "crash_expand_scalar": "formula",
     "hardsigmoid_nan": "formula",
 }
+SLOW = ("pad_then_transposed_convolution", "gram_matrix_plus_a_row", "mean_then_divide")
 
 
 def still_wrong(name):
@@ -26,7 +27,9 @@ def still_wrong(name):
     return case
 
 
-@pytest.mark.parametrize(("name", "action"), ACTIONS.items())
+@pytest.mark.parametrize(
+    ("name", "action"), [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] in SLOW)) for each in ACTIONS.items()]
+)
 def test_it_is_mended_and_right_on_new_inputs(name, action, monkeypatch):
     monkeypatch.setattr(mending, "_SMALL", 0)
     model, calls = hosts.in_a_model(case := still_wrong(name))

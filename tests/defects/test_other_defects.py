@@ -1,8 +1,5 @@
 """Defects that need more than a status: the manual's example, reproducers, and the words of an error."""
 
-import subprocess
-import sys
-
 import pytest
 import torch
 import torch.nn.functional as F
@@ -12,6 +9,7 @@ from layer_tests import check
 from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
 from tests.defects.mended import require_defect
+from tests.scripts import run_in_worker
 
 X = torch.linspace(-2, 2, 12).reshape(3, 4)
 
@@ -32,9 +30,7 @@ def test_a_result_that_is_written_into_an_earlier_input(tmp_path):
     assert not result.notes
     script = reproducer(lambda x: x.float(), first, Options(), more_inputs=more)
     assert "did not fail in that way" not in script
-    (tmp_path / "script.py").write_text(script, encoding="utf-8")
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert "Tensor-likes are not equal" in done.stderr
+    assert "Tensor-likes are not equal" in run_in_worker(script, tmp_path).message
 
 
 def test_a_model_takes_no_complex_tensor():
@@ -56,7 +52,7 @@ def test_a_max_pool_that_is_scripted_but_not_frozen():
         def forward(self, x):
             return F.max_pool2d(x, 2)
 
-    require_defect(result := only(torch.jit.script(Pool().eval()), (X[None, None],), modes=["script"]), "error")
+    require_defect(result := only(torch.jit.script(Pool().eval()), (X[None, None],), modes=["script"]), "unsupported")
     assert result.stage not in ("reference", "capture")
 
 

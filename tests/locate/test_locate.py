@@ -3,8 +3,6 @@
 import inspect
 import json
 import math
-import subprocess
-import sys
 from collections import OrderedDict
 
 import pytest
@@ -15,6 +13,7 @@ from torch import nn
 import layer_tests
 from layer_tests import locate
 from tests.planted import Fault
+from tests.scripts import run_in_worker
 
 pytestmark = pytest.mark.planted(
     softplus="ignores_arguments",
@@ -289,9 +288,7 @@ def test_the_reproducer_stands_alone_and_fails(model, mode, tmp_path):
     script = locate(model, (X,), modes=[mode]).first.reproducer
     assert "layer_tests" not in script
     assert "linear" not in script
-    (tmp_path / "reproducer.py").write_text(script)
-    ran = subprocess.run([sys.executable, "reproducer.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert ran.stderr.count("AssertionError") == 1, ran.stderr
+    assert run_in_worker(script, tmp_path).message.startswith("AssertionError")
 
 
 @pytest.mark.parametrize("wrong", [{"budget_mib": 0}, {"modes": ["trase"]}, {"devices": ["CUP"]}])

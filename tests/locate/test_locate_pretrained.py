@@ -6,7 +6,7 @@ from torch import nn
 
 from layer_tests import check, locate
 
-pytestmark = pytest.mark.pretrained
+pytestmark = [pytest.mark.pretrained, pytest.mark.planted(softplus="ignores_arguments")]
 
 MODELS = {
     "sentence-transformers/all-MiniLM-L6-v2": ("AutoModel", "encoder.layer.3.intermediate.intermediate_act_fn"),
@@ -14,7 +14,9 @@ MODELS = {
 }
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=[pytest.mark.slow] * ("MiniLM" not in name)) for name in MODELS]
+)
 def test_a_sound_model_passes_and_a_planted_defect_is_found(name):
     import transformers
 

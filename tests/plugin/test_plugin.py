@@ -134,7 +134,7 @@ def test_a_crash_under_xdist_fails_one_test(run, pytester):
             assert_matches_eager(lambda x: os.abort() if dies else x + 1, torch.ones(1))
         """
     )
-    result = run("-n", "2")
+    result = run("-n", "1")
     result.assert_outcomes(passed=2, failed=2)
     assert "2 crash" in result.stdout.str()
 

@@ -1,8 +1,7 @@
-"""The scripts are run as a user would run them, where layer_tests cannot be imported."""
+"""The scripts import nothing of ours, and fail as the check did."""
 
 import ast
 import math
-import subprocess
 import sys
 from dataclasses import replace
 
@@ -16,6 +15,7 @@ from layer_tests.options import Options
 from layer_tests.reproducer import models, reproducer, script_for
 from layer_tests.reproducer.literals import stand_in, tensor_source, value_source
 from tests.planted import Fault
+from tests.scripts import run_alone, run_in_worker
 
 pytestmark = pytest.mark.planted(softplus="ignores_arguments", tan="crash", atan="unsupported", sinh="loses_nan")
 
@@ -24,12 +24,11 @@ UNCONFIRMED = "did not fail in that way"
 
 @pytest.fixture
 def run(tmp_path):
-    def run(script):
+    def run(script, way=run_in_worker):
         imports = [node for node in ast.walk(ast.parse(script)) if isinstance(node, ast.Import | ast.ImportFrom)]
         packages = {(getattr(node, "module", None) or node.names[0].name).partition(".")[0] for node in imports}
         assert packages <= {"torch", "numpy", "openvino", *sys.stdlib_module_names}
-        (tmp_path / "script.py").write_text(script, encoding="utf-8")
-        return subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        return way(script, tmp_path)
 
     return run
 
@@ -38,20 +37,20 @@ def test_wrong_value_is_shrunk_and_passes_once_it_is_mended(run):
     script = reproducer(torch.nn.Softplus(beta=3), (torch.linspace(-1, 1, 6000).view(20, 300),), Options())
     assert "torch.tensor([[-1.0]])" in script
     assert len(script.splitlines()) < 60
-    assert "Tensor-likes are not equal" in run(script).stderr
-    assert run(script.replace("softplus(x, 3,", "softplus(x, 1,")).returncode == 0
+    assert "Tensor-likes are not equal" in run(script, run_alone).stderr
+    assert not run(script.replace("softplus(x, 3,", "softplus(x, 1,")).failure
 
 
 def test_crash_kills_the_script(run):
     script = reproducer(lambda x: x.tan(), (torch.tensor(1.0),), Options())
     assert "# crash" in script
-    assert run(script).returncode < 0
+    assert run(script).signal == "SIGSEGV"
 
 
 def test_aten_call_under_export(run):
     script = reproducer(torch.ops.aten.softplus.default, (torch.ones(3), 3), Options(("export",), shapes="static"))
     assert "torch.ops.aten.softplus.default(x, 3)" in script
-    assert "AssertionError" in run(script).stderr
+    assert "AssertionError" in run(script).message
 
 
 class Angle(torch.nn.Module):
@@ -61,7 +60,7 @@ class Angle(torch.nn.Module):
 
 def test_unsupported_operation_in_a_script(run):
     script = reproducer(Angle(), (torch.ones(4),), Options(("script",)))
-    assert "No conversion rule" in run(script).stderr
+    assert "No conversion rule" in run(script).message
 
 
 def test_shrinking_keeps_the_element_that_matters():
@@ -120,7 +119,7 @@ def test_a_script_allows_what_the_check_allows(run):
     arguments = (lambda x: x.sum(), (torch.full((16384,), 0.1),))
     (result,) = checking.check(*arguments).results
     assert (result.status, result.max_error > 0.01) == ("pass", True)
-    assert run(reproducer(*arguments, Options())).returncode == 0
+    assert not run(reproducer(*arguments, Options())).failure
 
 
 def test_a_script_has_the_settings_of_the_check():

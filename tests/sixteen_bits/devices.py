@@ -8,9 +8,10 @@ from pathlib import Path
 import openvino as ov
 import torch
 
-from examples.sixteen_bits import more_models
+from examples.sixteen_bits import models, more_models
 
 CASES = more_models.CASES
+BASIC = [name for name in CASES if getattr(models, name, None)]
 REAL = {
     (name, precision): math.inf if error is None else error
     for name, row in json.loads(Path(more_models.__file__).with_name("measured.json").read_text()).items()

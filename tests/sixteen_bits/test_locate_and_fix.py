@@ -22,6 +22,7 @@ GUILTY = {
     ("gram_matrix_of_pixels", "FP16"): ("overflow", "", "/ 1e6", "reach 1e+06"),
     ("large_weights", "FP16"): ("overflow", "", "m.weights", "The values of weights overflow"),
 }
+QUICK = ("feed_forward_overflows", "rotary_at_late_positions", "large_weights")
 
 
 @pytest.mark.parametrize(("name", "precision"), GUILTY)
@@ -67,7 +68,9 @@ def test_the_page_plots_the_ranges(tmp_path):
     assert "the largest number: 65504" in page and page.count('class="bar outside"') == 1
 
 
-@pytest.mark.parametrize(("name", "precision"), GUILTY)
+@pytest.mark.parametrize(
+    ("name", "precision"), [pytest.param(*each, marks=[pytest.mark.slow] * (each[0] not in QUICK)) for each in GUILTY]
+)
 def test_it_is_mended_in_the_file(name, precision, tmp_path):
     module, inputs = CASES[name]()
     fixed = fix(module, inputs, precision=precision)

@@ -9,10 +9,10 @@ import pytest
 import torch
 
 from layer_tests.engine.backends.sixteen_bits.rounding import DTYPES, rounded, simulated
-from tests.sixteen_bits.devices import CASES, HINT, REAL, plain_error
+from tests.sixteen_bits.devices import BASIC, CASES, HINT, REAL, plain_error
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in BASIC)) for name in CASES])
 def test_the_prediction_is_on_the_side_of_the_real_error(name):
     module, inputs = CASES[name]()
     model = ov.convert_model(module, example_input=inputs)

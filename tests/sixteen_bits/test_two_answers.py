@@ -12,9 +12,8 @@ from torch import nn
 from examples.sixteen_bits import models
 from layer_tests import check
 from layer_tests.cli import main
-from tests.sixteen_bits.devices import CASES, HINT, REAL, has, obeys, only
+from tests.sixteen_bits.devices import BASIC, CASES, HINT, REAL, has, obeys, only
 
-BASIC = [name for name in CASES if getattr(models, name, None)]
 both = pytest.mark.parametrize("precision", ["FP16", "BF16"])
 
 

@@ -5,6 +5,10 @@ import re
 
 import pytest
 
+# A run in this process forgets what it has imported, while the worker remembers it.
+import layer_tests.upstream.runner  # noqa: F401
+import pytorch_layer_test_class  # noqa: F401
+
 HEAD = """
 import os, random, signal
 import numpy as np, pytest, torch
@@ -106,9 +110,9 @@ def test_with_upstreams_conftest(pytester, monkeypatch):
     run.stdout.fnmatch_lines(["*= 1 suspect =*", "suspect test_celu.py::TestOff::test_off?CPU-FP32?", "*wrong_value*"])
 
 
-def test_the_full_judge_without_a_conftest(pytester):
+def test_the_full_judge_without_a_conftest(pytester, run_pytest):
     pytester.makepyfile(test_celu=HEAD + CELU + SUSPECT)
-    run = pytester.runpytest_subprocess("--layer-judge=full", "--layer-seed=3", "--layer-results=results.jsonl")
+    run = run_pytest("--layer-judge=full", "--layer-seed=3", "--layer-results=results.jsonl")
     run.assert_outcomes(passed=1, failed=1)
     run.stdout.fnmatch_lines(
         ["*20 of 20 elements differ*", "*rerun: pytest *test_off* --layer-judge=full --layer-seed=3"]
@@ -117,9 +121,9 @@ def test_the_full_judge_without_a_conftest(pytester):
     assert [record["status"] for record in records if "status" in record] == ["pass", "wrong_value"]
 
 
-def test_a_fault_fails_one_test_and_is_not_retried(pytester):
+def test_a_fault_fails_one_test_and_is_not_retried(pytester, run_pytest):
     pytester.makepyfile(test_faults=HEAD + FAULTS)
-    run = pytester.runpytest_subprocess(timeout=300)
+    run = run_pytest()
     run.assert_outcomes(passed=2, failed=3, xfailed=2)
     run.stdout.fnmatch_lines(["*crash: script on CPU*", "*died of SIGSEGV*", "E*RuntimeError: now and then"])
     run.stdout.fnmatch_lines(["*hang: script on CPU*, in infer", "*No answer within 0.5 s*"])

@@ -54,7 +54,7 @@ def test_an_inference_error(function, lead):
     (result,) = check(function, (X,), [(X[:3],)]).results
     first, _, rest = result.message.partition("\n")
     assert (result.status, result.stage) == ("error", "infer")
-    assert first.startswith("OpenVINO fails at its ")
+    assert first.startswith("With more_inputs[0]: OpenVINO fails at its ")
     assert first.endswith(lead)
     assert rest.startswith("RuntimeError: Exception from src/")
 

@@ -1,8 +1,6 @@
 """The mode "onnx" and the device "ORT", through every caller of the engine."""
 
 import importlib.util
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +12,7 @@ from layer_tests.cli import main
 from layer_tests.options import Options
 from layer_tests.reproducer import reproducer
 from layer_tests.results.results_file import read
+from tests.scripts import run_in_worker
 
 pytestmark = pytest.mark.planted(sinh="wrong_value")
 
@@ -63,9 +62,8 @@ def test_locate():
 
 @pytest.mark.parametrize(("device", "fails"), [("CPU", True), ("ORT", False)])
 def test_a_reproducer(device, fails, tmp_path):
-    (tmp_path / "script.py").write_text(reproducer(Sinh().eval(), (X,), Options(("onnx",), (device,)), shrink=False))
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert (done.returncode, "Tensor-likes are not equal" in done.stderr) == (fails, fails), done.stderr
+    outcome = run_in_worker(reproducer(Sinh().eval(), (X,), Options(("onnx",), (device,)), shrink=False), tmp_path)
+    assert (bool(outcome.failure), "Tensor-likes are not equal" in outcome.message) == (fails, fails), outcome.message
 
 
 def test_the_sweep(tmp_path):
@@ -109,9 +107,8 @@ def test_ort_takes_and_returns_bfloat16(tmp_path):
     inputs = (X.bfloat16().t(), X[:0].bfloat16(), X[0, 0].bfloat16())
     report = check(function, inputs, devices=["ORT"])
     assert report.results[0].status == "pass", str(report)
-    (tmp_path / "script.py").write_text(reproducer(function, inputs, Options(("onnx",), ("ORT",)), shrink=False))
-    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    outcome = run_in_worker(reproducer(function, inputs, Options(("onnx",), ("ORT",)), shrink=False), tmp_path)
+    assert not outcome.failure, outcome.message
 
 
 @pytest.mark.parametrize("module", [nn.Linear(4, 4), nn.Conv1d(3, 3, 1)])
@@ -125,5 +122,5 @@ def test_ort_says_that_it_lacks_operations_for_bfloat16(module):
 def test_an_inference_error_of_ort_leads_with_its_cause():
     (result,) = check(lambda x: x.view(-1, 12) if x.numel() == 12 else x, (X,), [(X[:2],)], devices=["ORT"]).results
     first, _, rest = result.message.partition("\n")
-    assert first.startswith("ONNX Runtime fails at its Reshape node 'node_view': The input tensor cannot be reshaped")
+    assert first.startswith("With more_inputs[0]: ONNX Runtime fails at its Reshape node 'node_view': The input tensor")
     assert "reshape_helper.h" in rest

@@ -133,7 +133,7 @@ open("done", "w").close()
     ("command", "code"),
     [
         ("layer_tests compare test_net.py:build", 2),
-        ("layer_tests devices", 2),
+        pytest.param("layer_tests devices", 2, marks=pytest.mark.slow),
         pytest.param("layer_tests sweep --op=sin --results=r.jsonl", 2, marks=pytest.mark.slow),
         ("pytest", pytest.ExitCode.USAGE_ERROR),
         pytest.param("pytest -n 1", pytest.ExitCode.USAGE_ERROR, marks=pytest.mark.slow),

@@ -96,8 +96,15 @@ def test_a_runaway_allocation(monkeypatch):
 
 
 def test_a_module_whose_trace_check_outgrows_the_memory_is_still_judged(monkeypatch):
+    class Hoards(nn.Module):
+        def forward(self, x):
+            if any(frame.f_code.co_name == "_check_trace" for frame, _ in traceback.walk_stack(None)):
+                self.kept = [torch.ones(1 << 24) for _ in range(64)]
+                time.sleep(30)
+            return x + 1
+
     monkeypatch.setenv("LAYER_TESTS_MEMORY_GIB", "1.75")
-    (result,) = check(nn.ReLU().eval(), (torch.linspace(-1, 1, 35_000_000),)).results
+    (result,) = check(Hoards().eval(), (X,)).results
     assert (result.status, result.plain_call) == ("pass", False)
     assert any("more than the worker's 1.75 GiB" in note and "layer_tests.adapt" in note for note in result.notes)
 
@@ -222,8 +229,8 @@ def descriptors():
     return psutil.Process().num_handles() if WINDOWS else psutil.Process().num_fds()
 
 
-def test_many_crashes_in_a_row():
-    count = 100 if systems.FORKS else 4
+@pytest.mark.parametrize("count", [4, pytest.param(100, marks=[pytest.mark.slow, systems.needs_supervisor])])
+def test_many_crashes_in_a_row(count):
     assert healthy()
     before = descriptors()
     signals = [check(lambda x: segfault(), (X,)).results[0].signal for _ in range(count)]
@@ -310,6 +317,7 @@ def test_one_core_and_no_main_guard(tmp_path):
 
 
 @systems.needs_posix
+@pytest.mark.slow
 def test_a_forked_caller_gets_its_own_worker(tmp_path):
     command = script(
         tmp_path,
