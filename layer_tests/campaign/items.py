@@ -27,7 +27,7 @@ LATE, REFUSAL = "layer_late", "layer_refusal"
 
 
 @dataclass(frozen=True)
-class Batch:
+class CaseBatch:
     """The due cases from `start` to `stop`, which one pytest session runs."""
 
     campaign: Campaign
@@ -37,7 +37,7 @@ class Batch:
     stop: int | None = None
 
 
-BATCH = pytest.StashKey[Batch]()
+BATCH = pytest.StashKey[CaseBatch]()
 _DEADLINE = pytest.StashKey[float]()
 
 
@@ -78,7 +78,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Any:
         item.user_properties.clear()
 
 
-def _listed(batch: Batch) -> Iterable[NamedCase]:
+def _listed(batch: CaseBatch) -> Iterable[NamedCase]:
     campaign = batch.campaign
     os.environ.update({name: value for name, value in campaign.environment.items() if name not in os.environ})
     os.environ.setdefault(memory.LIMIT_VARIABLE, str(min(campaign.worker_gib, memory.limit() / memory.GIB)))

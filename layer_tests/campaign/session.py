@@ -15,7 +15,7 @@ from rich.console import Console
 
 from layer_tests.campaign import items
 from layer_tests.campaign.definition import Campaign
-from layer_tests.campaign.items import Batch
+from layer_tests.campaign.items import CaseBatch
 from layer_tests.campaign.ledger import Ledger
 from layer_tests.campaign.progress import Audience, ProgressBar
 from layer_tests.campaign.recorder import Recorder, properties
@@ -108,11 +108,11 @@ class _Controller:
             seconds = self._campaign.seconds - (time.monotonic() - self._began if self._began else 0)
             size = min(_BATCH_OF_A_PROCESS * max(self._processes, 1), _LARGEST_BATCH)
             stop = self._ended + size if self._campaign.endless else None
-            self._run(Batch(self._campaign, self._ledger.selection, seconds, self._ended, stop))
+            self._run(CaseBatch(self._campaign, self._ledger.selection, seconds, self._ended, stop))
             if self._late or self._ended != stop:
                 return self._ending
 
-    def _run(self, batch: Batch) -> None:
+    def _run(self, batch: CaseBatch) -> None:
         self._batch, self._processes, recorder, said = batch, 0, Recorder(self._write), io.StringIO()
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(said):
             code = pytest.main(self._arguments, plugins=[self, recorder])
@@ -161,11 +161,14 @@ class _Controller:
     @pytest.hookimpl(trylast=True)
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
         self._began = self._began or time.monotonic()
-        if report.failed:
+        if not report.passed:
             self._ending.unanswered.append(f"{report.nodeid.partition('::')[2]}: {report.longreprtext[:2000]}")
         # A case whose process is lost has one report, which is of no phase.
-        if report.when not in ("setup", "call"):
-            self._late |= bool(properties(report, items.LATE))
-            self._refusals += properties(report, items.REFUSAL)
+        if report.when in ("setup", "call"):
+            return
+        self._refusals += properties(report, items.REFUSAL)
+        if properties(report, items.LATE):
+            self._late = True
+        else:
             self._ended += 1
             self._bar.case_ended()

@@ -79,11 +79,11 @@ def test_an_empty_shard_is_no_error(run, results):
     assert results.read_bytes() == b""
 
 
-@pytest.mark.parametrize("count", [7, 8])
-def test_an_endless_campaign_goes_on_from_session_to_session(count, run, written, monkeypatch):
+@pytest.mark.parametrize(("count", "flags"), [(7, []), (8, []), (5, ["-n1"])])
+def test_an_endless_campaign_goes_on_from_session_to_session(count, flags, run, written, monkeypatch):
     monkeypatch.setattr(session, "_BATCH_OF_A_PROCESS", 3)
     run(partial(toy.numbers, 1))
-    assert run(partial(toy.numbers, count), "--resume", endless=True) == 0
+    assert run(partial(toy.numbers, count), "--resume", *flags, endless=True) == 0
     assert written() == list(map(str, range(count)))
 
 
