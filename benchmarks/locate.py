@@ -1,22 +1,36 @@
 """`locate` on pretrained models: sound, and with defects planted deep inside.
 
 python -m benchmarks.locate [--mode trace] [--model distilgpt2]
+python -m benchmarks.locate --profile
 python -m benchmarks.locate --several
 python -m benchmarks.locate --memory
 """
 
 import argparse
 import itertools
+import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import psutil
 import torch
 from torch import nn
 
 import layer_tests
 from benchmarks.locate_models import GPT2, MODELS, Pretrained
 from benchmarks.memory import peak_gib
+
+# By the word with which `locate` announces each.
+_PARTS = {
+    "checking": "failing check",
+    "taking": "reading the graph",
+    "comparing": "all values",
+    "running": "side by side",
+    "confirming": "confirming",
+    "trying": "the rest together",
+}
 
 
 class MatrixNorm(nn.Module):
@@ -80,6 +94,29 @@ def row(pretrained: Pretrained, mode: str) -> list[str]:
     return [pretrained.name, mode, *verdicts, *(f"{seconds / check:.1f}" for check in (wrong_check, sound_check))]
 
 
+def cpu_seconds() -> float:
+    """Of this process and the worker. Unlike the clock, they do not count what else the machine does."""
+    return sum(sum(each.cpu_times()[:4]) for each in [psutil.Process(), *psutil.Process().children(recursive=True)])
+
+
+def profile(pretrained: Pretrained, mode: str) -> list[str]:
+    """Each part of `locate`, in checks of the sound model."""
+    model, inputs = pretrained.load()
+    layer_tests.check(model, inputs, modes=[mode])
+    start = cpu_seconds()
+    layer_tests.check(model, inputs, modes=[mode])
+    marks = [("", cpu_seconds())]
+    model.set_submodule(pretrained.activation, nn.Softplus(beta=3))
+    findings = layer_tests.locate(
+        model, inputs, modes=[mode], progress=lambda text: marks.append((text, cpu_seconds()))
+    )
+    unit, parts = marks[0][1] - start, defaultdict[str, float](float)
+    for (text, begun), (_, ended) in itertools.pairwise([*marks[1:], ("", cpu_seconds())]):
+        parts[next(word for word in re.findall(r"\w+", text) if word in _PARTS)] += (ended - begun) / unit
+    shares = (f"{share:.1f}" for share in (*(parts[word] for word in _PARTS), sum(parts.values())))
+    return [pretrained.name, mode, blamed(findings, pretrained.activation), f"{unit:.1f}", *shares]
+
+
 def several(pretrained: Pretrained) -> list[str]:
     """Traced, since only that form of the operation crashes."""
     model, inputs = pretrained.load()
@@ -114,6 +151,7 @@ def main() -> None:
     parser.add_argument("--mode", action="append", choices=["trace", "export"])
     parser.add_argument("--model", default="", help="only models with this in their name")
     parser.add_argument("--memory", nargs="?", const=512, type=int, metavar="TOKENS", help="the peak for GPT-2")
+    parser.add_argument("--profile", action="store_true", help="where the CPU time goes")
     parser.add_argument("--several", action="store_true", help="plant a crash and two defects at once")
     parsed = parser.parse_args()
     if parsed.memory:
@@ -121,8 +159,12 @@ def main() -> None:
     models = [each for each in MODELS if parsed.model in each.name]
     if parsed.several:
         return table(["model", "status", "a crash and two defects: all named"], map(several, models))
+    cases = list(itertools.product(models, parsed.mode or ["trace", "export"]))
+    if parsed.profile:
+        titles = ["model", "mode", "named", "CPU seconds of a passing check", *_PARTS.values(), "all"]
+        return table(titles, itertools.starmap(profile, cases))
     titles = ["model", "mode", "sound: passes, none blamed", "defect: named", "÷ its check", "÷ a passing check"]
-    table(titles, (row(each, mode) for each in models for mode in parsed.mode or ["trace", "export"]))
+    table(titles, itertools.starmap(row, cases))
 
 
 if __name__ == "__main__":
