@@ -100,21 +100,23 @@ def cpu_seconds() -> float:
 
 
 def profile(pretrained: Pretrained, mode: str) -> list[str]:
-    """Each part of `locate`, in checks of the sound model."""
+    """Each part of `locate`, in checks of the sound model. The whole is also given in checks of its inputs alone."""
     model, inputs = pretrained.load()
-    layer_tests.check(model, inputs, modes=[mode])
-    start = cpu_seconds()
-    layer_tests.check(model, inputs, modes=[mode])
-    marks = [("", cpu_seconds())]
+
+    def cost_of_check(other_inputs: bool) -> float:
+        start = cpu_seconds()
+        layer_tests.check(model, inputs, modes=[mode], other_inputs=other_inputs).raise_for_status()
+        return cpu_seconds() - start
+
+    # The first one also starts the worker.
+    _, bare, unit = map(cost_of_check, (False, False, True))
     model.set_submodule(pretrained.activation, nn.Softplus(beta=3))
-    findings = layer_tests.locate(
-        model, inputs, modes=[mode], progress=lambda text: marks.append((text, cpu_seconds()))
-    )
-    unit, parts = marks[0][1] - start, defaultdict[str, float](float)
-    for (text, begun), (_, ended) in itertools.pairwise([*marks[1:], ("", cpu_seconds())]):
-        parts[next(word for word in re.findall(r"\w+", text) if word in _PARTS)] += (ended - begun) / unit
-    shares = (f"{share:.1f}" for share in (*(parts[word] for word in _PARTS), sum(parts.values())))
-    return [pretrained.name, mode, blamed(findings, pretrained.activation), f"{unit:.1f}", *shares]
+    marks, parts = list[tuple[str, float]](), defaultdict[str, float](float)
+    found = layer_tests.locate(model, inputs, modes=[mode], progress=lambda text: marks.append((text, cpu_seconds())))
+    for (text, begun), (_, ended) in itertools.pairwise([*marks, ("", cpu_seconds())]):
+        parts[next((word for word in re.findall(r"\w+", text) if word in _PARTS), "other")] += (ended - begun) / unit
+    figures = (unit, *(parts[word] for word in _PARTS), sum(parts.values()), sum(parts.values()) * unit / bare)
+    return [pretrained.name, mode, blamed(found, pretrained.activation), *(f"{each:.1f}" for each in figures)]
 
 
 def several(pretrained: Pretrained) -> list[str]:
@@ -161,7 +163,7 @@ def main() -> None:
         return table(["model", "status", "a crash and two defects: all named"], map(several, models))
     cases = list(itertools.product(models, parsed.mode or ["trace", "export"]))
     if parsed.profile:
-        titles = ["model", "mode", "named", "CPU seconds of a passing check", *_PARTS.values(), "all"]
+        titles = ["model", "mode", "named", "CPU seconds of a passing check", *_PARTS.values(), "all", "÷ a bare check"]
         return table(titles, itertools.starmap(profile, cases))
     titles = ["model", "mode", "sound: passes, none blamed", "defect: named", "÷ its check", "÷ a passing check"]
     table(titles, itertools.starmap(row, cases))
