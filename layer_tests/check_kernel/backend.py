@@ -3,20 +3,23 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 
 from layer_tests.check_kernel import gpu
+from layer_tests.check_kernel.example import OUTPUT_GRADIENT
+from layer_tests.check_kernel.lateness import lazy_classes, threads_held_back
 from layer_tests.check_kernel.memory import Allocation, Arena, Fence, Poison, elements
-from layer_tests.check_kernel.observer import NoBackward, ObservedReference
-from layer_tests.check_kernel.report import Property
+from layer_tests.check_kernel.observer import NoBackward, ObservedReference, Observer
+from layer_tests.check_kernel.report import KernelTiming, Property
+from layer_tests.check_kernel.timing import Stopwatch
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Backend, Executable, RunInfo
 from layer_tests.engine.capture import Captured
 from layer_tests.inputs.layouts import assign
-from layer_tests.inputs.outputs import Outputs, flatten, snapshot
+from layer_tests.inputs.outputs import Output, Outputs, flatten, snapshot
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.results.result import Diagnosis, Stage
 from layer_tests.support.torch_private.kernels import occupy_stream
@@ -24,6 +27,7 @@ from layer_tests.support.torch_private.kernels import occupy_stream
 # About 50 ms, which is far longer than a launch takes.
 _DELAY_CYCLES = 100_000_000
 _LONGEST_PROBLEM = 4000
+_GRADIENT = "the output's gradient"
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,9 @@ class Conditions:
     """It has the second set of values, in the tensors of the trial before."""
     stream: bool = False
     """It is made on another stream than the default, on which its values arrive late."""
+    holds_threads: bool = False
+    """The threads that it starts begin late, and its outputs are read again afterwards."""
+    timed: bool = False
 
 
 @dataclass
@@ -47,6 +54,7 @@ class Underway:
     trial: Conditions | None = None
     problem: str = ""
     """What the kernel raised, or what it was caught doing."""
+    times: list[KernelTiming] = field(default_factory=list)
 
 
 class Fault(Exception):
@@ -89,10 +97,10 @@ class Kernel(Backend):
 class _Trials:
     def __init__(self, backend: Kernel, reference: ObservedReference) -> None:
         self._backend, self._observer = backend, reference.observer
-        self._kernel = reference.shipped.open().kernel
+        self._functions = reference.shipped.open()
         self._waiting, self._underway = iter(backend.trials), progress.track(Underway())
         self._inputs: list[Allocation] = []
-        self._earlier: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._earlier: list[tuple[Output, Output]] = []
         """The last trial's outputs, each with a copy."""
         gpu.exact_floats(self._observer.roles)
 
@@ -106,6 +114,11 @@ class _Trials:
             raise
 
     def _attempt(self, trial: Conditions, call: Call) -> Outputs:
+        if trial.timed:
+            with _refusals(self._observer):
+                outputs, times = self._stopwatch.round(call, self._copied)
+            self._underway.times.append(times)
+            return outputs
         try:
             return self._run(trial, call, trial.watched)
         except Refusal:
@@ -113,6 +126,16 @@ class _Trials:
                 raise
         # Some code cannot run under a mode, or resizes what it has allocated.
         return self._run(trial, call, watched=False)
+
+    @functools.cached_property
+    def _stopwatch(self) -> Stopwatch:
+        return Stopwatch(self._functions, self._observer, self._backend.device.lower())
+
+    def _copied(self, result: Any) -> Outputs:
+        if lazy := lazy_classes(flatten(result)) - self._observer.subclasses:
+            found = f"It returns a {min(lazy)}, a subclass of Tensor that can put off its work until it is read."
+            raise Fault(Property.LAZY, f"{found} Return a plain tensor.")
+        return snapshot(result)
 
     def _run(self, trial: Conditions, call: Call, watched: bool) -> Outputs:
         arena, values = Arena(trial.bands, trial.fresh, trial.fence), call.tensors
@@ -126,22 +149,26 @@ class _Trials:
         late: list[torch.Tensor] = []
 
         def place(gradient: torch.Tensor, device: torch.device) -> torch.Tensor:
-            block = arena.place(gradient, device, "the output's gradient", False, int(gradient.storage_offset()))
+            writable, offset = self._observer.reuses_gradient, int(gradient.storage_offset())
+            block = arena.place(gradient, device, _GRADIENT, writable, offset)
             if trial.stream:
                 late.append(block.tensor.clone())
                 _arrive_late([block], late[-1:], [torch.zeros_like(block.tensor)])
             return block.tensor
 
         def observe() -> Any:
-            return self._observer.observe(self._kernel, call, place)
+            return self._observer.observe(self._functions.kernel, call, place)
 
         if trial.refill:
             for block, new in zip(self._inputs, values, strict=True):
                 block.fill(new)
         gpu.settle()
-        with _refusals(), arena if watched else contextlib.nullcontext():
-            result = self._on_another_stream(observe, values) if trial.stream else observe()
-        outputs = result if trial.stream else snapshot(result)
+        with threads_held_back() if trial.holds_threads else contextlib.nullcontext():
+            with _refusals(self._observer), arena if watched else contextlib.nullcontext():
+                result = self._on_another_stream(observe, values) if trial.stream else observe()
+            outputs = result if trial.stream else self._copied(result)
+        if trial.holds_threads and not all(map(_is_unchanged, flatten(result), outputs)):
+            raise Fault(Property.BACKGROUND, "Its output changed after it had returned. It must wait for its threads.")
         _inspect(arena.blocks)
         if not trial.stream:
             self._keep(flatten(result), outputs)
@@ -161,27 +188,33 @@ class _Trials:
         return outputs
 
     def _keep(self, live: Outputs, copies: Outputs) -> None:
-        for tensor, copy in self._earlier:
-            if not torch.equal(*(each.reshape(-1).view(torch.uint8) for each in (snapshot(tensor)[0].tensor, copy))):
-                raise Fault(Property.STALE, "A later call overwrote the tensor that an earlier call had returned.")
+        if not all(_is_unchanged(*pair) for pair in self._earlier):
+            raise Fault(Property.STALE, "A later call overwrote the tensor that an earlier call had returned.")
         inputs = [(block.memory.data_ptr(), block.memory.data_ptr() + len(block.memory)) for block in self._inputs]
         self._earlier = [
-            (each.tensor, copy.tensor)
+            (each, copy)
             for each, copy in zip(live, copies, strict=True)
             if each.tensor.layout == torch.strided and not any(a <= each.tensor.data_ptr() <= b for a, b in inputs)
         ]
 
 
+def _is_unchanged(live: Output, copy: Output) -> bool:
+    now, before = (each.tensor.reshape(-1).view(torch.uint8) for each in (*snapshot(live.tensor), copy))
+    return live.number or torch.equal(now, before)
+
+
 @contextlib.contextmanager
-def _refusals() -> Iterator[None]:
+def _refusals(observer: Observer) -> Iterator[None]:
     try:
         try:
             yield
         finally:
             gpu.settle()
-    except gpu.DeviceLost:
+    except (gpu.DeviceLost, Fault):
         raise
     except NoBackward:
+        if observer.only_parameters:
+            raise Refusal("It gives no gradient to some of its parameters.") from None
         advice = "If the kernel has no backward, give it inputs that require no gradient."
         raise Fault(Property.GRADIENT, f"Its outputs have no gradient, but the reference's have. {advice}") from None
     except Exception as error:
@@ -195,7 +228,9 @@ def _inspect(blocks: list[Allocation]) -> None:
     for block in blocks:
         if count := block.changes():
             changed = f"It changed {elements(count)} of {block.name}."
-            raise Fault(Property.INPUT, f"{changed} `writes` names the inputs that a kernel may change.")
+            advice = "`writes` names the inputs that a kernel may change"
+            advice += f", and {OUTPUT_GRADIENT!r} stands for this one" * (block.name == _GRADIENT)
+            raise Fault(Property.INPUT, f"{changed} {advice}.")
 
 
 def _arrive_late(blocks: list[Allocation], values: list[torch.Tensor], until_then: list[torch.Tensor]) -> None:

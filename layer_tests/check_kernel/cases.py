@@ -1,6 +1,8 @@
 """A case says how its inputs differ from the example, and makes them."""
 
+import itertools
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -8,9 +10,28 @@ from layer_tests.check_kernel.dimensions import Dimensions
 from layer_tests.check_kernel.example import Example
 from layer_tests.engine.judge.message import describe
 from layer_tests.inputs import layouts
+from layer_tests.inputs.discrete import Discrete
 from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.values import FLOATS, Values, like, special
 from layer_tests.inputs.workload import Call
+from layer_tests.support.torch_private import keystr, tree_flatten_with_path, tree_map
+
+
+@dataclass(frozen=True)
+class OtherNumber:
+    """A value for one of the Python numbers among the inputs."""
+
+    argument: int | str
+    leaf: int
+    """Its position inside that argument, which may be a tuple."""
+    name: str
+    value: float
+
+    def given_to(self, call: Call) -> Call:
+        leaves, arguments = itertools.count(), _arguments(call)
+        changed = tree_map(lambda x: self.value if next(leaves) == self.leaf else x, arguments[self.argument])
+        arguments[self.argument] = changed
+        return Call(tuple(arguments.pop(at) for at in range(len(call.args))), arguments)
 
 
 @dataclass(frozen=True)
@@ -18,7 +39,8 @@ class KernelCase:
     sizes: tuple[int, ...]
     """One for each group of dimensions."""
     layout: Layout = Layout.DENSE
-    values: Values = Values.ORDINARY
+    values: Values | Discrete = Values.ORDINARY
+    number: OtherNumber | None = None
     only: int | None = None
     """The one tensor that has the layout and the values. Otherwise each has them that can."""
     given: bool = False
@@ -34,7 +56,7 @@ class KernelCase:
         """Its name for `skip`."""
         if self.layout or self.values:
             return (self.layout or self.values).family
-        return "empty" if 0 in self.sizes else "sizes"
+        return "numbers" if self.number else "empty" if 0 in self.sizes else "sizes"
 
 
 @dataclass(frozen=True)
@@ -45,7 +67,17 @@ class Cases:
     dimensions: Dimensions
 
     def first_call(self, case: KernelCase) -> Call:
-        return self.example.call if case.given and not case.swapped else self._call(case, int(case.swapped))
+        return self.example.call if case.given and not case.swapped else self.drawn(case, int(case.swapped))
+
+    def numbers(self) -> list[OtherNumber]:
+        """As in the example, those that are neither kept nor a count of elements."""
+        return [
+            OtherNumber(argument, leaf, f"input {argument!r}{keystr(path)}", value)
+            for argument, given in _arguments(self.example.call).items()
+            for leaf, (path, value) in enumerate(tree_flatten_with_path(given)[0])
+            if type(value) in (bool, int, float)
+            and not (argument in self.example.kept or self.dimensions.follows(value))
+        ]
 
     def touched(self, case: KernelCase) -> list[int]:
         """The tensors that have the case's layout and values."""
@@ -54,6 +86,8 @@ class Cases:
             role = self.example.roles[number]
             if case.only not in (None, number):
                 return False
+            if isinstance(case.values, Discrete):
+                return case.values.suits(tensor) and not role.kept
             if case.values:
                 return tensor.dtype in FLOATS and not role.kept
             return bool(case.layout) and case.layout.suits(tensor.dim(), role.writable or role.kept)
@@ -70,18 +104,22 @@ class Cases:
             for number, (tensor, shape) in enumerate(zip(tensors, shapes, strict=True))
         ]
         text = f"({', '.join(parts)})"
+        text += f", with {case.number.value} as {case.number.name}" if case.number else ""
         if case.backward and case.layout and case.only in (None, len(tensors)):
             text += f", with the output's gradient {case.layout}"
         return f"the example {text}" if case.given and not case.swapped else text
 
-    def _call(self, case: KernelCase, seed: int) -> Call:
+    def drawn(self, case: KernelCase, seed: int) -> Call:
+        """The seeds 0 and 1 give the case's two sets of values, and others give further ones."""
         call, touched, tensors = self.example.call, self.touched(case), []
         for number, (known, shape) in enumerate(zip(call.tensors, self.dimensions.shapes(case.sizes), strict=True)):
-            generator = torch.Generator().manual_seed(2 * number + seed)
+            generator = torch.Generator().manual_seed(2 * number + seed % 2 + (seed // 2 << 16))
             tensor = known
             if not self.example.roles[number].kept:
                 tensor = like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
-            if case.values and number in touched:
+            if isinstance(case.values, Discrete):
+                tensor = case.values.drawn(tensor, generator) if number in touched else tensor
+            elif case.values and number in touched:
                 tensor = special(tensor, case.values, generator, at_the_ends=bool(seed))
             if case.given:
                 tensors.append(layouts.in_place_of(known, tensor))
@@ -89,7 +127,8 @@ class Cases:
                 layout = case.layout if number in touched else Layout.DENSE
                 tensor = layouts.laid_out(tensor, layout, order := layouts.order_of(known))
                 tensors.append(layouts.laid_out(tensor, Layout.DENSE, order) if case.packed else tensor)
-        return self.dimensions.with_counts(self.example, case.sizes).with_tensors(tensors)
+        call = self.dimensions.with_counts(self.example, case.sizes)
+        return (case.number.given_to(call) if case.number else call).with_tensors(tensors)
 
     def _bound(self, known: torch.Tensor, sizes: tuple[int, ...]) -> int:
         """Integers that fit a dimension of the example may index it, and must then fit its new size."""
@@ -98,3 +137,7 @@ class Cases:
         largest = int(known.max())
         pairs = zip(self.dimensions.groups, sizes, strict=True)
         return min((size for group, size in pairs if 0 < size <= largest < group.size), default=0)
+
+
+def _arguments(call: Call) -> dict[Any, Any]:
+    return dict(enumerate(call.args)) | call.kwargs

@@ -1,21 +1,25 @@
 """`check_kernel`: from one example to a report."""
 
 import contextlib
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from numbers import Real
+from time import monotonic
 from typing import Any
 
 import torch
 
+from layer_tests.check_kernel import authorship, sanitizer, script, shipping
 from layer_tests.check_kernel import devices as three_ways
-from layer_tests.check_kernel import sanitizer, script, shipping, timing
 from layer_tests.check_kernel.cases import Cases, KernelCase
 from layer_tests.check_kernel.criteria import KernelCriteria
 from layer_tests.check_kernel.examiner import FIRST_CALL_FACTOR, CaseVerdict, Examiner
-from layer_tests.check_kernel.example import Example, Names
+from layer_tests.check_kernel.example import OUTPUT_GRADIENT, Example, Names
+from layer_tests.check_kernel.grades import CHEATS, grade_of
 from layer_tests.check_kernel.observer import ObservedReference, Observer
-from layer_tests.check_kernel.report import Failure, KernelReport, Property
+from layer_tests.check_kernel.report import Authorship, Failure, Grade, KernelReport, Property
 from layer_tests.check_kernel.search import FAMILIES, Search
 from layer_tests.check_kernel.survey import ReferenceTraits, survey
 from layer_tests.engine import worker
@@ -24,6 +28,9 @@ from layer_tests.inputs.layouts import Layout
 from layer_tests.options import Options
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.support.names import choose
+
+Found = tuple[CaseVerdict, list[CaseVerdict]]
+"""The smallest case that fails in some way, and the others that do."""
 
 _SANITIZED_ELEMENTS = 1 << 16
 _COMPILED = "What torch.compile wraps was checked as it is written. The code that torch.compile makes of it was not."
@@ -39,6 +46,8 @@ class Settings:
     vary: bool
     time: bool
     sanitizer: str | None
+    fail_on: Grade
+    budget: float
     build: str = ""
     """For scripts: an expression that gives the kernel, the reference and the example."""
 
@@ -52,6 +61,8 @@ class Settings:
         time: bool,
         tool: str | None,
         timeout: float,
+        fail_on: str,
+        budget: float | None,
     ) -> "Settings":
         named: Any = devices or ("CPU",)
         options = Options(devices=named, precision=precision, timeout=timeout)
@@ -61,7 +72,18 @@ class Settings:
         if tool:
             tool = choose("memcheck" if tool is True else tool, sanitizer.TOOLS, "tool of compute-sanitizer")
             sanitizer.program()
-        return cls(options, bool(devices), families, vary, time, tool)
+        if budget is not None and not (isinstance(budget, Real) and budget > 0):
+            raise ValueError(f"budget must be a positive number of seconds, not {budget!r}")
+        grade = Grade(choose(fail_on, tuple(map(str, Grade)), "grade"))
+        return cls(options, bool(devices), families, vary, time, tool, grade, budget or math.inf)
+
+
+class NotLoaded(TypeError):
+    """The kernel or its reference could not be opened in the worker."""
+
+    def __init__(self, why: str) -> None:
+        super().__init__(f"the kernel and its reference cannot be loaded in the worker process. {why}")
+        self.why = why
 
 
 def check_kernel(
@@ -78,6 +100,8 @@ def check_kernel(
     time: bool = False,
     sanitizer: str | None = None,
     timeout: float = 10,
+    fail_on: str = "nan",
+    budget: float | None = None,
 ) -> KernelReport:
     """Whether `kernel` computes what `reference` does, on cases that are made from one example.
 
@@ -86,9 +110,11 @@ def check_kernel(
 
     Args:
         kernel, reference: callables that take `*inputs` and return tensors.
-        inputs: a tuple, or a dict of keyword arguments. Gradients are checked for the tensors that require them.
+        inputs: a tuple, or a dict of keyword arguments. Gradients are checked for the tensors that require them,
+            and for a module's parameters.
         devices: OpenVINO's devices, or "ORT", on which the converted reference is run as a third opinion.
-        writes: the inputs that the kernel may write to, by position or by name.
+        writes: the inputs that the kernel may write to, by position or by name. "grad_output" lets its backward pass
+            write to the gradient that it is given.
         keep: the inputs whose shapes and values must stay the example's, such as a table of offsets.
         skip: families of cases that the kernel does not claim to handle, such as "nan" or "strided".
         vary: with False, only the example is checked.
@@ -96,9 +122,11 @@ def check_kernel(
         time: also measure the kernel, if it passes.
         sanitizer: a tool of compute-sanitizer, such as "memcheck", to run too.
         timeout: seconds, after which a call of the kernel is a hang.
+        fail_on: the mildest grade that fails: "values", "memory", "shapes" or "nan", from the worst to the mildest.
+        budget: seconds, after which no further case is begun. The report says what was not tried.
     """
     shipping.stop_a_running_file()
-    settings = Settings.of(devices, skip, vary, precision, time, sanitizer, timeout)
+    settings = Settings.of(devices, skip, vary, precision, time, sanitizer, timeout, fail_on, budget)
     return run(kernel, reference, Example.of(kernel, inputs, writes, keep), settings)
 
 
@@ -136,17 +164,19 @@ def _one_thread() -> Iterator[None]:
 class _Check:
     def __init__(self, origin: script.FunctionSource, example: Example, settings: Settings) -> None:
         self._origin, self._settings, self._notes = origin, settings, [_COMPILED] * origin.shipped.payload.unwrapped
-        options = settings.options
+        options, deadline = settings.options, monotonic() + settings.budget
         learnt = self._survey(example)
         assert learnt.dimensions is not None
         roles = tuple(
             replace(role, writable=role.writable or at in learnt.changed) for at, role in enumerate(example.roles)
         )
         self._cases = Cases(replace(example, roles=roles), learnt.dimensions)
-        self._reference = ObservedReference(origin.shipped, Observer(roles, learnt.changed))
+        observer = Observer(roles, learnt.changed, learnt.parameters, example.reuses_gradient, learnt.subclasses)
+        self._reference = ObservedReference(origin.shipped, observer)
         criteria = KernelCriteria(options.precision, float64=True)
         self._examiner = Examiner(self._reference, self._cases, criteria, options.timeout)
-        self._search = Search(self._examiner, settings.skip if settings.vary else FAMILIES, learnt.differentiable)
+        skipped = settings.skip if settings.vary else FAMILIES
+        self._search = Search(self._examiner, skipped, learnt.differentiable, deadline)
 
     def report(self) -> KernelReport:
         search, settings = self._search, self._settings
@@ -158,15 +188,20 @@ class _Check:
             message = f"{what} the example. {refusal.result.message}"
             result = refusal.result.ending(Status.ERROR, Stage.INFER, message, Property.ERROR)
             return self._assembled([(replace(refusal, result=result), [])], example, refused={})
-        if settings.vary:
+        # After a cheat, what other cases show is a matter of chance.
+        if settings.vary and example.result.cause not in CHEATS:
             search.vary()
         failures = list(search.failures())
-        if settings.sanitizer and not failures:
-            failures = self._sanitized(settings.sanitizer)
+        if settings.sanitizer and not any(map(self._counts, failures)):
+            failures += self._sanitized(settings.sanitizer)
+        timing, forward = None, KernelCase(example.case.sizes, given=True)
+        if settings.time and not any(map(self._counts, failures)):
+            timed, timing = self._examiner.timed(forward)
+            failures += [(timed, [])] if timed.failed else []
+            self._notes += [f"It could not be timed. {timed.result.message}"] * (timed.dropped or timed.refused)
+        work = self._authorship(forward) if example.passed and not any(map(self._counts, failures)) else None
         refused = {self._described(each): each.result.message for each in search.findings.values() if each.refused}
-        report = self._assembled(failures, example, refused)
-        if settings.time and not failures:
-            report = self._timed(report)
+        report = replace(self._assembled(failures, example, refused), timing=timing, authorship=work)
         if settings.converts:
             wrong = [each.case for each, _ in failures if each.result.cause == Property.VALUES]
             for case in dict.fromkeys([replace(example.case, backward=False, swapped=False), *wrong[:1]]):
@@ -184,7 +219,7 @@ class _Check:
         outcome = worker.run(survey, self._origin.shipped, example, varies, timeout=timeout)
         learnt = outcome.latest(ReferenceTraits) or ReferenceTraits()
         if not learnt.loaded:
-            raise TypeError(f"the kernel and its reference cannot be loaded in the worker process. {outcome.message}")
+            raise NotLoaded(outcome.message)
         if learnt.dimensions is None:
             raise ValueError(f"the reference does not run on the example. {outcome.message}")
         if varies and not learnt.dimensions.groups and any(learnt.dimensions.example):
@@ -192,13 +227,25 @@ class _Check:
             self._notes.append(f"No other sizes were tried, because the reference takes none.{cause}")
         if any(role.gradient for role in example.roles) and not learnt.differentiable:
             self._notes.append("No gradient was checked, because the reference's outputs have none.")
+        if learnt.unpaired:
+            names = ", ".join(learnt.unpaired)
+            self._notes.append(f"No gradient was checked for {names}: the kernel has no parameter with such values.")
         return learnt
 
-    def _assembled(
-        self, failures: list[tuple[CaseVerdict, list[CaseVerdict]]], example: CaseVerdict, refused: dict[str, str]
-    ) -> KernelReport:
-        findings = self._search.findings.values()
-        listed = tuple(self._failure(smallest, others) for smallest, others in failures)
+    def _grade(self, found: Found) -> Grade:
+        cases = (each.case for each in (found[0], *found[1]))
+        grades = (grade_of(Property(found[0].result.cause), case, self._cases.dimensions.sizes) for case in cases)
+        return min(grades, key=lambda grade: grade.rank)
+
+    def _counts(self, found: Found) -> bool:
+        """A failure on the example always does, since it may have kept the values from being judged."""
+        on_example = any(each.case.given for each in (found[0], *found[1]))
+        return on_example or self._grade(found).rank <= self._settings.fail_on.rank
+
+    def _assembled(self, found: list[Found], example: CaseVerdict, refused: dict[str, str]) -> KernelReport:
+        findings, found = self._search.findings.values(), sorted(found, key=lambda each: self._grade(each).rank)
+        failures = list(filter(self._counts, found))
+        listed = tuple(self._failure(*each) for each in failures)
         results: list[Result] = [
             replace(finding.result, message=str(failure), cause=str(failure.broken))
             for (finding, _), failure in zip(failures, listed, strict=True)
@@ -211,6 +258,8 @@ class _Check:
             refused=refused,
             dropped=tuple(self._described(each) for each in findings if each.dropped),
             notes=tuple(dict.fromkeys(notes)),
+            tolerated=tuple(self._failure(*each) for each in found if not self._counts(each)),
+            untried=tuple(self._search.untried),
         )
 
     def _described(self, finding: CaseVerdict) -> str:
@@ -223,12 +272,19 @@ class _Check:
             message += (
                 f"\nIf the kernel is not meant for such inputs, it can refuse them, or you can skip {case.family!r}."
             )
-        failure = Failure(Property(finding.result.cause), self._cases.describe(case), message)
+        broken, grade = Property(finding.result.cause), self._grade((finding, others))
+        if broken is Property.GRADIENT and self._reference.observer.only_parameters:
+            message += "\nIf the module is only meant for inference, call its eval()."
+        failure = Failure(broken, self._cases.describe(case), message, grade=grade)
+        if broken is Property.FIXED_SHAPE:
+            case = KernelCase(self._cases.dimensions.sizes, given=True)
         roles = tuple(replace(role, gradient=role.gradient and case.backward) for role in self._cases.example.roles)
         options = {
-            "writes": list(dict.fromkeys(role.argument for role in roles if role.writable)),
+            "writes": list(dict.fromkeys(role.argument for role in roles if role.writable))
+            + [OUTPUT_GRADIENT] * self._cases.example.reuses_gradient,
+            "time": broken is Property.TIMED,
             "keep": sorted(self._cases.example.kept, key=str),
-            "skip": _all_but(case),
+            "skip": _all_but(case, broken),
             "precision": settings.options.precision if settings.options.precision != "FP32" else "",
             "sanitizer": settings.sanitizer if failure.broken is Property.SANITIZER else "",
             "timeout": settings.options.timeout / FIRST_CALL_FACTOR if failure.broken is Property.HANG else 0,
@@ -236,13 +292,13 @@ class _Check:
         write = partial(script.write, self._origin, str(failure), self._cases, case, roles, options)
         return replace(failure, others=tuple(self._cases.describe(each.case) for each in others), write_script=write)
 
-    def _sanitized(self, tool: str) -> list[tuple[CaseVerdict, list[CaseVerdict]]]:
+    def _sanitized(self, tool: str) -> list[Found]:
         elements = self._cases.dimensions.elements
         chosen = [
             each
             for each in self._search.findings.values()
             if each.passed
-            and not each.case.values
+            and not (each.case.values or each.case.number)
             and (each.case.given or elements(each.case.sizes) <= _SANITIZED_ELEMENTS)
         ]
         chosen.sort(key=lambda each: (bool(each.case.layout), elements(each.case.sizes)))
@@ -255,15 +311,24 @@ class _Check:
         self._search.findings[finding.case] = finding = replace(finding, result=result)
         return [(finding, [])]
 
-    def _timed(self, report: KernelReport) -> KernelReport:
+    def _authorship(self, case: KernelCase) -> Authorship | None:
         example, timeout = self._cases.example, FIRST_CALL_FACTOR * self._settings.options.timeout
-        outcome = worker.run(timing.measure, self._reference, example.call, example.device, timeout=timeout)
+        calls = (*self._examiner.other_calls(case, 1), example.call)
+        outcome = worker.run(authorship.measure, self._reference, calls, timeout=timeout)
         if outcome.failure:
-            return replace(report, notes=(*report.notes, f"It could not be timed. {outcome.message}"))
-        return replace(report, timing=outcome.value)
+            self._notes.append(f"Torch's share of its work could not be measured. {outcome.message}")
+            return None
+        if not (self._settings.time and example.device.type == "cuda"):
+            return outcome.value
+        names = worker.run(authorship.gpu_kernels, self._reference, example.call, timeout=timeout)
+        if names.failure:
+            self._notes.append(f"Its GPU kernels could not be listed. {names.message}")
+            return outcome.value
+        return replace(outcome.value, gpu_kernels=names.value)
 
 
-def _all_but(case: KernelCase) -> list[str]:
+def _all_but(case: KernelCase, broken: Property) -> list[str]:
     """What a script skips. It is given the case's inputs, but the layout of an output's gradient must be made."""
     needed = case.family if case.backward and case.layout is not Layout.DENSE else None
+    needed = "sizes" if broken is Property.FIXED_SHAPE else needed
     return [family for family in FAMILIES if family != needed] if needed else []

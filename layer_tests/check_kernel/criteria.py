@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import torch
+
 from layer_tests.check_kernel.observer import RESULT
 from layer_tests.engine.judge import Criteria, Expected
+from layer_tests.engine.judge.tolerance import flat, largest
 from layer_tests.inputs.outputs import Output, name_of
+
+# What a float32 backward pass can leave of terms that cancel. They are as large as 1 / sqrt(eps) in a norm.
+_RESIDUE = 2.0**-14
+_NOTHING = 1e-9
 
 
 class _ObservedOutput(Output):
@@ -19,9 +26,23 @@ class _ObservedOutput(Output):
 class KernelCriteria(Criteria):
     keyed: bool = False
     """The observer returns more than the function did, in a dict."""
+    backward: bool = False
 
     def aligned(self, wanted: Expected, got: Output, position: int) -> tuple[Expected, Output]:
         if self.keyed:
             output = wanted.output
             wanted = replace(wanted, output=_ObservedOutput(output.place, output.tensor, output.number))
+            if output.place[0] != RESULT and self.backward and _cancels(wanted):
+                wanted = replace(wanted, spread=torch.full((len(flat(output.tensor)),), _RESIDUE))
         return wanted, got
+
+
+def _cancels(gradient: Expected) -> bool:
+    """Whether it is zero in float64 where a dimension is 1, as that of a norm over one column is.
+
+    A kernel then gives only its own rounding, which eager's says nothing of.
+    """
+    tensor = gradient.output.tensor
+    if gradient.error is None or 1 not in tensor.shape:
+        return False
+    return largest(flat(tensor).double() + gradient.error) <= _NOTHING

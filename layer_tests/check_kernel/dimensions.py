@@ -56,6 +56,10 @@ class Dimensions:
         )
         return max([*map(math.prod, self.shapes(sizes)), *made], default=0)
 
+    def follows(self, value: object) -> bool:
+        """Whether `with_counts` changes this number."""
+        return _is_count(value) and any(value in (*shape, math.prod(shape)) for shape in self.example)
+
     def with_counts(self, example: Example, sizes: Sequence[int]) -> Call:
         """An integer among the inputs that is a dimension, or a tensor's number of elements, follows it."""
         counts: dict[int, int] = {}
@@ -119,11 +123,35 @@ def learn(example: Example, made: tuple[int, ...], ask: Ask) -> Dimensions:
     for subset in _subsets([axis for size, axes in free.items() for axis in axes if size and axis not in taken]):
         if len({shapes[tensor][dim] for tensor, dim in subset}) > 1:
             attempt(subset)
-    # Where the reference broadcasts one against the other, nothing tells whether the kernel is meant to.
     pairs = itertools.combinations([group for group in groups if group.size == 1], 2)
-    unclear = {group for one, other in pairs if not takes({one: 2, other: 3}) for group in (one, other)}
-    clear = sorted(set(groups) - unclear, key=lambda group: group.axes)
-    return Dimensions(shapes, tuple(map(in_steps, clear)), made)
+    broadcast = [{one, other} for one, other in pairs if not takes({one: 2, other: 3})]
+    clear = set(groups).difference(*broadcast)
+    for shared in _joined(broadcast):
+        together = tuple(sorted(axis for group in shared for axis in group.axes))
+        if not _has_smaller_tensor(together, shapes):
+            taken.difference_update(together)
+            known = len(groups)
+            attempt(together)
+            clear.update(groups[known:])
+    return Dimensions(shapes, tuple(map(in_steps, sorted(clear, key=lambda group: group.axes))), made)
+
+
+def _joined(pairs: list[set[TiedAxes]]) -> list[set[TiedAxes]]:
+    """The sets that overlap become one."""
+    joined: list[set[TiedAxes]] = []
+    for pair in pairs:
+        joined = [each for each in joined if not each & pair] + [pair.union(*(each for each in joined if each & pair))]
+    return joined
+
+
+def _has_smaller_tensor(axes: tuple[Axis, ...], shapes: Shapes) -> bool:
+    """One that is broadcast elsewhere too, such as a bias of [1, C, 1, 1], may be meant to stay one for the batch."""
+    pairs = itertools.permutations({shapes[tensor] for tensor, _ in axes}, 2)
+    return any(
+        size == 1 < other_size
+        for shape, other in pairs
+        for size, other_size in itertools.zip_longest(reversed(shape), reversed(other), fillvalue=1)
+    )
 
 
 def _is_count(value: object) -> bool:

@@ -1,14 +1,15 @@
 """Runs one case through the engine, and names what went wrong in it."""
 
 import math
-from dataclasses import dataclass, replace
+import statistics
+from dataclasses import astuple, dataclass, replace
 
 from layer_tests.check_kernel.backend import Conditions, Kernel, Underway
 from layer_tests.check_kernel.cases import Cases, KernelCase
 from layer_tests.check_kernel.criteria import KernelCriteria
 from layer_tests.check_kernel.memory import Fence, Poison
 from layer_tests.check_kernel.observer import ObservedReference
-from layer_tests.check_kernel.report import Property
+from layer_tests.check_kernel.report import KernelTiming, Property
 from layer_tests.engine import worker
 from layer_tests.engine.capture import Capture
 from layer_tests.engine.job import Execution, Job, execute, judged
@@ -17,14 +18,16 @@ from layer_tests.engine.reference import eager
 from layer_tests.engine.reference.rounding import InFloat64
 from layer_tests.engine.references import EagerReference
 from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.discrete import Discrete
 from layer_tests.inputs.layouts import Layout
-from layer_tests.inputs.workload import Workload
+from layer_tests.inputs.workload import Call, Workload
 from layer_tests.results.result import Result, Stage, Status
 
 # From these numbers of elements on, a case has fewer trials, and then one.
 _LARGE, _VERY_LARGE = 1 << 17, 1 << 22
 FIRST_CALL_FACTOR = 6
 """The example has this many times the time limit, because the kernel may be compiled in it."""
+_TIMED_ELEMENTS, _WARM_UP = 1 << 25, 2
 _REFILL = Conditions(watched=False, refill=True)
 _POISONS = (Poison.NAN, Poison.HIGH, Poison.LOW)
 # One thing changes at a time, and the first whose change moves the result is at fault.
@@ -38,6 +41,7 @@ _EXPLANATIONS = {
     Property.UNWRITTEN: "The result changes with what the kernel's newly allocated memory holds.",
     Property.READ: "The result changes with what lies around the inputs' elements.",
     Property.STALE: "It is right in a first call, but not once the same tensors hold new values.",
+    Property.TIMED: "It is right while it is checked, but not in the calls that are timed.",
     Property.STREAM: "It is right on the default stream, but does not keep to torch's current one.",
 }
 
@@ -72,6 +76,7 @@ class Examiner:
         self.reference, self.cases, self.criteria, self.timeout = reference, cases, criteria, timeout
         self._limit, self._slowest = timeout, 0.0
         self.notes: list[str] = []
+        self._takes_other_values = True
         device = cases.example.device
         self._on_gpu = device.type == "cuda"
         self._device = str(device).upper().removesuffix(":0")
@@ -82,24 +87,44 @@ class Examiner:
         execution = self._execute(case, trials)
         if case.given and execution.result.status is not Status.PASS and not execution.run.outputs:
             execution = self._without_other_values(case, trials, execution)
-        result, underway = execution.result, execution.outcome.latest(Underway)
-        if underway and underway.problem:
-            result = replace(result, message=underway.problem)
+        finding = _verdict(case, execution)
+        result = finding.result
         spent = sum(result.times.get(stage, 0) for stage in (Stage.REFERENCE, Stage.INFER))
         if result.status is Status.PASS:
             self._slowest = max(self._slowest, spent)
-        finding = CaseVerdict(case, result, spent / len(trials))
+        finding = replace(finding, seconds=spent / len(trials))
         return self._explained(finding, execution) if finding.failed else finding
 
-    def job(self, case: KernelCase, trials: tuple[Conditions, ...]) -> Job:
+    def timed(self, case: KernelCase) -> tuple[CaseVerdict, KernelTiming | None]:
+        """Each call has new values, so that no cache can serve it, and each is judged."""
+        count = int(min(max(_TIMED_ELEMENTS // max(self.cases.dimensions.elements(case.sizes), 1), 3), 15))
+        calls = self.other_calls(case, _WARM_UP + count)
+        execution = execute(self.job(case, (Conditions(watched=False, timed=True),) * len(calls), calls))
+        verdict, underway = _verdict(case, execution), execution.outcome.latest(Underway)
+        if verdict.passed and underway:
+            columns = zip(*map(astuple, underway.times[_WARM_UP:]), strict=True)
+            return verdict, KernelTiming(*map(statistics.median, columns))
+        if verdict.result.status.wrong:
+            rows = [row.message for row in verdict.result.outputs if row.status.failed] or [_other_form(execution)]
+            return _as(verdict, Property.TIMED, _explanation(Property.TIMED, rows[0])), None
+        return self._explained(verdict, execution) if verdict.failed else verdict, None
+
+    def other_calls(self, example: KernelCase, count: int) -> tuple[Call, ...]:
+        """Like the example, with values that no case has had, unless only the example's own are taken."""
+        if not self._takes_other_values:
+            return tuple(self.cases.example.call.copy() for _ in range(count))
+        return tuple(self.cases.drawn(example, seed) for seed in range(2, 2 + count))
+
+    def job(self, case: KernelCase, trials: tuple[Conditions, ...], calls: tuple[Call, ...] = ()) -> Job:
         first = self.cases.first_call(case)
         second = self.cases.first_call(replace(case, swapped=not case.swapped)) if _REFILL in trials else first
-        workload = Workload(self.module(case), tuple(second if trial.refill else first for trial in trials))
+        workload = Workload(self.module(case), calls or tuple(second if trial.refill else first for trial in trials))
         limit = self.timeout * FIRST_CALL_FACTOR if case.given else math.ceil(self._limit + 2 * self._slowest)
         reference = EagerReference(workload, max(limit, self.timeout), float64="later")
         offsets = tuple(int(tensor.storage_offset()) for tensor in first.tensors)
         backend = Kernel(self._device, self.criteria.precision, trials=trials, offsets=offsets, limit=limit)
-        criteria = replace(self.criteria, keyed=case.backward or bool(self.reference.observer.changed))
+        keyed = case.backward or bool(self.reference.observer.changed)
+        criteria = replace(self.criteria, keyed=keyed, backward=case.backward)
         # A crash that a new worker does not repeat is still the kernel's: nothing else has run in this one.
         job = Job(reference.payload, Capture("kernel"), backend, reference, criteria, confirm_crash=False)
         return replace(job, timeout=self.timeout * FIRST_CALL_FACTOR, infer_timeout=limit)
@@ -116,7 +141,7 @@ class Examiner:
         elements = self.cases.dimensions.elements(case.sizes)
         stream = (Conditions(watched=False, stream=True),) if streams and self._on_gpu else ()
         if elements > _VERY_LARGE and case.given:
-            return (Conditions(Poison.HIGH, Poison.NAN), _REFILL, *stream)
+            return (Conditions(Poison.HIGH, Poison.NAN, holds_threads=True), _REFILL, *stream)
         if elements > _LARGE and not case.given:
             return (Conditions(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
         last = (
@@ -124,15 +149,9 @@ class Examiner:
             if self._on_gpu
             else (Conditions(Poison.LOW, Poison.LOW, Fence.AFTER), Conditions(Poison.LOW, Poison.LOW, Fence.BEFORE))
         )
-        plain = (Conditions(watched=False),) if case.given else ()
-        return (
-            Conditions(Poison.NAN, Poison.NAN),
-            Conditions(Poison.HIGH, Poison.HIGH),
-            *plain,
-            _REFILL,
-            *stream,
-            *last,
-        )
+        plain = (Conditions(watched=False, holds_threads=True),) if case.given else ()
+        first = Conditions(Poison.NAN, Poison.NAN, holds_threads=case.given)
+        return (first, Conditions(Poison.HIGH, Poison.HIGH), *plain, _REFILL, *stream, *last)
 
     def _without_other_values(
         self, case: KernelCase, trials: tuple[Conditions, ...], execution: Execution
@@ -140,6 +159,7 @@ class Examiner:
         """Only the example's own values must be taken. Others may lack a property, such as being sorted."""
         if execution.result.stage is not Stage.REFERENCE and execution.result.status is not Status.UNSUPPORTED:
             return execution
+        self._takes_other_values &= case.backward
         return self._execute(case, tuple(trial for trial in trials if not (trial.refill or trial.stream)))
 
     def _explained(self, finding: CaseVerdict, execution: Execution) -> CaseVerdict:
@@ -181,6 +201,9 @@ class Examiner:
             return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference overflows."))
         if 0 in case.sizes and _has_nan(execution):
             return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference divides 0 by 0."))
+        if (case.number or isinstance(case.values, Discrete)) and _has_nan(execution):
+            # Such as a softmax over a row that is all masked, for which kernels have other conventions.
+            return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The reference gives NaN."))
         if case.layout.repeats and self._same_when_packed(case, backend.trials, execution):
             # The layout is handled rightly. Equal rows make such results as a variance all rounding.
             return CaseVerdict(case, result.ending(Status.SKIPPED, Stage.REFERENCE, "The values are degenerate."))
@@ -227,6 +250,11 @@ class Examiner:
         return '\nIt is as exact as TF32, the default of Triton\'s `dot`. If that is meant, give precision="FP16".'
 
 
+def _verdict(case: KernelCase, execution: Execution) -> CaseVerdict:
+    underway, result = execution.outcome.latest(Underway), execution.result
+    return CaseVerdict(case, replace(result, message=underway.problem) if underway and underway.problem else result)
+
+
 def _explanation(broken: Property, message: str) -> str:
     """With the judge's first line. The rest is about rounding, which is beside the point."""
     return f"{_EXPLANATIONS[broken]}\n{message.splitlines()[0]}"
@@ -249,7 +277,7 @@ def _other_form(execution: Execution) -> str:
 def _has_nan(execution: Execution) -> bool:
     reference = execution.job.reference
     assert isinstance(reference, EagerReference)
-    return any(output.tensor.isnan().any() for output in reference.outputs[0])
+    return any(output.tensor.isnan().any() for call in reference.outputs for output in call)
 
 
 def _overflows(fresh: eager.Fresh) -> bool:

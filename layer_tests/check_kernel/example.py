@@ -15,6 +15,8 @@ from layer_tests.support.torch_private import keystr, tree_flatten_with_path
 
 Names = int | str | Iterable[int | str]
 """Inputs, by their positions or the names of their parameters."""
+OUTPUT_GRADIENT = "grad_output"
+"""In `writes`, the gradients that a backward pass is given."""
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Example:
     roles: tuple[Role, ...]
     kept: frozenset[int | str] = frozenset()
     """The arguments that are the same in every case."""
+    reuses_gradient: bool = False
+    """The backward pass may write to the gradients that it is given."""
 
     @classmethod
     def of(cls, kernel: Callable[..., Any], inputs: Any, writes: Names = (), keep: Names = ()) -> "Example":
@@ -51,12 +55,13 @@ class Example:
                     _refuse_unusual(leaf, name)
                     roles.append((name, argument, leaf))
         holders = {argument for _, argument, _ in roles}
-        written = _arguments(writes, "writes", holders, parameters)
+        written = _arguments(writes, "writes", {*holders, OUTPUT_GRADIENT}, parameters)
         kept = _arguments(keep, "keep", set(given), parameters)
         return cls(
             call.with_tensors(map(_on_cpu, call.tensors)),
             tuple(Role(name, at, x.device, x.requires_grad, at in written, at in kept) for name, at, x in roles),
             frozenset(kept),
+            OUTPUT_GRADIENT in written - holders,
         )
 
     @property

@@ -25,6 +25,12 @@ def exact_floats(roles: Iterable[Role]) -> None:
         torch.cuda.set_device(device)
 
 
+def wait() -> None:
+    """For every stream, and launches nothing."""
+    if torch.cuda.is_initialized():
+        torch.cuda.synchronize()
+
+
 def settle() -> None:
     """Waits for every stream."""
     if not torch.cuda.is_initialized():

@@ -16,7 +16,7 @@ from layer_tests.support.torch_private.kernels import below_modes
 _BAND, _WIDEST_BAND = 1 << 14, 1 << 20
 # What a call allocates is kept until its bands are read. An autotuner can allocate without end.
 _MOST_GUARDED = 1 << 30
-_EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
+EMPTY = {"empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided"}
 _FILLED = {
     *(form.format(name) for name in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")),
     *("clone", "_to_copy"),
@@ -111,22 +111,19 @@ class Arena(DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        space, _, name = str(op_name(op)).partition("::")
-        if name and space not in ("aten", "prim", "prims", "profiler"):
-            # A user's operator allocates inside, where a mode does not see unless it is entered again.
-            devices = [x.device for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
-            if devices:
-                with self:
-                    return below_modes(op, max(devices, key=lambda device: device.type != "cpu"), args, kwargs)
+        if device := device_of_users_operator(op, args, kwargs):
+            with self:
+                return below_modes(op, device, args, kwargs)
+        name = str(op_name(op)).partition("::")[2]
         result = op(*args, **kwargs)
-        if self._placing or name not in _EMPTY | _FILLED or "out" in kwargs or not _is_plain(result):
+        if self._placing or name not in EMPTY | _FILLED or "out" in kwargs or not _is_plain(result):
             return result
         self._allocated += result.nbytes
         if self._allocated > _MOST_GUARDED:
             return result
         shown = f"{str(result.dtype).removeprefix('torch.')}{list(result.shape)}"
         block = self._block(f"a {shown} that it allocated", result, result.device, 0, 2 + len(self.blocks) % 2)
-        if name in _EMPTY:
+        if name in EMPTY:
             block.memory[block.start : block.end] = self._fresh.byte(result.dtype)
         else:
             assign(block.tensor, result)
@@ -150,6 +147,15 @@ class Arena(DispatchMode):
         tensor.set_(storage, offset if length else 0, like.shape, like.stride())
         self.blocks.append(block := Allocation(name, memory, first + lead, first + lead + length, poison, tensor))
         return block
+
+
+def device_of_users_operator(op: Any, args: Any, kwargs: Any) -> torch.device | None:
+    """None for torch's own. A user's calls others inside, where a mode does not see unless it is entered again."""
+    space, _, name = str(op_name(op)).partition("::")
+    if not name or space in ("aten", "prim", "prims", "profiler"):
+        return None
+    devices = [x.device for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor)]
+    return max(devices, key=lambda device: device.type != "cpu", default=None)
 
 
 def _is_plain(value: Any) -> bool:

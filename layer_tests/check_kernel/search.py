@@ -1,21 +1,27 @@
 """Which cases are run. The later ones build on sizes that the kernel has been seen to take."""
 
 import math
+import time
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
+from layer_tests.check_kernel import probes
 from layer_tests.check_kernel.cases import KernelCase
 from layer_tests.check_kernel.examiner import CaseVerdict, Examiner
+from layer_tests.check_kernel.grades import CHEATS
 from layer_tests.check_kernel.report import Property
+from layer_tests.engine import worker
 from layer_tests.engine.shrinking import Candidates, shrink
-from layer_tests.inputs.layouts import Layout
+from layer_tests.inputs.discrete import Discrete
 from layer_tests.inputs.values import Values
-from layer_tests.results.result import Result
+from layer_tests.inputs.layouts import Layout
+from layer_tests.results.result import Result, Stage, Status
 
 Sizes = tuple[int, ...]
 
-FAMILIES = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
+FAMILIES: tuple[str, ...] = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
+FAMILIES += ("masks", "integers", "numbers")
 # Around the widths of vectors, warps and blocks.
 _SHORT = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
 _MIDDLE = (127, 128, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 2049)
@@ -31,38 +37,52 @@ _PATIENCE = 3
 """A series of cases ends at this many failures."""
 _SINGLED_OUT = 5
 _SHRINK_SECONDS = 8.0
+_LIKELY = (Layout.TRANSPOSED, Values.FAR_ABOVE, Values.LARGE, Values.NAN)
 
 
 class Search:
-    def __init__(self, examiner: Examiner, skip: Iterable[str], gradients: bool) -> None:
+    def __init__(self, examiner: Examiner, skip: Iterable[str], gradients: bool, deadline: float) -> None:
+        self._deadline = deadline
         self._examiner, self._skip, self._gradients = examiner, set(skip), gradients
         self._cases, self._dimensions = examiner.cases, examiner.cases.dimensions
         self._device = self._cases.example.device.type
         self.findings: dict[KernelCase, CaseVerdict] = {}
         self.notes: list[str] = []
+        self.untried: list[str] = []
+        """The families that the deadline cut short."""
 
     def example(self) -> CaseVerdict:
-        return self._try(KernelCase(self._dimensions.sizes, given=True))
+        found = self._try(case := KernelCase(self._dimensions.sizes, given=True))
+        backward = self.findings.get(replace(case, backward=True))
+        if backward and (backward.refused or backward.dropped) and self._examiner.reference.observer.only_parameters:
+            self.notes.append(f"The gradients of its parameters were not checked. {backward.result.message}")
+            self._gradients = False
+            del self.findings[backward.case]
+        return found
 
     def vary(self) -> None:
-        base, groups = self._base(), range(len(self._dimensions.groups))
-        if "sizes" not in self._skip:
-            for group in groups:
-                self._series(KernelCase(_with(base, group, size)) for size in _SHORT)
-            self._series(KernelCase((size,) * len(base)) for size in (1, 2, 3))
-            for group in groups:
-                if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE)):
-                    self._series(self._growing(base, group, _MIDDLE[-1], _LONG))
-        self._series(KernelCase(_with(base, group, 0)) for group in groups)
-        anchors = self._anchors(base)
-        if not anchors:
-            self.notes.append("Other layouts and values are tried once the kernel passes on ordinary inputs.")
+        """What fails most often, and is worst, comes first."""
+        if time.monotonic() > self._deadline:
+            self.untried += [family for family in FAMILIES if family not in self._skip]
             return
-        self._series(self._large(anchors[0]))
-        for layout in filter(None, Layout):
-            self._series(self._variants(KernelCase(anchors[0], layout), anchors))
-        for values in filter(None, Values):
-            self._series(self._variants(KernelCase(anchors[0], values=values), anchors))
+        base = self._base()
+        if not (anchors := self._anchors(base)):
+            self.notes.append("Other layouts and values are tried once the kernel passes on ordinary inputs.")
+        self._each_kind((Values.SIGNED,), anchors)
+        self._other_numbers(anchors)
+        self._other_integers(anchors)
+        self._each_kind(_LIKELY, anchors)
+        self._series(KernelCase((size,) * len(base)) for size in (1, 2, 3))
+        self._series(KernelCase(_with(base, group, 0)) for group in range(len(base)))
+        self._each_kind((*filter(None, Layout), *filter(None, Values)), anchors)
+        for group in range(len(base)):
+            self._series(KernelCase(_with(base, group, size)) for size in _SHORT)
+        for group in range(len(base)):
+            if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE)):
+                self._series(self._growing(base, group, _MIDDLE[-1], _LONG))
+        if anchors:
+            self._series(self._large(anchors[0]))
+        self._demand_another_shape()
 
     def failures(self) -> Iterator[tuple[CaseVerdict, list[CaseVerdict]]]:
         """For each kind: the smallest case that can be found, and the others."""
@@ -70,12 +90,69 @@ class Search:
         for finding in self.findings.values():
             if finding.failed:
                 case = finding.case
-                family = "layout" if case.layout else case.family if case.values else ""
+                family = "layout" if case.layout else case.family if case.values or case.number else ""
                 kinds.setdefault((finding.result.cause, family), []).append(finding)
         for number, found in enumerate(kinds.values()):
             first = min(found, key=lambda each: (0 in each.case.sizes, self._dimensions.elements(each.case.sizes)))
-            smallest = self._shrunk(first, _SHRINK_SECONDS / (len(kinds) if number else 1))
+            seconds = min(_SHRINK_SECONDS / (len(kinds) if number else 1), self._deadline - time.monotonic())
+            # These have nothing to do with a size.
+            smallest = first if first.result.cause in (*CHEATS, Property.FIXED_SHAPE) else self._shrunk(first, seconds)
             yield smallest, [each for each in found if each.case != smallest.case]
+
+    def _each_kind(self, kinds: Iterable[Layout | Values | Discrete], anchors: list[Sizes]) -> None:
+        for kind in kinds if anchors else ():
+            case = KernelCase(anchors[0], kind) if isinstance(kind, Layout) else KernelCase(anchors[0], values=kind)
+            self._series(self._variants(case, anchors))
+
+    def _other_numbers(self, anchors: list[Sizes]) -> None:
+        if not (anchors and self._cases.numbers() and self._is_due("numbers")):
+            return
+        case, examiner = KernelCase(anchors[0]), self._examiner
+        outcome = worker.run(
+            probes.numbers_that_matter, examiner.reference, self._cases, case, timeout=examiner.timeout
+        )
+        if outcome.failure:
+            self.notes.append(f"No other numbers were tried, because the reference failed on one. {outcome.message}")
+            return
+        for name in dict.fromkeys(number.name for number in outcome.value):
+            self._series(replace(case, number=number) for number in outcome.value if number.name == name)
+
+    def _other_integers(self, anchors: list[Sizes]) -> None:
+        # A GPU does not refuse a division by zero, and its result is then a matter of chance.
+        left_out = (Discrete.WIDE, Discrete.HUGE, *[Discrete.ZEROS] * (self._device != "cpu"))
+        self._each_kind([kind for kind in Discrete if kind not in left_out], anchors)
+        for number in self._cases.touched(KernelCase(anchors[0], values=Discrete.WIDE)) if anchors else ():
+            self._series([wide := KernelCase(anchors[0], values=Discrete.WIDE, only=number)])
+            huge, examiner = replace(wide, values=Discrete.HUGE), self._examiner
+            if wide in self.findings and self.findings[wide].passed and self._cases.touched(huge):
+                asked = (examiner.reference, self._cases, wide)
+                if (outcome := worker.run(probes.is_sized_by_values, *asked, timeout=examiner.timeout)).failure:
+                    self.notes.append(f"No huge integers were tried, because the reference failed. {outcome.message}")
+                elif not outcome.value:
+                    self._series([huge])
+
+    def _demand_another_shape(self) -> None:
+        """A kernel that refuses them all has shown nothing but that it fits its example."""
+        sizes = self._dimensions.sizes
+
+        def refusals() -> list[CaseVerdict]:
+            others = [each for each in self.findings.values() if each.case.sizes != sizes and 0 not in each.case.sizes]
+            return [] if any(each.passed or each.failed for each in others) else [x for x in others if x.refused]
+
+        if refusals():
+            # It may want multiples of a large block.
+            steps = [(group, new) for group, size in enumerate(sizes) for new in (size // 2, 2 * size) if new]
+            self._series(KernelCase(_with(sizes, group, size)) for group, size in steps)
+        if (refused := refusals()) and "sizes" not in self.untried:
+            first = refused[0]
+            message = f"It takes no shape but the example's. If that is meant, skip 'sizes'.\n{first.result.message}"
+            result = first.result.ending(Status.ERROR, Stage.INFER, message, Property.FIXED_SHAPE)
+            self.findings[first.case] = replace(first, result=result)
+
+    def _is_due(self, family: str) -> bool:
+        if family not in self._skip and time.monotonic() > self._deadline:
+            self.untried += [family] * (family not in self.untried)
+        return family not in self._skip and family not in self.untried
 
     def _try(self, case: KernelCase, streams: bool = False) -> CaseVerdict:
         """Its forward pass, and then its backward pass, if the first was right."""
@@ -96,7 +173,7 @@ class Search:
         """Whether none failed."""
         failures = 0
         for case in cases:
-            if case.family not in self._skip and self._affordable(case.sizes):
+            if self._affordable(case.sizes) and (case in self.findings or self._is_due(case.family)):
                 large = self._dimensions.elements(case.sizes) > 1 << 19
                 failures += self._try(case, streams=large).failed
             if failures >= _PATIENCE:
@@ -183,10 +260,11 @@ class Search:
     def _anchors(self, base: Sizes) -> list[Sizes]:
         """Sizes that pass with ordinary inputs: odd ones, which have tails, and round ones, which have fast paths."""
         odd = _ODD.get(len(base)) or tuple(_MANY_ODD[at % len(_MANY_ODD)] for at in range(len(base)))
-        # Where the kernel takes odd sizes only in some groups.
-        partly = tuple(size if self._passed(_with(base, at, 7)) else base[at] for at, size in enumerate(odd))
+        if not self._takes(odd):
+            # It may take odd sizes only in some groups.
+            odd = tuple(size if self._takes(_with(base, at, 7)) else base[at] for at, size in enumerate(odd))
         rounded = tuple(size if size % 16 == 0 or size < 4 else size + -size % 16 for size in base)
-        firsts = (next(filter(self._takes, choices), None) for choices in ((odd, partly), (rounded, base)))
+        firsts = (next(filter(self._takes, choices), None) for choices in ((odd,), (rounded, base)))
         anchors = list(dict.fromkeys(sizes for sizes in firsts if sizes is not None))
         if not self.findings[KernelCase(self._dimensions.sizes, given=True)].passed:
             # A few elements can be right by luck.

@@ -58,7 +58,10 @@ class Shipped:
                 ctypes.CDLL(library)
             for file in self.files:
                 _run_file(file)
-            _opened[self.key] = self.payload.open("")[1]
+            detached: list[torch.Tensor] = []
+            _opened[self.key] = self.payload.open("", detached)[1]
+            for tensor in detached:
+                tensor.requires_grad_(isinstance(tensor, torch.nn.Parameter))
         return _opened[self.key]
 
 

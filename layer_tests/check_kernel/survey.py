@@ -9,8 +9,10 @@ from layer_tests.check_kernel import dimensions, gpu
 from layer_tests.check_kernel.cases import Cases, KernelCase
 from layer_tests.check_kernel.dimensions import Dimensions
 from layer_tests.check_kernel.example import Example
-from layer_tests.check_kernel.observer import NoBackward, ObservedReference, Observer, moved
-from layer_tests.check_kernel.shipping import Shipped
+from layer_tests.check_kernel.lateness import lazy_classes
+from layer_tests.check_kernel.observer import Observer, moved, parameter_name
+from layer_tests.check_kernel.parameters import is_copy, module_of, paired, trainable
+from layer_tests.check_kernel.shipping import Functions, Shipped
 from layer_tests.engine import progress
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
@@ -26,11 +28,16 @@ class ReferenceTraits:
     loaded: bool = False
     changed: tuple[int, ...] = ()
     differentiable: bool = False
+    parameters: tuple[tuple[str, str], ...] = ()
+    subclasses: frozenset[str] = frozenset()
+    """These two are as in `Observer`."""
+    unpaired: tuple[str, ...] = ()
+    """The parameters that have a gradient, and no twin in the kernel."""
     dimensions: Dimensions | None = None
     """Known once the reference has taken the example."""
 
 
-class _Counting(DispatchMode):
+class Counting(DispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.made: list[int] = []
@@ -53,12 +60,13 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         progress.enter(Stage.REFERENCE)
         shapes = [tensor.shape for tensor in call.tensors]
         try:
-            with torch.no_grad(), _Counting() as counting:
+            with torch.no_grad(), Counting() as counting:
                 outputs = flatten(call(reference))
         finally:
             gpu.settle()
         if shapes != [tensor.shape for tensor in call.tensors]:
             raise ValueError("the reference resizes an input")
+        found.subclasses |= lazy_classes(outputs)
         return [output.tensor.shape for output in outputs], tuple(counting.made)
 
     call = moved(example.call.copy(), example.roles)
@@ -72,12 +80,7 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
     roles = tuple(replace(role, writable=role.writable or at in found.changed) for at, role in enumerate(example.roles))
     if not outputs and not found.changed:
         raise ValueError("the reference returns no tensor and writes to no input")
-    if any(role.gradient for role in roles):
-        try:
-            example.call.copy()(ObservedReference(shipped, Observer(roles, backward=True)))
-            found.differentiable = True
-        except NoBackward:
-            pass
+    _learn_gradients(found, shipped.open(), example.call, Observer(roles))
     found.dimensions = Dimensions(tuple(tuple(tensor.shape) for tensor in call.tensors))
     # A reference may ignore the buffer that the kernel fills, which must still have the result's shape.
     buffers = [
@@ -96,6 +99,29 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
 
     if vary:
         found.dimensions = dimensions.learn(example, made, ask)
+
+
+def _learn_gradients(found: ReferenceTraits, functions: Functions, call: Call, observer: Observer) -> None:
+    module = module_of(functions.kernel)
+    trains = not observer.only_parameters or (module is not None and module.training)
+    own = trainable(functions.reference) if trains else {}
+    if observer.only_parameters and not own:
+        return
+    observer = replace(observer, parameters=tuple((name, name) for name in own))
+    try:
+        gradients = observer.gradients(functions.reference, moved(call.copy(), observer.roles), torch.Tensor.to, False)
+    except RuntimeError:
+        # A module that is meant for inference may have no backward pass.
+        if observer.only_parameters:
+            return
+        raise
+    finally:
+        gpu.settle()
+    connected = {name for name, (_, gradient) in gradients[1].items() if gradient is not None}
+    own = {name: each for name, each in own.items() if parameter_name(name) in connected}
+    twins = paired(own, trainable(functions.kernel), is_copy)
+    found.parameters, found.unpaired = tuple(twins.items()), tuple(name for name in own if name not in twins)
+    found.differentiable = bool(twins) or any(role.name in connected for role in observer.roles)
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:

@@ -28,14 +28,19 @@ def add_commands(commands: Any) -> None:
 
     repeatable("--device", "NAME", "also convert the reference, for an OpenVINO device or ORT")
     add("--time", action="store_true", help="time the kernel beside the reference and a copy, if it passes")
-    repeatable("--writes", "INPUT", "an input that the kernel may write to, by position or name", type=_input)
+    repeatable(
+        "--writes", "INPUT", "an input that the kernel may write to, by position or name, or grad_output", type=_input
+    )
     repeatable("--keep", "INPUT", "an input whose shape and values must stay the example's", type=_input)
-    families = "sizes, empty, strided, misaligned, signs, zeros, large, tiny, nan or inf"
+    families = "sizes, empty, strided, misaligned, signs, zeros, large, tiny, nan, inf, masks, integers or numbers"
     repeatable("--skip", "FAMILY", f"cases to leave out: {families}")
     add("--precision", default="FP32", metavar="NAME", help="FP16 or BF16, if the kernel computes in that, or in TF32")
     tools = "also run this tool of compute-sanitizer: memcheck, racecheck, initcheck or synccheck"
     add("--sanitizer", metavar="TOOL", help=tools)
     add("--timeout", type=float, default=10, metavar="SECONDS", help="for one call of the kernel (default: 10)")
+    grades = "the mildest grade that fails, from the worst: values, memory, shapes or nan (default: nan)"
+    add("--fail-on", default="nan", metavar="GRADE", help=grades)
+    add("--budget", type=float, metavar="SECONDS", help="begin no case after this time, and say what was not tried")
     add("--reproducer", type=Path, metavar="DIR", help="write a script for each failure there")
     add("--json", type=Path, metavar="FILE", help="write the result as JSON, with every case")
     parser.set_defaults(run=_run)
@@ -82,7 +87,15 @@ def _check(name: "ModelName", given: argparse.Namespace) -> "KernelReport":
     from layer_tests.cli.model_source import call_build
 
     settings = checking.Settings.of(
-        given.device, given.skip, True, given.precision, given.time, given.sanitizer, given.timeout
+        given.device,
+        given.skip,
+        True,
+        given.precision,
+        given.time,
+        given.sanitizer,
+        given.timeout,
+        given.fail_on,
+        given.budget,
     )
     built = call_build(name, _FORM)
     if not (isinstance(built, tuple | list) and len(built) == 3):

@@ -12,17 +12,9 @@ import torch.nn.functional as F
 
 from layer_tests import CheckFailed, check_kernel
 from layer_tests.check_kernel.report import Property
-from layer_tests.check_kernel.search import FAMILIES
+from tests.check_kernel.helpers import broken, only
 
 X = torch.linspace(-2, 3, 64)
-
-
-def only(*families):
-    return {"skip": [family for family in FAMILIES if family not in families]}
-
-
-def broken(report):
-    return [failure.broken for failure in report.failures]
 
 
 def loses_nan(x):
@@ -189,6 +181,8 @@ def test_torch_compile_is_not_passed_over_in_silence():
         ({"inputs": (X.to_sparse(),)}, TypeError, "input 0 is sparse"),
         ({"writes": 3}, ValueError, "writes names 3"),
         ({"skip": ["nans"]}, ValueError, "nan"),
+        ({"fail_on": "shape"}, ValueError, "shapes"),
+        ({"budget": 0}, ValueError, "budget"),
         ({"timeout": 0}, ValueError, "timeout"),
         ({"sanitizer": "valgrind"}, ValueError, "memcheck"),
     ],
