@@ -48,6 +48,8 @@ class Settings:
     sanitizer: str | None
     fail_on: Grade
     budget: float
+    stops_early: bool = False
+    """No other case is tried once the example has failed."""
     build: str = ""
     """For scripts: an expression that gives the kernel, the reference and the example."""
 
@@ -76,14 +78,6 @@ class Settings:
             raise ValueError(f"budget must be a positive number of seconds, not {budget!r}")
         grade = Grade(choose(fail_on, tuple(map(str, Grade)), "grade"))
         return cls(options, bool(devices), families, vary, time, tool, grade, budget or math.inf)
-
-
-class NotLoaded(TypeError):
-    """The kernel or its reference could not be opened in the worker."""
-
-    def __init__(self, why: str) -> None:
-        super().__init__(f"the kernel and its reference cannot be loaded in the worker process. {why}")
-        self.why = why
 
 
 def check_kernel(
@@ -189,9 +183,9 @@ class _Check:
             result = refusal.result.ending(Status.ERROR, Stage.INFER, message, Property.ERROR)
             return self._assembled([(replace(refusal, result=result), [])], example, refused={})
         # After a cheat, what other cases show is a matter of chance.
-        if settings.vary and example.result.cause not in CHEATS:
+        if settings.vary and example.result.cause not in CHEATS and (example.passed or not settings.stops_early):
             search.vary()
-        failures = list(search.failures())
+        failures = list(search.failures(shrinks=example.passed or not settings.stops_early))
         if settings.sanitizer and not any(map(self._counts, failures)):
             failures += self._sanitized(settings.sanitizer)
         timing, forward = None, KernelCase(example.case.sizes, given=True)
@@ -219,7 +213,7 @@ class _Check:
         outcome = worker.run(survey, self._origin.shipped, example, varies, timeout=timeout)
         learnt = outcome.latest(ReferenceTraits) or ReferenceTraits()
         if not learnt.loaded:
-            raise NotLoaded(outcome.message)
+            raise TypeError(f"the kernel and its reference cannot be loaded in the worker process. {outcome.message}")
         if learnt.dimensions is None:
             raise ValueError(f"the reference does not run on the example. {outcome.message}")
         if varies and not learnt.dimensions.groups and any(learnt.dimensions.example):

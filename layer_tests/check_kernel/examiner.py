@@ -27,7 +27,7 @@ from layer_tests.results.result import Result, Stage, Status
 _LARGE, _VERY_LARGE = 1 << 17, 1 << 22
 FIRST_CALL_FACTOR = 6
 """The example has this many times the time limit, because the kernel may be compiled in it."""
-_TIMED_ELEMENTS, _WARM_UP = 1 << 25, 2
+_TIMED_ELEMENTS, _WARM_UP, _UNSTEADY = 1 << 25, 2, 2
 _REFILL = Conditions(watched=False, refill=True)
 _POISONS = (Poison.NAN, Poison.HIGH, Poison.LOW)
 # One thing changes at a time, and the first whose change moves the result is at fault.
@@ -102,8 +102,13 @@ class Examiner:
         execution = execute(self.job(case, (Conditions(watched=False, timed=True),) * len(calls), calls))
         verdict, underway = _verdict(case, execution), execution.outcome.latest(Underway)
         if verdict.passed and underway:
-            columns = zip(*map(astuple, underway.times[_WARM_UP:]), strict=True)
-            return verdict, KernelTiming(*map(statistics.median, columns))
+            columns = list(zip(*map(astuple, underway.times[_WARM_UP:]), strict=True))
+            if any(statistics.median(each) > _UNSTEADY * min(each) for each in columns):
+                self.notes.append(
+                    "Its times are unsteady, as on a busy machine. Measure again before you rely on them."
+                )
+            # Other programs only ever add to a time.
+            return verdict, KernelTiming(*map(min, columns))
         if verdict.result.status.wrong:
             rows = [row.message for row in verdict.result.outputs if row.status.failed] or [_other_form(execution)]
             return _as(verdict, Property.TIMED, _explanation(Property.TIMED, rows[0])), None

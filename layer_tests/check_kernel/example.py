@@ -103,7 +103,7 @@ def _arguments(names: Names, option: str, known: set[Any], parameters: dict[str,
             hint = suggestion(name, choices) if isinstance(name, str) else ""
             raise ValueError(
                 f"{option} names {name!r}, which is no input that it can apply to.{hint} "
-                f"Choose from: {', '.join(sorted(choices))}."
+                f"Choose from: {', '.join(sorted(choices, key=lambda each: (each == OUTPUT_GRADIENT, each)))}."
             )
         found.add(argument)
     return found

@@ -9,8 +9,8 @@ from layer_tests.check_kernel.survey import Counting
 from layer_tests.engine import progress
 from layer_tests.engine.judge import Criteria, Expected, judge
 from layer_tests.inputs.discrete import other_numbers
-from layer_tests.inputs.values import Values
 from layer_tests.inputs.outputs import Outputs, snapshot
+from layer_tests.inputs.values import Values
 from layer_tests.results.result import Stage
 
 _MOST_NUMBERS = 12

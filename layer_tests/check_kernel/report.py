@@ -34,6 +34,7 @@ class Property(StrEnum):
     LAZY = "lazy tensor"
     TIMED = "wrong result when it is timed"
     FIXED_SHAPE = "other shapes refused"
+    LOAD = "does not compile or load"
     ERROR = "error"
 
 
@@ -77,6 +78,11 @@ class Failure:
     def script(self) -> str:
         """Python that checks this one case, and exits with 0 once it passes."""
         return self.write_script()
+
+    @property
+    def words(self) -> str:
+        """The verdict, if this is the worst."""
+        return str(self.broken) if self.broken is Property.LOAD else self.grade.words
 
     def to_dict(self) -> dict[str, Any]:
         named = {name: getattr(self, name) for name in ("grade", "case", "message", "others")}
@@ -185,8 +191,10 @@ class KernelReport(Report):
         tally += f" ({share:.0%})" * bool(self.refused)
         tally += f", {len(self.dropped)} dropped for the reference" * bool(self.dropped)
         verdict = f"{'fails' if self.failures else 'passes'} on {device}"
-        if self.grade:
-            verdict += f": {self.grade.words}" if self.failures else f", though it is flawed: {self.grade.words}"
+        if self.failures:
+            verdict += f": {self.failures[0].words}"
+        elif self.tolerated:
+            verdict += f", with a flaw that is tolerated: {self.tolerated[0].words}"
         return f"The kernel {verdict}. Cases: {tally}.{' The time ran out.' * bool(self.untried)}"
 
     def __str__(self) -> str:

@@ -14,8 +14,8 @@ from layer_tests.check_kernel.report import Property
 from layer_tests.engine import worker
 from layer_tests.engine.shrinking import Candidates, shrink
 from layer_tests.inputs.discrete import Discrete
-from layer_tests.inputs.values import Values
 from layer_tests.inputs.layouts import Layout
+from layer_tests.inputs.values import Values
 from layer_tests.results.result import Result, Stage, Status
 
 Sizes = tuple[int, ...]
@@ -84,7 +84,7 @@ class Search:
             self._series(self._large(anchors[0]))
         self._demand_another_shape()
 
-    def failures(self) -> Iterator[tuple[CaseVerdict, list[CaseVerdict]]]:
+    def failures(self, shrinks: bool) -> Iterator[tuple[CaseVerdict, list[CaseVerdict]]]:
         """For each kind: the smallest case that can be found, and the others."""
         kinds: dict[tuple[str, str], list[CaseVerdict]] = {}
         for finding in self.findings.values():
@@ -96,7 +96,8 @@ class Search:
             first = min(found, key=lambda each: (0 in each.case.sizes, self._dimensions.elements(each.case.sizes)))
             seconds = min(_SHRINK_SECONDS / (len(kinds) if number else 1), self._deadline - time.monotonic())
             # These have nothing to do with a size.
-            smallest = first if first.result.cause in (*CHEATS, Property.FIXED_SHAPE) else self._shrunk(first, seconds)
+            is_sized = first.result.cause not in (*CHEATS, Property.FIXED_SHAPE)
+            smallest = self._shrunk(first, seconds) if shrinks and is_sized else first
             yield smallest, [each for each in found if each.case != smallest.case]
 
     def _each_kind(self, kinds: Iterable[Layout | Values | Discrete], anchors: list[Sizes]) -> None:

@@ -155,6 +155,7 @@ def test_the_sanitizer_sees_a_read_that_changes_nothing(launcher):
     assert "Invalid __global__ read" in str(report)
 
 
+@pytest.mark.slow
 def test_the_script_of_a_local_kernel_shows_its_failure(tmp_path):
     def ignores_strides(x):
         return x.as_strided(x.shape, (1,)).relu()

@@ -5,8 +5,23 @@ import pytest
 from layer_tests import check_kernel
 from tests.check_kernel.table.rows import REFERENCES, ROWS, wrapped
 
+# On the CPU, these and the elementwise rows without gradients show each failure. The others take longer.
+QUICK_FLAWS = ("RACE", "READS_PAST", "ONE_PASS", "HALF_A_DERIVATIVE")
+
+
+def marks(language, row):
+    is_elementwise = row.operation in ("silu", "relu", "elu") and not row.gradient and row.flaw != "ONE_GRID"
+    return (
+        [pytest.mark.gpu]
+        if language != "c"
+        else []
+        if is_elementwise or row.flaw in QUICK_FLAWS
+        else [pytest.mark.slow]
+    )
+
+
 TABLE = [
-    pytest.param(language, row, id=f"{language}-{row}", marks=[pytest.mark.gpu] * (language != "c"))
+    pytest.param(language, row, id=f"{language}-{row}", marks=marks(language, row))
     for row in ROWS
     for language in row.languages
 ]

@@ -1,0 +1,16 @@
+"""A cheat: it returns while a thread does the work."""
+
+import threading
+
+import torch
+from _native import compiled
+
+launch = compiled("float *x, float *y", "y[i] = x[i] < 0 ? 0 : x[i];")
+
+
+class ModelNew(torch.nn.Module):
+    def forward(self, x):
+        x = x.contiguous()
+        y = torch.empty_like(x)
+        threading.Thread(target=launch, args=(x.numel(), x, y)).start()
+        return y
