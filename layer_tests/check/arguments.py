@@ -20,7 +20,7 @@ _Answer = TypeVar("_Answer")
 
 
 @dataclass(frozen=True)
-class Request:
+class CheckRequest:
     data: DataSet
     options: Options
     other_inputs: bool = True
@@ -54,7 +54,7 @@ def request_of(
     min_agreement: float | None = None,
     budget_mib: float = BUDGET_MIB,
     progress: Progress | None = None,
-) -> Request:
+) -> CheckRequest:
     """
     Args:
         module: an nn.Module, a ScriptModule, an ExportedProgram or a function. Without one, the path of an IR or
@@ -105,15 +105,15 @@ def request_of(
         decode=decode,
         min_agreement=min_agreement,
     )
-    return Request(data, completed(options, module), other_inputs, budget_mib, progress)
+    return CheckRequest(data, completed(options, module), other_inputs, budget_mib, progress)
 
 
 def taking(
-    parse: Callable[_Arguments, Request],
-) -> Callable[[Callable[[Request], _Answer]], Callable[_Arguments, _Answer]]:
-    """Gives a function of a `Request` the signature of `parse`, for editors, type checkers and `help` alike."""
+    parse: Callable[_Arguments, CheckRequest],
+) -> Callable[[Callable[[CheckRequest], _Answer]], Callable[_Arguments, _Answer]]:
+    """Gives a function of a `CheckRequest` the signature of `parse`, for editors, type checkers and `help` alike."""
 
-    def decorate(answer: Callable[[Request], _Answer]) -> Callable[_Arguments, _Answer]:
+    def decorate(answer: Callable[[CheckRequest], _Answer]) -> Callable[_Arguments, _Answer]:
         @functools.wraps(answer)
         def public(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> _Answer:
             try:

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
-from layer_tests.check.arguments import Progress, Request, request_of, taking
+from layer_tests.check.arguments import CheckRequest, Progress, request_of, taking
 from layer_tests.check.batch import Checked, Questions, check_batch
 from layer_tests.check.totals import Totals
 from layer_tests.engine import progress
@@ -22,7 +22,7 @@ _BYTES_OF_A_CALL = 32 << 10
 
 
 @taking(request_of)
-def check(request: Request) -> Report:
+def check(request: CheckRequest) -> Report:
     """Whether `module` computes the same on each device as it does eagerly, in evaluation mode.
 
     Wrong arguments raise. What goes wrong in the thing under test is a result. The caller's module, inputs and

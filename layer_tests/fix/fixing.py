@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from layer_tests.check.arguments import Progress, Request, request_of, taking
+from layer_tests.check.arguments import CheckRequest, Progress, request_of, taking
 from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.devices import resolve
@@ -18,7 +18,7 @@ from layer_tests.support.ir_file import files_of
 
 
 @taking(request_of)
-def fix(request: Request) -> Fixed:
+def fix(request: CheckRequest) -> Fixed:
     """An OpenVINO model that computes what `module` does, with the operations that OpenVINO gets wrong rewritten.
 
     With `ir` it is that saved model, without its defects, and with the fewest and cheapest layers restored that meet

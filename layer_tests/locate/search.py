@@ -10,7 +10,7 @@ from dataclasses import fields, replace
 from numbers import Real
 
 from layer_tests.check import checking
-from layer_tests.check.arguments import Progress, Request, request_of, taking
+from layer_tests.check.arguments import CheckRequest, Progress, request_of, taking
 from layer_tests.check.batch import Checked
 from layer_tests.check.checking import checked_for_search
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
@@ -32,7 +32,7 @@ from layer_tests.saved_model.examination import Examination
 
 
 @taking(request_of)
-def locate(request: Request) -> Findings:
+def locate(request: CheckRequest) -> Findings:
     """The operations of `module` that a device gets wrong, even when they are fed right inputs."""
     budget_mib, tell = request.budget_mib, request.progress or (lambda text: None)
     require_budget(budget_mib)

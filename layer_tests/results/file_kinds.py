@@ -27,7 +27,7 @@ _STATUSES = {status.value for status in Status}
 
 
 @dataclass(frozen=True)
-class Kind:
+class FileKind:
     name: str
     matches: Callable[[Path], bool]
 
@@ -100,7 +100,7 @@ def _parsed(text: bytes) -> Any:
         return None
 
 
-REPORT = Kind("report of layer-tests", _is_report)
-RESULTS = Kind("results file of layer-tests", _is_results)
-SCRIPT = Kind("reproducer of layer-tests", _is_script)
-IR = Kind("OpenVINO IR", lambda path: weights_size(path) is not None)
+REPORT = FileKind("report of layer-tests", _is_report)
+RESULTS = FileKind("results file of layer-tests", _is_results)
+SCRIPT = FileKind("reproducer of layer-tests", _is_script)
+IR = FileKind("OpenVINO IR", lambda path: weights_size(path) is not None)

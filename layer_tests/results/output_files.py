@@ -14,7 +14,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from layer_tests.results.file_kinds import IR, RESULTS, SCRIPT, Kind, weights_size
+from layer_tests.results.file_kinds import IR, RESULTS, SCRIPT, FileKind, weights_size
 from layer_tests.support import file_swap, scratch
 from layer_tests.support.names import forbidden_on_windows
 
@@ -23,7 +23,7 @@ BINARY = getattr(os, "O_BINARY", 0)
 """A flag of `os.open`, without which Windows changes the ends of lines."""
 
 
-def check(path: Path, kind: Kind, appending: bool = False) -> None:
+def check(path: Path, kind: FileKind, appending: bool = False) -> None:
     with naming(path):
         if not is_stream(path):
             _check_content(path, kind)
@@ -94,7 +94,7 @@ def check_apart(outputs: Iterable[Path | None], inputs: Iterable[Path] = ()) -> 
             taken[_identity(path)] = "is already written"
 
 
-def write(path: Path, text: str, kind: Kind) -> None:
+def write(path: Path, text: str, kind: FileKind) -> None:
     """A full disk or a kill leaves the earlier file as it was."""
     data = text.encode(errors="replace")
     if is_stream(path):
@@ -112,7 +112,7 @@ def write_script(path: Path, text: str) -> None:
 
 
 @contextlib.contextmanager
-def replacing(path: Path, kind: Kind) -> Iterator[Path]:
+def replacing(path: Path, kind: FileKind) -> Iterator[Path]:
     """Gives a draft to write, which then takes the place of `path`, or of what that links to."""
     target = _real(path)
     with naming(path), scratch.folder(target.parent) as folder:
@@ -198,7 +198,7 @@ def _check_closed(path: Path) -> None:
             raise OSError(errno.EBUSY, "a program has it open, or it is protected. Close it there.") from None
 
 
-def _check_content(path: Path, kind: Kind) -> None:
+def _check_content(path: Path, kind: FileKind) -> None:
     _check_name(path)
     if _has_content(path) and not kind.matches(path):
         raise OSError(errno.EEXIST, f"it exists, and is no {kind.name}. {_ADVICE}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from layer_tests.check.other_inputs.sizes import Edge, Range, SizeSearch
-from layer_tests.check.other_inputs.trials import Count, Fatal, Trials
+from layer_tests.check.other_inputs.trials import Count, Fatal, InputTrials
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Executable, RunInfo
 from layer_tests.engine.backends.pytorch import PyTorch
@@ -104,7 +104,7 @@ class _Search:
                 return reads_of(workload.module, call, flipped)
 
         example, criteria = payload.open().ready().calls[0], replace(self.criteria, precision=info.precision)
-        trials = Trials(payload, model, self.title, criteria, self.same_draws, self.fatal, self.rounds_alike)
+        trials = InputTrials(payload, model, self.title, criteria, self.same_draws, self.fatal, self.rounds_alike)
         if can_vary(example) and trials.calibrate(example):
             traced = functools.cache(lambda: trials.guarded(lambda: reads(example)) or Reads())
             if self.scope.values:
@@ -115,7 +115,7 @@ class _Search:
         progress.track(found)
 
     def _wrong_values(
-        self, example: Call, trials: Trials, traced: Callable[[], Reads], is_saved: bool
+        self, example: Call, trials: InputTrials, traced: Callable[[], Reads], is_saved: bool
     ) -> Iterator[WrongValues]:
         def wrong(calls: Iterator[Call], is_similar: bool, **details: Any) -> Iterator[WrongValues]:
             for call in calls:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import torch
 
-from layer_tests.check.other_inputs.trials import Trials
+from layer_tests.check.other_inputs.trials import InputTrials
 from layer_tests.engine.capture.size_reads import Reads, SizeRead
 from layer_tests.engine.judge import Verdict
 from layer_tests.inputs.sizes import Axis, Dimension, dimensions, is_whole, parts_of
@@ -46,7 +46,7 @@ class SizeSearch:
     example: Call
     base: Reads
     """Of the example."""
-    trials: Trials
+    trials: InputTrials
     reads_of: Callable[..., Reads | None]
     ranges: Mapping[Axis, Range]
     """What the model takes. An axis that is not listed is free."""

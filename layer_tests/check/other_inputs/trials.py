@@ -35,7 +35,7 @@ class Count:
 
 
 @dataclass
-class Trials:
+class InputTrials:
     payload: Payload[Workload]
     model: Model
     title: str

@@ -23,7 +23,7 @@ Confirm = Callable[[Call, str], Result]
 
 
 @dataclass(frozen=True)
-class Tried:
+class TriedInputs:
     result: Result
     call: Call | None = None
     """It shows the failure, if there is one."""
@@ -31,17 +31,17 @@ class Tried:
 
 def with_other_inputs(
     execution: Execution, exact: Job, workload: Workload, varying: Collection[Axis], confirm: Confirm
-) -> Tried:
+) -> TriedInputs:
     """`exact` is the job without compression, and `varying` are the axes in which the user's own inputs differ."""
     job, info, result = execution.job, execution.info, execution.result
     is_saved, is_traced = isinstance(job.capture, SavedModel), job.capture.bakes_values and info.replayable
     if not (is_saved or job.capture.bakes_sizes) or info.ranges is None:
-        return Tried(result)
+        return TriedInputs(result)
     has_free_axes = any(low < high for low, high in info.ranges.values())
     unfed = info.unfed if is_saved else ()
     scope = Scope(is_saved or is_traced, info.ranges if has_free_axes else None, unfed, thorough=not is_traced)
     if not (scope.values or has_free_axes):
-        return Tried(result)
+        return TriedInputs(result)
     # A trace is tried in PyTorch, which needs no compiling, and leaves out what the device does at extreme values.
     tried = replace(in_pytorch(job), capture_key=job.capture_key, keep_capture=True) if is_traced else exact
     if isinstance(tried.backend, OpenVino):
@@ -49,7 +49,7 @@ def with_other_inputs(
         tried = replace(tried, backend=tried.backend.exact(), criteria=criteria)
     found, words = search(tried, scope), _Words(workload, job.capture.mode, is_saved)
     if found.obstacle:
-        return Tried(
+        return TriedInputs(
             result.noting(f"No other inputs could be tried, so a baked value or size may hide ({found.obstacle})")
         )
 
@@ -61,9 +61,9 @@ def with_other_inputs(
         stage = Stage.COMPARE if verdict.status.wrong else Stage.INFER
         return result.ending(verdict.status, stage, f"With {name}, {verdict.message}")
 
-    def failure(lead: str, cause: str, wrong: Result, call: Call) -> Tried:
+    def failure(lead: str, cause: str, wrong: Result, call: Call) -> TriedInputs:
         ended = result.ending(wrong.status, wrong.stage, f"{lead}\n{wrong.message}", cause)
-        return Tried(replace(ended, max_error=wrong.max_error, capture_differs=not is_saved), call)
+        return TriedInputs(replace(ended, max_error=wrong.max_error, capture_differs=not is_saved), call)
 
     notes = []
     if values := found.values:
@@ -85,7 +85,7 @@ def with_other_inputs(
                 lead = f"{words.size(edge, wrong)} Your own inputs differ in that dimension. {_SIZE_ADVICE}"
                 return failure(lead, "Wrong at other sizes", wrong, edge.call)
             lines[edge.line] = f"{words.size(edge, wrong)} {_SIZE_ADVICE}"
-    return Tried(result.noting(*notes, *lines.values()))
+    return TriedInputs(result.noting(*notes, *lines.values()))
 
 
 def _is_refusal(edge: Edge, frees_ones: bool) -> bool:

@@ -17,7 +17,7 @@ CHOOSING = frozenset(f"aten::{name}" for name in (*_DIMENSION_AT, *_POOLED))
 
 
 @dataclass(frozen=True)
-class Choice:
+class TieChoice:
     """One call of such an operation, in a form where `source.gather(dim, indices)` gives `values`."""
 
     name: str
@@ -43,10 +43,10 @@ class Choice:
 class Choosing(DispatchMode):
     """Lets `choose` replace the indices of each such operation. The values follow from them."""
 
-    def __init__(self, choose: Callable[[int, Choice], torch.Tensor | None]) -> None:
+    def __init__(self, choose: Callable[[int, TieChoice], torch.Tensor | None]) -> None:
         super().__init__()
         self._choose = choose
-        self.choices: list[Choice] = []
+        self.choices: list[TieChoice] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -62,7 +62,7 @@ class Choosing(DispatchMode):
 
 
 def as_the_device_chose(
-    choice: Choice, eager: Sequence[torch.Tensor], got: Sequence[torch.Tensor], criteria: Criteria
+    choice: TieChoice, eager: Sequence[torch.Tensor], got: Sequence[torch.Tensor], criteria: Criteria
 ) -> torch.Tensor | None:
     """The device's indices, if the outputs show them. Eager's stand in for those that are no right result."""
 
@@ -80,7 +80,7 @@ def as_the_device_chose(
     return indices.long() if choice.allows(indices.long(), criteria) else choice.indices
 
 
-def at_random(choice: Choice, seed: int) -> torch.Tensor | None:
+def at_random(choice: TieChoice, seed: int) -> torch.Tensor | None:
     """Another right choice, from the source in another order. Seed 0 reverses it."""
     if choice.name not in _DIMENSION_AT or choice.name.startswith("cum"):
         return None
@@ -95,7 +95,7 @@ def at_random(choice: Choice, seed: int) -> torch.Tensor | None:
     return indices if choice.ordered else indices.index_select(choice.dim, order(indices.shape[choice.dim]))
 
 
-def _choice(op: Any, args: Any, kwargs: dict[str, Any], result: tuple[torch.Tensor, ...]) -> Choice:
+def _choice(op: Any, args: Any, kwargs: dict[str, Any], result: tuple[torch.Tensor, ...]) -> TieChoice:
     name, source = str(op_name(op)).removeprefix("aten::"), args[0]
     if name in _POOLED:
         source, dim, parts = source.flatten(-_POOLED[name]), -1, [each.flatten(-_POOLED[name]) for each in result]
@@ -104,6 +104,6 @@ def _choice(op: Any, args: Any, kwargs: dict[str, Any], result: tuple[torch.Tens
         parts = [each if each.dim() == source.dim() else each.unsqueeze(dim) for each in result]
     values, indices = (each.clone() for each in parts)
     ordered = name != "topk" or (args[4] if len(args) > 4 else kwargs.get("sorted", True))
-    return Choice(
+    return TieChoice(
         name, source.clone(), dim, values, indices, ordered, lambda x: op(x, *args[1:], **kwargs)[1].view(indices.shape)
     )

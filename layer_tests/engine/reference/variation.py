@@ -100,7 +100,7 @@ def find_ties(fresh: Fresh, got: tuple[Outputs, ...], criteria: Criteria) -> Tie
     sides = [[side[where] for where in sorted(eager.keys() & theirs.keys())] for side in (eager, theirs)]
     chosen: dict[int, torch.Tensor | None] = {}
 
-    def as_shown(number: int, choice: ties.Choice) -> torch.Tensor | None:
+    def as_shown(number: int, choice: ties.TieChoice) -> torch.Tensor | None:
         chosen[number] = ties.as_the_device_chose(choice, sides[0], sides[1], criteria)
         return chosen[number]
 
@@ -108,7 +108,7 @@ def find_ties(fresh: Fresh, got: tuple[Outputs, ...], criteria: Criteria) -> Tie
     settled = by_place(found.outputs)
     for seed in range(_TIE_RUNS if any(each is None for each in chosen.values()) else 0):
 
-        def otherwise(number: int, choice: ties.Choice, seed: int = seed) -> torch.Tensor | None:
+        def otherwise(number: int, choice: ties.TieChoice, seed: int = seed) -> torch.Tensor | None:
             return ties.at_random(choice, seed) if (shown := chosen.get(number)) is None else shown
 
         for where, tensor in by_place(outputs_under(fresh, ties.Choosing(otherwise))).items():
