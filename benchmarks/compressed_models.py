@@ -78,7 +78,7 @@ def _crop(number: int) -> torch.Tensor:
 @functools.cache
 def _passages() -> list[str]:
     paragraphs = {" ".join(each.split()) for text in topics.values() for each in text.split("\n\n")}
-    prose = sorted(each for each in paragraphs if re.fullmatch(r"[A-Z][\w ,.’()-]{200,}", each))
+    prose = sorted(each for each in paragraphs if re.fullmatch(r"[A-Z][^=>{|]{200,}", each))
     return [prose[at] for at in np.random.default_rng(0).permutation(len(prose))]
 
 

@@ -27,7 +27,7 @@ from examples.saved_models.networks import spoil_scales
 from examples.saved_models.recipes import ACTIVATIONS, RECIPES
 from layer_tests.support import scratch
 
-_SEARCHED, _OTHERS = 16, 16
+_SEARCHED, _OTHERS = 12, 12
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
@@ -66,6 +66,10 @@ def restoring(folder: Path, subject: Subject, recipe: str) -> None:
     calibration = [x.numpy() for (x,) in subject.inputs(0, CALIBRATION)]
     with scratch.folder() as own:
         asked = {"ir": paths[recipe], "max_loss": budget, "precision": "DEFAULT", "timeout": 600}
+        start = _used_seconds()
+        asked["progress"] = lambda text: (
+            "input " in text or print(f"{_used_seconds() - start:5.0f} s {text}", flush=True)
+        )
         fixed, seconds = _cpu_seconds(lambda: layer_tests.fix(subject.module, searched[0], searched[1:], **asked))
         print(fixed, flush=True)
         searches = {"fix": seconds}
@@ -140,17 +144,17 @@ def _inference_seconds(models: Sequence[Any], x: Any) -> list[float]:
 
 
 def _cpu_seconds(work: Callable[[], Any]) -> tuple[Any, float]:
-    """With those of the worker."""
+    start = _used_seconds()
+    return work(), _used_seconds() - start
 
-    def used() -> float:
-        total = 0.0
-        for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
-            with contextlib.suppress(psutil.NoSuchProcess):
-                total += sum(process.cpu_times()[:4])
-        return total
 
-    start = used()
-    return work(), used() - start
+def _used_seconds() -> float:
+    """Of the CPU, with those of the worker."""
+    total = 0.0
+    for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            total += sum(process.cpu_times()[:4])
+    return total
 
 
 if __name__ == "__main__":

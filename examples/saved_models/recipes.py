@@ -48,6 +48,7 @@ WEIGHTS = {
     "awq": weights(data=True, awq=True),
     "awq_without_data": weights(awq=True),
     "awq_mixed": weights(Mode.INT4_ASYM, data=True, awq=True, ratio=0.5),
+    "awq_beside_floats": weights(data=True, awq=True, ratio=0.5, backup_mode=nncf.BackupMode.NONE),
     "scale_estimation": weights(data=True, scale_estimation=True),
     "scale_estimation_per_channel": weights(Mode.NF4, data=True, scale_estimation=True, group_size=-1),
     "gptq": weights(data=True, gptq=True),
@@ -63,9 +64,6 @@ ACTIVATIONS = {
     "mixed_preset": activations(preset=nncf.QuantizationPreset.MIXED),
     "full_bias_correction": activations(fast_bias_correction=False),
     "no_bias_correction": activations({"disable_bias_correction": True}),
-    "bias_for_all": activations(
-        {"bias_correction_params": advanced.AdvancedBiasCorrectionParameters(True)}, fast_bias_correction=False
-    ),
     **{f"quantize_{each.value}": activations(mode=each) for each in nncf.QuantizationMode},
     "transformer_fp8": activations(mode=nncf.QuantizationMode.FP8_E4M3, **_TRANSFORMER),
     **{f"for_{name}": activations(target_device=nncf.TargetDevice(name)) for name in ("CPU", "CPU_SPR", "GPU", "NPU")},

@@ -25,8 +25,8 @@ from layer_tests.results.result import Stage
 from layer_tests.saved_model import storage
 from layer_tests.saved_model.decoding import unwrapped
 from layer_tests.saved_model.names import Paths
-from layer_tests.saved_model.restorable import RECURRENT, CompressedLayer, bytes_of, compressed_layers
-from layer_tests.saved_model.storage import ADAPTER, BIAS, kind
+from layer_tests.saved_model.restorable import CompressedLayer, bytes_of, compressed_layers
+from layer_tests.saved_model.storage import ADAPTER, BIAS, RECURRENT, kind
 from layer_tests.saved_model.variants import Restored, constant_for
 from layer_tests.saved_model.weights import Weight
 

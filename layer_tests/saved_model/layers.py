@@ -13,7 +13,15 @@ from typing import Any
 import torch
 
 from layer_tests.engine import progress
-from layer_tests.engine.judge.constants import Misfit, Rounded, factor_of, misfit, nearest_multiple, shift_is_explained
+from layer_tests.engine.judge.constants import (
+    Misfit,
+    Rounded,
+    factor_of,
+    misfit,
+    nearest_multiple,
+    row_factors,
+    shift_is_explained,
+)
 from layer_tests.results.result import Stage
 from layer_tests.saved_model import storage, words
 from layer_tests.saved_model.sources import Pool
@@ -22,7 +30,7 @@ from layer_tests.saved_model.weights import Weight
 
 # How many operations may lie between two layers that share a factor.
 _REACH = 4
-_NEARER = 0.99
+_NEARER_AS_TOLD, _NEARER_BY_SHAPE = 0.9, 0.99
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,8 @@ class LayerWeight:
         every = list(range(len(self.stored.shape)))
         if self.is_linear and kind(self.node) == "MatMul":
             return ([-1], [-2]) if self.node.get_attributes()["transpose_b"] else ([-2], [-1])
+        if kind(self.node).endswith(storage.RECURRENT):
+            return [-1], [-2]
         groups = int(kind(self.node).startswith("Group"))
         one, other = every[groups + 1 :], every[groups : groups + 1] + every[groups + 2 :]
         return (other, one) if "Backprop" in kind(self.node) else (one, other)
@@ -119,7 +129,8 @@ class _Layers:
             if own.excess(others) > 1:
                 layer = self._layers[number]
                 is_product = layer.is_linear and kind(layer.node) == "MatMul"
-                self._suspect(number, words.misfit(own, weight.format, others), is_product)
+                sharing = [self._weights[n].name for n in weight.tied if not self._weights[n].added]
+                self._suspect(number, words.misfit(own, weight.format, others) + words.shared(sharing), is_product)
         for number, each in enumerate(self._stored):
             if each.format == BIAS and not self._weights[number].exact:
                 self._judge_bias(number)
@@ -174,25 +185,53 @@ class _Layers:
         if factor is not None and (after := self._misfit(number, factor)).error < before.error:
             self._adopt(number, factor, after)
             for each in (source_node(node, 1), *offsets):
-                if (own := self._numbers.get(each.get_name())) is not None:
-                    self._change(own, source=self._stored[own].value(), exact=True, fault="", damage="")
+                self._keep(each)
 
     def _follow_layers(self, number: int) -> None:
         """The inverse of a factor may be in the output channels of an earlier layer."""
         layer = self._layers[number]
-        for other in (self._by_node[name] for name in _layers_before(layer.node) if name in self._by_node):
+        for node in _layers_before(layer.node):
+            if (other := self._by_node.get(node.get_name())) is None:
+                self._follow_float(number, node)
+                continue
             found = [self._weights[each].misfit or Misfit() for each in (other, number)]
             if all(each.is_plain for each in found):
                 continue
             theirs = factor_of(self._source(other), self._rounded(other), self._layers[other].axes[0]).flatten()
             ours = factor_of(self._source(number), self._rounded(number), layer.axes[1]).flatten()
-            # What one layer tells of the differences between its channels must bring the other nearer.
-            told = self._layers[other].for_outputs(ours.median() / ours), layer.for_inputs(theirs.median() / theirs)
-            trials = zip((other, number), told, found, strict=True)
-            if any(x is not None and self._misfit(n, x).error < _NEARER * before.error for n, x, before in trials):
+            tells_first = self._is_nearer(other, self._layers[other].for_outputs(1 / ours), theirs.median())
+            if tells_first or self._is_nearer(number, layer.for_inputs(1 / theirs), ours.median()):
                 self._share(other, number, theirs, ours)
                 break
         self._by_node[layer.node.get_name()] = number
+
+    def _is_nearer(self, number: int, told: torch.Tensor | None, own_level: torch.Tensor) -> bool:
+        """With the factor that another layer tells. A fault may have changed the level of that, but not its shape."""
+        if told is None or (before := self._weights[number].misfit) is None:
+            return False
+        if self._misfit(number, told).error < _NEARER_AS_TOLD * before.error:
+            return True
+        shaped = self._misfit(number, told / told.median() * own_level)
+        return shaped.error < _NEARER_BY_SHAPE * self._misfit(number, own_level).error
+
+    def _follow_float(self, number: int, earlier: Any) -> None:
+        """A layer that was left uncompressed tells its factor exactly, and stays as it is."""
+        weight, before = source_node(earlier, 1), self._weights[number].misfit
+        if kind(earlier) != "MatMul" or not before or (value := storage.evaluated(weight)) is None or value.dim() != 2:
+            return
+        summed = [-1] if earlier.get_attributes()["transpose_b"] else [-2]
+        for source in self._pool.like(value):
+            theirs = row_factors(source, value, summed)
+            factor = None if theirs is None else self._layers[number].for_inputs(1 / theirs)
+            if factor is not None and (after := self._misfit(number, factor)).error < before.error:
+                self._adopt(number, factor, after)
+                self._keep(weight)
+                return
+
+    def _keep(self, node: Any) -> None:
+        """This float holds the inverse of a factor that has been adopted, so it is right as it is."""
+        if (own := self._numbers.get(node.get_name())) is not None:
+            self._change(own, source=self._stored[own].value(), exact=True, fault="", damage="")
 
     def _share(self, first: int, second: int, of_first: torch.Tensor, of_second: torch.Tensor) -> None:
         """Either layer's values tell the factor. The better of the two leaves any fault in only one layer."""
@@ -200,13 +239,14 @@ class _Layers:
         def tried(factor: torch.Tensor) -> tuple[float, torch.Tensor, Any]:
             shaped = self._layers[first].for_outputs(factor), self._layers[second].for_inputs(1 / factor)
             found = [(x, self._misfit(n, x)) for n, x in zip((first, second), shaped, strict=True) if x is not None]
-            # A factor that is the same in all channels could be either layer's, and no recipe gains by one.
+            # A factor that is the same in all channels could be either layer's. Most recipes keep it near 1.
             cost = 2 * abs(float(factor.abs().log().median()))
             return cost + sum(math.log(max(each.ratio, 1.0)) for _, each in found), factor, found
 
         _, factor, found = min(map(tried, (of_first, 1 / of_second)), key=lambda each: each[0])
-        for number, each in zip((first, second), found, strict=True):
-            self._adopt(number, *each)
+        for number, (shaped, own) in zip((first, second), found, strict=True):
+            # A factor that is only an estimate is itself a slightly wrong scale.
+            self._adopt(number, shaped, replace(own, misscaled=False))
         self._tie(first, second)
         for node, port in storage.users(self._layers[first].node.output(0)):
             bias = self._numbers.get(source_node(node, 1 - port).get_name()) if kind(node) == "Add" else None
@@ -229,11 +269,11 @@ class _Layers:
             self._suspect(number, words.shifted(self._source(number), self._stored[number].value()), True)
 
 
-def _layers_before(node: Any, reach: int = _REACH) -> Iterator[str]:
+def _layers_before(node: Any, reach: int = _REACH) -> Iterator[Any]:
     for value in node.input_values()[: 1 if kind(node) in LINEAR else 2] if reach else ():
         before = past_quantisers(value).get_node()
         if kind(before) in LINEAR:
-            yield before.get_name()
+            yield before
         else:
             yield from _layers_before(before, reach - 1)
 

@@ -51,11 +51,11 @@ class Probed(WithMoreOutputs):
         import openvino.opset13 as ops
 
         stored, tensors = storage.stored_in(model), tensors_of(unwrapped(workload.module))
-        model.add_results(
-            [ops.result(x) for n in self.numbers for x in self._probes(stored[n], self.weights[n], tensors)]
-        )
+        probes = [each for n in self.numbers for each in self._probes(stored[n], self.weights[n], tensors)]
         if self.restored:
             super().edit(model, workload)
+        # Only now, since further outputs change the order of the nodes.
+        model.add_results([ops.result(each) for each in probes])
 
     def _probes(self, stored: Stored, weight: Weight, tensors: dict[str, torch.Tensor]) -> list[Any]:
         import openvino.opset13 as ops

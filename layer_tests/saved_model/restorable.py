@@ -10,12 +10,11 @@ from layer_tests.saved_model.decoding import unwrapped
 from layer_tests.saved_model.names import Paths, operator_of
 from layer_tests.saved_model.scopes import ScopeEntry, entries_of
 from layer_tests.saved_model.sources import tensors_of
-from layer_tests.saved_model.storage import BIAS, MOVING, Stored, kind
+from layer_tests.saved_model.storage import BIAS, MOVING, RECURRENT, Stored, kind
 from layer_tests.saved_model.variants import Restored, constant_for
 from layer_tests.saved_model.weights import Weight, placed
 
 _SHARED_FROM = 16
-RECURRENT = ("Sequence", "Cell")
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """Where a stored constant may have come from: a tensor of the module, or a constant of a new conversion."""
 
 import functools
+import itertools
 from collections import defaultdict
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from layer_tests.engine.judge.constants import are_multiples, same_in_16_bits
+from layer_tests.engine.judge.constants import are_multiples, resembling, same_in_16_bits
 from layer_tests.saved_model import storage
 from layer_tests.saved_model.names import Paths, step_of
 from layer_tests.saved_model.storage import kind
@@ -76,6 +77,12 @@ class Pool:
 
     def vectors(self, count: int) -> list[torch.Tensor]:
         return [each.tensor.flatten().float() for each in self.sized(count)]
+
+    def like(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        """Those that resemble it, in its shape."""
+        candidates = self.sized(tensor.numel())
+        alike = resembling(torch.stack([each.sample for each in candidates]), sample_of(tensor)) if candidates else []
+        return [each.tensor.reshape(tensor.shape).float() for each in itertools.compress(candidates, alike)]
 
     def holds(self, tensor: torch.Tensor) -> bool:
         return any(same_in_16_bits(each, tensor.flatten()) for each in self.vectors(tensor.numel()))

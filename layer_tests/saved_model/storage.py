@@ -28,6 +28,8 @@ MOVING: tuple[str, ...] = (
 )
 MOVING += ("Gather", "Broadcast", "Convert", "MaxPool", "Pad", "Tile", "ReadValue")
 LINEAR = ("MatMul", "Convolution", "GroupConvolution", "ConvolutionBackpropData", "GroupConvolutionBackpropData")
+RECURRENT = ("Sequence", "Cell")
+"""How the names of such operations end."""
 _HALF_TINY = 2.0**-24
 _SAMPLED_LEVELS = 1 << 16
 BIAS, ADAPTER = "bias", "adapter"
@@ -135,7 +137,8 @@ class Stored:
         # Scales are rounded to FP16 after they were used.
         half = centred.abs().mul_(5e-4 * scale.abs() + _HALF_TINY).addcmul_(gap, scale.abs(), value=0.5)
         saturated = ((codes == codes.max()).float() - (codes == codes.min()).float()) * scale.sign()
-        return Rounded(*(each.reshape(self.shape) for each in (centred * scale, half.add_(_HALF_TINY), saturated)))
+        value, half, saturated = (x.reshape(self.shape) for x in (centred * scale, half.add_(_HALF_TINY), saturated))
+        return Rounded(value, half, saturated, (codes.shape, scale.shape))
 
 
 def stored_in(model: Any) -> list[Stored]:

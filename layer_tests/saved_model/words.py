@@ -57,7 +57,12 @@ def misfit(own: Misfit, format: str, neighbours: Sequence[Misfit]) -> str:
         return f"The error of its channel {own.row} is {own.of_row:,.0f} times what {format} explains."
     others = statistics.median(each.error for each in neighbours) if neighbours else None
     usual = "" if others is None else f", and the other layers in {format} have about {percent(others)}"
-    return f"It has an error of {percent(own.error)}. Its format explains {percent(own.explained)}{usual}."
+    scales = " Its scales do not fit its source." * own.misscaled
+    return f"It has an error of {percent(own.error)}. Its format explains {percent(own.explained)}{usual}.{scales}"
+
+
+def shared(names: Sequence[str]) -> str:
+    return f" It shares a factor with {' and '.join(names)}, so a wrong scale may also lie there." if names else ""
 
 
 def shifted(source: torch.Tensor, value: torch.Tensor) -> str:

@@ -15,7 +15,7 @@ from examples.saved_models.recipes import ACTIVATIONS, RECIPES
 from layer_tests import check, locate
 from tests.saved_model import compressed
 
-QUICK = {"int2_sym", "mxfp4", "codebook", "awq_scale_estimation_gptq", "lora", "transformer_fp8"}
+QUICK = {"int2_sym", "awq_without_data", "mxfp4", "codebook", "awq_scale_estimation_gptq", "lora", "transformer_fp8"}
 
 
 def built(case):
@@ -84,6 +84,27 @@ def test_of_two_layers_that_share_a_factor_the_spoiled_one_is_named(path):
     module, inputs, model = made("awq")
     spoil_scales(node(model, f"{path}/", "MatMul"), 1.5)
     assert [each.module_path for each in locate(module, inputs, ir=model, other_inputs=False).culprits] == [path]
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_a_factor_is_followed_into_a_layer_that_was_left_uncompressed(tmp_path, fp16):
+    module, inputs, model = made("awq_without_data", ignored_scope=nncf.IgnoredScope(patterns=[".*up/.*"]))
+    (result,) = check(module, inputs, ir=saved(model, tmp_path, fp16), other_inputs=False).results
+    assert (result.status, result.notes) == ("pass", ()), str(result)
+
+
+def test_scales_in_the_wrong_order_are_found_though_they_are_nearly_equal():
+    module, inputs, model = made("int4_asym")
+    change(scales_of(node(model, "blocks.1.v/", "MatMul")), lambda scales: np.roll(scales, 1))
+    assert "blocks.1.v.weight" in check(module, inputs, ir=model, other_inputs=False).results[0].message
+
+
+def test_a_layer_on_one_of_two_branches_is_measured():
+    module, inputs, model = made("int8_sym")
+    for path in ("blocks.0.k", "blocks.1.gate"):
+        spoil_scales(node(model, f"{path}/", "MatMul"), 1.01)
+    culprits = locate(module, inputs, ir=model, other_inputs=False).culprits
+    assert [each.module_path for each in culprits] == ["blocks.0.k", "blocks.1.gate"]
 
 
 def moved(between, into_norm=False):

@@ -12,7 +12,7 @@ _TINY = 1e-30
 # In multiples of the error of rounding to the nearest level. GPTQ and its like add to that, to spare the outputs.
 _ALONE, _ABOVE_NEIGHBOURS, _MOST_OF_NEIGHBOURS, _OF_ONE_ROW = 2.5, 1.7, 2.0, 3.0
 _ON_INPUTS, _BEYOND_TUNING = 1.25, 10.0
-_OF_BIAS = 4.0
+_OF_BIAS, _STRAYS = 4.0, 0.05
 _RESEMBLING = 0.5
 
 
@@ -23,6 +23,8 @@ class Rounded:
     """How far each element can be from a number that it is the nearest level to."""
     saturated: torch.Tensor | None = None
     """1 where it is the highest level, and -1 where it is the lowest."""
+    groups: tuple[torch.Size, torch.Size] | None = None
+    """The shapes of its codes and of their scales."""
 
     def error(self, source: torch.Tensor) -> torch.Tensor:
         """Without what lies past the last level, since a recipe may choose to cut that off."""
@@ -46,6 +48,10 @@ class Misfit:
     """The largest ratio of the two in one output channel, which is `row`."""
     gain: float = 0.0
     """Above 1, its channels are scaled by more than rounding does."""
+    strays: float = 0.0
+    """The share of its values that are not the level nearest to their source."""
+    misscaled: bool = False
+    """With other scales, most of those would be."""
 
     @property
     def ratio(self) -> float:
@@ -54,10 +60,12 @@ class Misfit:
     @property
     def is_plain(self) -> bool:
         """It is no more than rounding to the nearest level gives."""
-        return self.ratio < 1.05 and self.of_row < 1.5 and self.gain < 0.5
+        return self.ratio < 1.05 and self.of_row < 1.5 and self.gain < 0.5 and not self.misscaled
 
     def excess(self, neighbours: Sequence["Misfit"] = ()) -> float:
         """Above 1, neither its format nor the other layers in that format explain it."""
+        if self.misscaled and len(neighbours) > 1 and self.strays > 4 * statistics.median(n.strays for n in neighbours):
+            return math.inf
         limit = _limit(neighbours)
         return max(self.ratio / limit, self.of_row / (_OF_ONE_ROW * limit), self.gain)
 
@@ -66,7 +74,7 @@ class Misfit:
 
         A weight that was tuned to such inputs is no worse there than one that was merely rounded.
         """
-        if max(self.ratio, self.of_row / _OF_ONE_ROW) > _BEYOND_TUNING:
+        if self.misscaled or max(self.ratio, self.of_row / _OF_ONE_ROW) > _BEYOND_TUNING:
             return True
         squares, explained = errors.square().sum(0), variances.sum(0)
         in_row = self.of_row > _OF_ONE_ROW * _ABOVE_NEIGHBOURS and self.row < len(squares)
@@ -98,7 +106,23 @@ def misfit(source: torch.Tensor, stored: Rounded, summed: Sequence[int]) -> Misf
     allowed = coarseness * (0.5 + coarseness * (along < 0) + 2 / math.sqrt(length)) + 1e-3
     gain = float((along / (signal + _TINY) / allowed).square().clamp(max=9).mean().sqrt())
     error_share, explained = (math.sqrt(float(each.sum()) / whole) for each in (squares, noise))
-    return Misfit(error_share, explained, int(of_rows.argmax()), float(of_rows.max()), gain)
+    strays = _strays(error, stored)
+    misscaled = strays > _STRAYS and _strays(stored.error(source * _group_gains(source, stored)), stored) < strays / 2
+    return Misfit(error_share, explained, int(of_rows.argmax()), float(of_rows.max()), gain, strays, misscaled)
+
+
+def _strays(error: torch.Tensor, stored: Rounded) -> float:
+    return int((error.abs() > 1.1 * stored.half_step).count_nonzero()) / error.numel()
+
+
+def _group_gains(source: torch.Tensor, stored: Rounded) -> torch.Tensor:
+    """For each element, by how much the values that share its scale are larger than their source."""
+    # A few values fit some scale by chance.
+    if stored.groups is None or stored.groups[0].numel() < 16 * stored.groups[1].numel():
+        return torch.ones(())
+    codes, scales = stored.groups
+    along, signal = ((source * each).reshape(codes).sum_to_size(scales) for each in (stored.value, source))
+    return (along / (signal + _TINY)).expand(codes).reshape(source.shape)
 
 
 def factor_of(source: torch.Tensor, stored: Rounded, summed: Sequence[int]) -> torch.Tensor:
@@ -130,6 +154,13 @@ def resembling(candidates: torch.Tensor, value: torch.Tensor) -> list[bool]:
 
 def are_multiples(rows: torch.Tensor, others: torch.Tensor) -> bool:
     return float(torch.cosine_similarity(rows, others, eps=_TINY).abs().median()) > 0.98
+
+
+def row_factors(source: torch.Tensor, value: torch.Tensor, summed: Sequence[int]) -> torch.Tensor | None:
+    """Of a float weight whose output channels are different multiples of its source's. None for any other."""
+    factor = factor_of(source, Rounded(value, torch.ones(())), summed)
+    is_multiple = (value - source * factor).norm() <= 0.01 * value.norm()
+    return factor if is_multiple and factor.std() > 1e-3 * factor.abs().mean() else None
 
 
 def apart(source: torch.Tensor, value: torch.Tensor) -> torch.Tensor:
