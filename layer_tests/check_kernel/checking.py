@@ -221,6 +221,10 @@ class _Check:
             self._notes.append(f"No other sizes were tried, because the reference takes none.{cause}")
         if any(role.gradient for role in example.roles) and not learnt.differentiable:
             self._notes.append("No gradient was checked, because the reference's outputs have none.")
+        if learnt.dimensions.unclear:
+            self._notes.append(
+                "A dimension of size 1 was not varied, as an input may be broadcast. Make it 2 in the example."
+            )
         if learnt.unpaired:
             names = ", ".join(learnt.unpaired)
             self._notes.append(f"No gradient was checked for {names}: the kernel has no parameter with such values.")

@@ -10,7 +10,7 @@ from layer_tests.engine.judge.tolerance import flat, largest
 from layer_tests.inputs.outputs import Output, name_of
 
 # What a float32 backward pass can leave of terms that cancel. They are as large as 1 / sqrt(eps) in a norm.
-_RESIDUE = 2.0**-14
+_RESIDUE = 2.0**-15
 _NOTHING = 1e-9
 
 

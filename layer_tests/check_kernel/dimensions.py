@@ -35,6 +35,8 @@ class Dimensions:
     groups: tuple[TiedAxes, ...] = ()
     made: tuple[int, ...] = ()
     """How many elements each tensor has that the reference makes for the example."""
+    unclear: bool = False
+    """A dimension of size 1 stays so, because the kernel may or may not be meant to broadcast it."""
 
     @property
     def sizes(self) -> tuple[int, ...]:
@@ -125,15 +127,17 @@ def learn(example: Example, made: tuple[int, ...], ask: Ask) -> Dimensions:
             attempt(subset)
     pairs = itertools.combinations([group for group in groups if group.size == 1], 2)
     broadcast = [{one, other} for one, other in pairs if not takes({one: 2, other: 3})]
-    clear = set(groups).difference(*broadcast)
+    clear, unclear = set(groups).difference(*broadcast), False
     for shared in _joined(broadcast):
         together = tuple(sorted(axis for group in shared for axis in group.axes))
-        if not _has_smaller_tensor(together, shapes):
+        if _has_smaller_tensor(together, shapes):
+            unclear = True
+        else:
             taken.difference_update(together)
             known = len(groups)
             attempt(together)
             clear.update(groups[known:])
-    return Dimensions(shapes, tuple(map(in_steps, sorted(clear, key=lambda group: group.axes))), made)
+    return Dimensions(shapes, tuple(map(in_steps, sorted(clear, key=lambda group: group.axes))), made, unclear)
 
 
 def _joined(pairs: list[set[TiedAxes]]) -> list[set[TiedAxes]]:

@@ -130,6 +130,8 @@ class Examiner:
         backend = Kernel(self._device, self.criteria.precision, trials=trials, offsets=offsets, limit=limit)
         keyed = case.backward or bool(self.reference.observer.changed)
         criteria = replace(self.criteria, keyed=keyed, backward=case.backward)
+        # A gradient has the rounding of two passes. The forward pass has already been judged alone.
+        criteria = replace(criteria, slack=2) if case.backward else criteria
         # A crash that a new worker does not repeat is still the kernel's: nothing else has run in this one.
         job = Job(reference.payload, Capture("kernel"), backend, reference, criteria, confirm_crash=False)
         return replace(job, timeout=self.timeout * FIRST_CALL_FACTOR, infer_timeout=limit)

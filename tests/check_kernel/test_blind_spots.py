@@ -179,3 +179,19 @@ def test_a_norm_over_one_column_may_leave_its_rounding_in_the_gradient(offset, o
 
     inputs = (X[:, :1].clone().requires_grad_(), torch.tensor([1.2345]))
     assert check_kernel(Norm.apply, reference, inputs, vary=False).ok == ok
+
+
+@pytest.mark.parametrize(("factor", "ok"), [(1, True), (1.001, False)])
+def test_a_gradient_has_the_rounding_of_two_passes(factor, ok):
+    def kernel(x, labels):
+        x = x.detach() + (x - x.detach()) * factor
+        return (x.logsumexp(1) - x.gather(1, labels[:, None])[:, 0]).mean()
+
+    x = torch.randn(37, 131, generator=torch.Generator().manual_seed(0)) + 1000
+    assert check_kernel(kernel, F.cross_entropy, (x.requires_grad_(), COUNTS[:37]), vary=False).ok == ok
+
+
+def test_a_dimension_that_may_be_broadcast_stays_and_is_named():
+    report = check_kernel(lambda x, bias: x + bias[0], torch.add, (X[None], X[None, :1]), **only("empty"))
+    assert report.ok
+    assert "A dimension of size 1 was not varied" in report.notes[0]
