@@ -106,23 +106,6 @@ def left_in_training_mode():
 # `openvino.convert_model(module, example_input=inputs)` fails or is wrong, and the check passes.
 
 
-@case(FAIL)
-def buffer_carried_between_calls():
-    """Tracing runs the module and then freezes the changed buffer: the first call is 30% off."""
-
-    class Stream(nn.Conv1d):
-        def __init__(self):
-            super().__init__(2, 2, 3)
-            self.register_buffer("tail", torch.zeros(1, 2, 2))
-
-        def forward(self, chunk):
-            joined = torch.cat([self.tail, chunk], -1)
-            self.tail.copy_(joined[..., -2:])
-            return super().forward(joined)
-
-    return Stream(), (randn(1, 2, 5),), {}
-
-
 @case(NOTE)
 def stock_encoder_layer():
     return nn.TransformerEncoderLayer(16, 2, 32, batch_first=True).eval(), (randn(2, 5, 16),), {}

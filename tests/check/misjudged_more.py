@@ -63,20 +63,6 @@ def ties_do_not_excuse_wrong_values():
     return lambda x: five_percent_off(x).topk(5), (torch.randint(4, (8, 100)).float(),), {}
 
 
-@case(FAIL)
-def counter_in_a_buffer():
-    class Counter(nn.Module):
-        def __init__(self):
-            super().__init__()
-            self.register_buffer("step", torch.zeros(()))
-
-        def forward(self, x):
-            self.step += 1
-            return x * self.step
-
-    return Counter().eval(), (randn(4),), {}
-
-
 @case(NOTE)
 def scale_read_with_item():
     return Of(lambda x: x / x.abs().max().item()), (randn(4, 8),), {}

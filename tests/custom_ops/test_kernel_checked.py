@@ -19,9 +19,12 @@ CALLS = {
 }
 
 
-def on_devices(names, emulated):
-    """Parametrizes `name` and the fixture `device`."""
-    rows = [(emulated, "emulated"), *[pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in names]]
+def on_devices(names, emulated, slow=False):
+    """Parametrizes `name` and the fixture `device`. Only the emulation can be `slow`."""
+    rows = [
+        pytest.param(emulated, "emulated", marks=[pytest.mark.slow] * slow),
+        *[pytest.param(name, "cuda", marks=pytest.mark.gpu) for name in names],
+    ]
     return pytest.mark.parametrize(("name", "device"), rows, indirect=["device"])
 
 
@@ -53,14 +56,14 @@ def test_an_activation_and_its_gradient(check, device, name):
     check(*both(name), torch.randn(1000, device=device, requires_grad=True))
 
 
-@on_devices(CALLS, emulated="softplus")
+@on_devices(CALLS, emulated="softplus", slow=True)
 def test_an_activation_with_a_bias(check, device, name):
     ours, torchs = both(name)
     x, bias = (torch.randn(shape, dtype=torch.float16, device=device, requires_grad=True) for shape in [(9, 64), 64])
     check(lambda x, bias: ours(x, add=bias), lambda x, bias: torchs(x + bias), x, bias)
 
 
-@on_devices(CALLS, emulated="mish")
+@on_devices(CALLS, emulated="mish", slow=True)
 def test_an_activation_with_a_residual_into_a_given_tensor(check, device, name):
     function, keywords = CALLS[name]
     write, torchs = partial(getattr(custom_ops, f"{function}_"), **keywords), both(name)[1]
@@ -129,7 +132,7 @@ def fused_inputs(name, dtype, device):
     return [torch.randn(shape, dtype=dtype, device=device, requires_grad=True) for shape in FUSED[name][2]]
 
 
-@on_devices(FUSED, emulated="layer_norm")
+@on_devices(FUSED, emulated="layer_norm", slow=True)
 def test_a_fused_operation_and_its_gradients(check, device, name):
     for dtype in (torch.float32, torch.bfloat16) if device == "cuda" else (torch.float32,):
         check(*FUSED[name][:2], *fused_inputs(name, dtype, device))

@@ -33,6 +33,32 @@ def test_a_result_that_is_written_into_an_earlier_input(tmp_path):
     assert "Tensor-likes are not equal" in run_in_worker(script, tmp_path).message
 
 
+class Stream(torch.nn.Conv1d):
+    def __init__(self):
+        super().__init__(3, 3, 3)
+        self.register_buffer("tail", torch.zeros(3, 2))
+
+    def forward(self, chunk):
+        joined = torch.cat([self.tail, chunk], -1)
+        self.tail.copy_(joined[..., -2:])
+        return super().forward(joined)
+
+
+class Counter(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.register_buffer("step", torch.zeros(()))
+
+    def forward(self, x):
+        self.step += 1
+        return x * self.step
+
+
+@pytest.mark.parametrize("module", [Stream, Counter])
+def test_the_plain_call_freezes_a_buffer_that_its_trace_has_changed(module):
+    require_defect(only(module().eval(), (X,)), "wrong_value")
+
+
 def test_a_model_takes_no_complex_tensor():
     require_defect(only(lambda z: z.real, (torch.complex(X, X),)), "unsupported")
 
