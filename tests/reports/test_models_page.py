@@ -9,7 +9,7 @@ import pytest
 
 from layer_tests.cli import main
 
-# OpenVINO's softplus ignores beta.
+pytestmark = pytest.mark.planted(softplus="ignores_arguments")
 MODEL = """
 import torch
 

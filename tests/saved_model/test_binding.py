@@ -60,6 +60,7 @@ def test_inputs_that_it_cannot_take_are_named_before_it_runs(inputs, message):
     assert message in result.message
 
 
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_locate_tells_a_stale_model_from_a_defect_of_openvino():
     module = Gated()
     module.layers[2].bias.data += 1
@@ -71,6 +72,7 @@ def test_locate_tells_a_stale_model_from_a_defect_of_openvino():
     assert [(each.module_path, each.kind) for each in findings.culprits] == [("layers.1", "defect")]
 
 
+@pytest.mark.planted(softplus="ignores_arguments")
 def test_a_config_wins_and_the_result_says_what_ran(tmp_path):
     ir, hint = saved(converted(), tmp_path, fp16=False), ov.properties.hint
     config = {hint.performance_mode: hint.PerformanceMode.LATENCY, "DYNAMIC_QUANTIZATION_GROUP_SIZE": 64}
