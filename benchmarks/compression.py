@@ -38,7 +38,7 @@ def recipes(folder: Path, subject: Subject, *names: str) -> None:
     for name in names or (ACTIVATIONS if inputs[0].dim() == 4 else RECIPES):
         try:
             model = ov.Core().read_model(path := subject.ir(name, folder))
-        except (nncf.errors.InternalError, nncf.errors.ValidationError, KeyError, RuntimeError) as error:
+        except (nncf.errors.InternalError, nncf.errors.ValidationError, KeyError, ValueError, RuntimeError) as error:
             print(f"| {subject.name} | {name} | NNCF fails: {error!r:.80} |", flush=True)
             continue
         (sound,) = layer_tests.check(subject.module, inputs, ir=path, **asked).results
@@ -120,7 +120,7 @@ def _controlled(fp32: Path, calibration: Sequence[Any], given: Sequence[Any], bu
 
     data = nncf.Dataset(calibration), nncf.Dataset(given, lambda pair: pair[0])
     return nncf.quantize_with_accuracy_control(
-        ov.Core().read_model(fp32), *data, validate, budget, subset_size=CALIBRATION
+        ov.Core().read_model(fp32), *data, validate, max_drop=budget, subset_size=CALIBRATION
     )
 
 

@@ -209,7 +209,7 @@ class _Layers:
         """With the factor that another layer tells. A fault may have changed the level of that, but not its shape."""
         if told is None or (before := self._weights[number].misfit) is None:
             return False
-        if self._misfit(number, told).error < _NEARER_AS_TOLD * before.error:
+        if (after := self._misfit(number, told)).error < _NEARER_AS_TOLD * before.error and after.excess() <= 1:
             return True
         shaped = self._misfit(number, told / told.median() * own_level)
         return shaped.error < _NEARER_BY_SHAPE * self._misfit(number, own_level).error
@@ -243,7 +243,10 @@ class _Layers:
             cost = 2 * abs(float(factor.abs().log().median()))
             return cost + sum(math.log(max(each.ratio, 1.0)) for _, each in found), factor, found
 
-        _, factor, found = min(map(tried, (of_first, 1 / of_second)), key=lambda each: each[0])
+        cost, factor, found = min(map(tried, (of_first, 1 / of_second)), key=lambda each: each[0])
+        if cost > tried(torch.ones_like(of_first))[0] + 0.25:
+            # The two only seemed to share one, as small layers can.
+            return
         for number, (shaped, own) in zip((first, second), found, strict=True):
             # A factor that is only an estimate is itself a slightly wrong scale.
             self._adopt(number, shaped, replace(own, misscaled=False))

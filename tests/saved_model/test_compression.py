@@ -109,7 +109,10 @@ FORMATS = {
 }
 
 
-@pytest.mark.parametrize(("name", "settings"), FORMATS.values(), ids=FORMATS)
+@pytest.mark.parametrize(
+    ("name", "settings"),
+    [pytest.param(*each, id=key, marks=[pytest.mark.slow] * ("data" in each[1])) for key, each in FORMATS.items()],
+)
 def test_nncf_is_sound_until_scales_are_spoiled(name, settings):
     result = result_of(name, model := compressed(name, **settings))
     assert (result.status, result.notes) == ("pass", ()), str(result)

@@ -15,7 +15,7 @@ from examples.saved_models.recipes import ACTIVATIONS, RECIPES
 from layer_tests import check, locate
 from tests.saved_model import compressed
 
-QUICK = {"int2_sym", "awq_without_data", "mxfp4", "codebook", "awq_scale_estimation_gptq", "lora", "transformer_fp8"}
+QUICK = {"awq_without_data", "mxfp4", "codebook", "transformer_fp8"}
 
 
 def built(case):
@@ -52,7 +52,8 @@ def made(recipe, name="transformer", **overrides):
 
 
 def cases():
-    for name, recipes in (("transformer", RECIPES), ("cnn", ACTIVATIONS)):
+    # NNCF has no 4-bit quantiser for an embedding.
+    for name, recipes in (("transformer", [each for each in RECIPES if each != "four_bit_weights"]), ("cnn", ACTIVATIONS)):
         for recipe in recipes:
             is_quick = recipe in QUICK and name == "transformer"
             yield pytest.param(name, recipe, marks=[] if is_quick else pytest.mark.slow)

@@ -73,6 +73,7 @@ def test_a_budget_of_agreement():
     assert fixed.sizes.before < fixed.sizes.after < fixed.sizes.in_fp32
 
 
+@pytest.mark.slow
 def test_an_input_that_was_kept_back_and_misses_the_budget_joins_the_search():
     (module, model), inputs = made("cnn", "quantize"), inputs_of("cnn", 8)
     inputs[3] = (inputs[3][0] * 30,)
@@ -103,6 +104,7 @@ def test_a_defect_is_mended_and_the_rest_stays_compressed(where):
     assert sound / 2 < loss_of(module, fixed.model, inputs) < 1.2 * sound
 
 
+@pytest.mark.slow
 def test_what_cannot_be_mended_is_said():
     (module, model), (inputs,) = made("transformer", "int8_asym"), inputs_of("transformer", 1)
     fixed = fix(module, inputs, ir=model, max_loss=1e-9, precision="FP32")
