@@ -53,7 +53,10 @@ def made(recipe, name="transformer", **overrides):
 
 def cases():
     # NNCF has no 4-bit quantiser for an embedding.
-    for name, recipes in (("transformer", [each for each in RECIPES if each != "four_bit_weights"]), ("cnn", ACTIVATIONS)):
+    for name, recipes in (
+        ("transformer", [each for each in RECIPES if each != "four_bit_weights"]),
+        ("cnn", ACTIVATIONS),
+    ):
         for recipe in recipes:
             is_quick = recipe in QUICK and name == "transformer"
             yield pytest.param(name, recipe, marks=[] if is_quick else pytest.mark.slow)
