@@ -103,6 +103,15 @@ def test_scales_in_the_wrong_order_are_found_though_they_are_nearly_equal():
     assert "blocks.1.v.weight" in check(module, inputs, ir=model, other_inputs=False).results[0].message
 
 
+def test_one_value_that_outweighs_its_channel_is_no_wrong_scale():
+    torch.manual_seed(0)
+    module, ids = nn.Sequential(nn.Embedding(2, 64)).eval(), torch.tensor([0, 1])
+    # Nearly halfway between two levels of FP8.
+    module[0].weight.data[:, 0] = 67.9
+    model = nncf.compress_weights(ov.convert_model(module, example_input=ids), mode=nncf.CompressWeightsMode.MXFP4)
+    assert check(module, (ids,), ir=model, other_inputs=False).ok
+
+
 def test_a_layer_on_one_of_two_branches_is_measured():
     module, inputs, model = made("int8_sym")
     for path in ("blocks.0.k", "blocks.1.gate"):

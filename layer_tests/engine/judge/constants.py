@@ -101,9 +101,11 @@ def misfit(source: torch.Tensor, stored: Rounded, summed: Sequence[int]) -> Misf
     whole = max(float(signal.sum()), _TINY)
     # Channels that training has left at almost 0 hold nothing that could be wrong.
     of_rows = (squares / (noise + 0.01 * noise.median() + 1e-10 * signal.mean() + _TINY)).sqrt()
-    coarseness, length = (noise / (signal + _TINY)).sqrt(), source.numel() / len(signal)
+    coarseness = (noise / (signal + _TINY)).sqrt()
+    # Where one value outweighs its channel, the rounding of that alone looks like a scale.
+    by_chance = rows(stored.variance * source.square()).sqrt() / (signal + _TINY)
     # Coarse rounding takes small values to 0, and so shrinks a channel.
-    allowed = coarseness * (0.5 + coarseness * (along < 0) + 2 / math.sqrt(length)) + 1e-3
+    allowed = coarseness * (0.5 + coarseness * (along < 0)) + 2 * by_chance + 1e-3
     gain = float((along / (signal + _TINY) / allowed).square().clamp(max=9).mean().sqrt())
     error_share, explained = (math.sqrt(float(each.sum()) / whole) for each in (squares, noise))
     strays = _strays(error, stored)
