@@ -20,7 +20,7 @@ class Net(nn.Module):
         self.first, self.second, self.last, self.scale = nn.Linear(32, 64), nn.Linear(64, 64), nn.Linear(64, 10), scale
 
     def forward(self, x, shift):
-        hidden = torch.atan(self.first(x)) * self.scale
+        hidden = (torch.atan(self.first(x)) + 2) * self.scale
         return self.last(self.second(hidden) / self.scale).tanh() + shift
 
 

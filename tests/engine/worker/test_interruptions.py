@@ -58,14 +58,21 @@ def test_a_script_may_keep_the_interrupt(tmp_path):
     done = run_script(
         tmp_path,
         """
-import gc, os, signal, time, torch
+import gc, os, threading, time, torch
 from layer_tests import check
-from tests.systems import press_ctrl_c
+from tests.systems import eventually, press_ctrl_c
 
-def main(caller=os.getpid()):
+# Not from the worker: under Wine the key reaches only the process group of whoever presses it.
+def press():
+    eventually(lambda: os.path.exists("inside"))
+    os.rmdir("inside")
+    press_ctrl_c(os.getpid())
+
+def main():
     def module(x):
-        press_ctrl_c(caller)
+        os.mkdir("inside")
         time.sleep(600)
+    threading.Thread(target=press).start()
     try:
         check(module, (torch.ones(1000),), timeout=600)
     except KeyboardInterrupt as interrupt:
