@@ -30,18 +30,28 @@ def with_agreement(result: Result, agreement: Agreement, inputs: int, options: O
         return result
     result = replace(result, agreement=tasks[0].agreement, tasks=tasks)
     told = _sentence(tasks[0], inputs, names_output=len(tasks) > 1)
-    if least is not None and tasks[0].agreement < least and result.status is Status.PASS:
-        message = f"There is no defect. {told} An agreement of {_percent(least)} is required (min_agreement)."
+    if least is not None and result.status is Status.PASS and (reason := _shortfall(result, least)):
+        message = f"There is no defect. {told} {reason}"
         cause = COMPRESSION if result.compression else PRECISION
         return replace(result, status=Status.WRONG_VALUE, message=message, cause=cause, outputs=())
     is_limited = options.max_loss is not None or options.rtol is not None or options.atol is not None
     is_met = least is not None and tasks[0].agreement >= least and not is_limited
     # Another number of boxes is a failure that agreement can excuse. Another shape of anything else is not.
-    if is_met and result.status.failed and tasks[0].task == "boxes":
+    if is_met and result.status is Status.WRONG_SHAPE and tasks[0].task == "boxes":
         rows = tuple(replace(row, status=Status.PASS) for row in result.inputs)
         return replace(result, status=Status.PASS, message=f"No defect. {told}", cause="", outputs=(), inputs=rows)
     is_of_interest = least is not None or (result.message and inputs > 1)
     return replace(result, message=f"{result.message}\n{told}".strip()) if is_of_interest else result
+
+
+def _shortfall(result: Result, least: float) -> str:
+    """Why a result without a defect fails all the same. Nothing, if it does not."""
+    if (result.agreement or 0.0) < least:
+        return f"An agreement of {_percent(least)} is required (min_agreement)."
+    is_ruined = result.loss is None or any(row.error is None for row in result.inputs)
+    if is_ruined and (result.compression or result.precision != "FP32"):
+        return "But it gives NaN, infinity or another shape where eager does not."
+    return ""
 
 
 def _sentence(task: TaskResult, inputs: int, names_output: bool) -> str:

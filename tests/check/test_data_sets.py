@@ -134,6 +134,13 @@ class TestMinAgreement:
         assert not layer_tests.check(offset, x, precision="BF16", other_inputs=False).ok
         assert layer_tests.check(offset, x, precision="BF16", min_agreement=1, other_inputs=False).ok
 
+    def test_it_excuses_no_overflow_in_one_row(self, classifier, in_threes):
+        inputs = [torch.randn(50, 8) for _ in range(6)]
+        inputs[5][0] *= 1e6
+        report = layer_tests.check(classifier[0], iter(inputs), precision="FP16", min_agreement=0.9, other_inputs=False)
+        (result,) = report.results
+        assert (result.status, result.cause, result.agreement > 0.9) == ("wrong_value", "Precision", True)
+
     def test_it_excuses_no_defect(self):
         inputs = iter([torch.tensor([[1.0, 2.0]]), torch.tensor([[60.0, 70.0]])])
         assert not layer_tests.check(Branching(), inputs, min_agreement=0.5).ok
