@@ -136,8 +136,10 @@ class TestMinAgreement:
 
     def test_it_excuses_no_overflow_in_one_row(self, classifier, in_threes):
         inputs = [torch.randn(50, 8) for _ in range(6)]
-        inputs[5][0] *= 1e6
-        report = layer_tests.check(classifier[0], iter(inputs), precision="FP16", min_agreement=0.9, other_inputs=False)
+        inputs[5][0] = 5e4
+        module = nn.Sequential(classifier[0], nn.ReLU(), classifier[2]).requires_grad_(False)
+        module[0].weight *= 10
+        report = layer_tests.check(module, iter(inputs), precision="FP16", min_agreement=0.9, other_inputs=False)
         (result,) = report.results
         assert (result.status, result.cause, result.agreement > 0.9) == ("wrong_value", "Precision", True)
 
