@@ -260,7 +260,7 @@ def test_lower_precisions(precision):
 
 
 def test_fp32_is_pinned():
-    assert passes(nn.Linear(512, 512), (torch.ones(8, 512),)).results[0].max_error < 1e-4
+    assert passes(nn.Linear(512, 512), (torch.randn(8, 512),)).results[0].max_error < 1e-4
 
 
 @pytest.mark.parametrize("device", ["AUTO", "AUTO:CPU", "HETERO:CPU"])

@@ -13,6 +13,7 @@ from torch import nn
 
 from examples.saved_models.networks import NETWORKS, change, insert_after, network, node, saved, scales_of, times
 from layer_tests import check, locate
+from layer_tests.engine.backends.sixteen_bits.rounding import simulated
 
 converted = functools.cache(network)
 INT4 = {"mode": Mode.INT4_ASYM, "group_size": 32}
@@ -149,9 +150,20 @@ def test_a_limit_on_the_loss():
 )
 def test_following_the_printed_scope_lowers_the_loss(name, settings):
     module, x, _ = converted(name)
-    findings = locate(module, (x,), ir=compressed(name, **settings))
+    findings = locate(module, (x,), ir=compressed(name, **settings), precision="FP32")
     assert findings.ok
     scope = eval(findings.rankings[0].advice.partition("ignored_scope=")[2])
     assert (
-        result_of(name, compressed(name, **settings, ignored_scope=scope)).loss < 0.9 * findings.report.results[0].loss
+        result_of(name, compressed(name, **settings, ignored_scope=scope), precision="FP32").loss
+        < 0.9 * findings.report.results[0].loss
     )
+
+
+@pytest.mark.parametrize("precision", ["FP16", "BF16"])
+def test_sixteen_bits_can_be_predicted_for_a_quantised_recurrent_layer(precision):
+    model, x = compressed("lstm", activations=True), converted("lstm")[1]
+    exact, got = (
+        ov.Core().compile_model(each, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x)[0]
+        for each in (model, simulated(model, precision))
+    )
+    assert np.linalg.norm(got - exact) < 0.1 * np.linalg.norm(exact)

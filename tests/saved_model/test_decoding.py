@@ -56,7 +56,7 @@ def read(folder, name):
 def test_a_sound_model_passes_each_prompt_from_a_fresh_state(folder, tmp_path, name, weights):
     ir = saved(read(folder, f"{name}-fp32"), tmp_path) if weights == "fp16" else folder / f"{name}-{weights}"
     unpadded = PROMPT | {"attention_mask": torch.ones(1, 5, dtype=torch.int64)}
-    (result,) = check(module_of(folder, name), unpadded, [PADDED], ir=ir, decode=6).results
+    (result,) = check(module_of(folder, name), unpadded, [PADDED], ir=ir, decode=6, precision="FP32").results
     assert (result.status, result.notes) == ("pass", ()), str(result)
     assert (result.decoding.first_wrong, result.decoding.tokens) == (None, 3 * 7)
     assert result.settings["KV_CACHE_PRECISION"] == "f32"

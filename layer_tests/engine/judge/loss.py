@@ -1,7 +1,8 @@
 """What approximation has cost: the relative error in norm, in each part of an output that has a scale of its own."""
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import torch
@@ -68,7 +69,7 @@ def _losses(wanted: Output, got: Output) -> Iterator[Loss]:
     for dim, size in enumerate(eager.shape):
         if size > 1:
             sums = terms.reshape(3, -1, size, math.prod(eager.shape[dim + 1 :])).sum((1, 3))
-            for share, members in _parts(sums):
+            for share, members in _parts(sums, functools.partial(_distinct_share, eager, dim)):
                 is_sampled = size != wanted.tensor.shape[dim]
                 where = f"{_indices(members)} of dimension {dim}" if not is_sampled else f"some of dimension {dim}"
                 yield Loss(share, f"{wanted.name}, at {where}")
@@ -77,13 +78,14 @@ def _losses(wanted: Output, got: Output) -> Iterator[Loss]:
         yield Loss(share, f"a part of {wanted.name}")
 
 
-def _parts(sums: torch.Tensor) -> Iterator[tuple[float, torch.Tensor]]:
+def _parts(sums: torch.Tensor, distinct: Callable[[], float] = lambda: 1.0) -> Iterator[tuple[float, torch.Tensor]]:
     """The loss and the slices of each part, from each slice's squares, squared errors and count of nonzeros."""
     (members,) = sums[2].nonzero(as_tuple=True)
     scales, order = (sums[0] / sums[2])[members].sqrt().sort()
     members, gaps = members[order], scales[1:] / scales[:-1]
     below = sums[2][members].cumsum(0)[:-1]
     # Among values of one scale, n of them lie g times below all others with a chance of about g^-n.
+    below = below * distinct() if bool((gaps >= _GAP).any()) else below
     is_border = (gaps >= _GAP) & (below >= _FEWEST) & (below * gaps.log() >= -math.log(_BY_LUCK))
     borders = (is_border.nonzero().flatten() + 1).tolist()
     total = sums.sum(1).tolist()
@@ -92,6 +94,13 @@ def _parts(sums: torch.Tensor) -> Iterator[tuple[float, torch.Tensor]]:
         is_dead = count < _FEW * total[2] and squares / count < _DEAD**2 * min(1.0, total[0] / total[2])
         if count >= _FEWEST and not is_dead:
             yield math.sqrt(errors / squares), part
+
+
+def _distinct_share(eager: torch.Tensor, dim: int) -> float:
+    """Of the rows along `dim`. A value that is small by luck is no less so for being repeated, as in padding."""
+    rows = eager.movedim(dim, -1) @ torch.linspace(1, 2, eager.shape[dim], dtype=eager.dtype)
+    # Without the last bits, in which equal rows can differ.
+    return (rows.float().view(torch.int32) >> 7).unique().numel() / rows.numel()
 
 
 def _indices(members: torch.Tensor) -> str:

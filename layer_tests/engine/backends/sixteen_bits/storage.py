@@ -64,6 +64,7 @@ class _Storage:
             self._kept |= self._sensitive(marked) if self._is_fp16 else self._tail
 
     def tensors(self) -> Iterator[RoundedTensor]:
+        in_eight_bits = {name for node in self._nodes for name in _of_quantised_recurrence(node)}
         for node in self._nodes:
             name, is_constant = node.get_name(), node.get_name() in self._constant
             computes = not (is_constant or name in self._kept or kind(node) in (*SOURCES, "Result"))
@@ -73,7 +74,7 @@ class _Storage:
                 and {each.get_name() for each in makers(node)}.isdisjoint(self._constant)
             ):
                 continue
-            for output in filter(is_float, node.outputs()):
+            for output in () if name in in_eight_bits else filter(is_float, node.outputs()):
                 ports = [port for port in output.get_target_inputs() if self._reads_values(port)]
                 if computes and self._is_fused(node, ports):
                     continue
@@ -164,6 +165,14 @@ class _Storage:
         seeds = [node for node in reached(sums, spreading(makers)).values() if kind(node) == "Exp"]
         seeds += filter(_divides_by_epsilon, self._nodes)
         return {*reached(reached([*seeds, *marked], spreading(takers)).values(), spreading(makers))}
+
+
+def _of_quantised_recurrence(node: Any) -> set[str]:
+    """What gives such a layer its input and its state. The CPU compiles it only if it reads those directly."""
+    if not kind(node).startswith(("LSTM", "GRU", "RNN")):
+        return set()
+    sources = reached(makers(node), lambda each: makers(each) if kind(each) in MOVING else ())
+    return {*sources} if any(kind(each) == "FakeQuantize" for each in sources.values()) else set()
 
 
 def _can_be_fused(node: Any) -> bool:
