@@ -22,8 +22,8 @@ from layer_tests.engine.worker.memory import resident
 MIB = 1 << 20
 
 
-def small_check(number: int) -> None:
-    check(torch.nn.CELU(1 + number / 1000), (torch.linspace(-2, 2, 64),)).raise_for_status()
+def small_check(number: int, other_inputs: bool = True) -> None:
+    check(torch.nn.CELU(1 + number / 1000), (torch.linspace(-2, 2, 64),), other_inputs=other_inputs).raise_for_status()
 
 
 def cost() -> None:
@@ -38,14 +38,16 @@ def cost() -> None:
         output = core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(x.numpy())[0]
         torch.testing.assert_close(torch.from_numpy(output), module(x))
 
-    times: dict[str, list[float]] = {"check": [], "bare": []}
+    sides = {"bare loop": bare, "check": small_check, "given input alone": lambda n: small_check(n + 200, False)}
+    times: dict[str, list[float]] = {name: [] for name in sides}
     for number in range(200):
-        for name, function in (("check", small_check), ("bare", bare)):
+        for name, function in sides.items():
             start = time.perf_counter()
             function(number)
             times[name].append(time.perf_counter() - start)
-    ours, theirs = (1000 * statistics.median(each) for each in times.values())
-    print(f"check {ours:.1f} ms, bare loop {theirs:.1f} ms: {ours / theirs:.2f}x")
+    medians = {name: 1000 * statistics.median(each) for name, each in times.items()}
+    for name, median in medians.items():
+        print(f"{name}: {median:.1f} ms, {median / medians['bare loop']:.2f}x")
 
 
 def soak(count: int = 10_000) -> None:
