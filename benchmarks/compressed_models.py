@@ -34,15 +34,11 @@ class Subject:
     name: str
     checkpoint: str
     kind: str
-    changes: tuple[tuple[str, Any], ...] = ()
-    """Of its configuration. They leave only the first blocks."""
 
     @functools.cached_property
     def module(self) -> nn.Module:
-        model = getattr(transformers, self.kind).from_pretrained(
-            self.checkpoint, dtype=torch.float32, **dict(self.changes)
-        )
-        return FirstOutput(model, **({"use_cache": False} if self.name.startswith(("gpt2", "smollm")) else {})).eval()
+        model = getattr(transformers, self.kind).from_pretrained(self.checkpoint, dtype=torch.float32)
+        return FirstOutput(model, **({"use_cache": False} if "CausalLM" in self.kind else {})).eval()
 
     def inputs(self, start: int, count: int) -> list[Inputs]:
         """Crops of scikit-learn's two photographs, or passages of Python's language reference."""
@@ -82,21 +78,14 @@ def _passages() -> list[str]:
     return [prose[at] for at in np.random.default_rng(0).permutation(len(prose))]
 
 
-_MINILM, _RESNET, _GPT2 = "sentence-transformers/all-MiniLM-L6-v2", "microsoft/resnet-50", "distilbert/distilgpt2"
 SUBJECTS = {
     each.name: each
     for each in (
-        Subject("resnet", _RESNET, "AutoModelForImageClassification"),
-        Subject("minilm", _MINILM, "AutoModel"),
-        Subject("gpt2", _GPT2, "AutoModelForCausalLM"),
-        Subject(
-            "resnet-start",
-            _RESNET,
-            "AutoModel",
-            (("depths", (3, 4)), ("hidden_sizes", (256, 512)), ("out_features", None), ("out_indices", None)),
-        ),
-        Subject("minilm-start", _MINILM, "AutoModel", (("num_hidden_layers", 2),)),
-        Subject("smollm-start", "HuggingFaceTB/SmolLM2-135M", "AutoModel", (("num_hidden_layers", 2),)),
-        Subject("gpt2-start", _GPT2, "AutoModel", (("n_layer", 1),)),
+        Subject("resnet-18", "microsoft/resnet-18", "AutoModelForImageClassification"),
+        Subject("resnet-50", "microsoft/resnet-50", "AutoModelForImageClassification"),
+        Subject("minilm", "sentence-transformers/all-MiniLM-L6-v2", "AutoModel"),
+        Subject("pythia", "EleutherAI/pythia-14m", "AutoModelForCausalLM"),
+        Subject("gpt2", "distilbert/distilgpt2", "AutoModelForCausalLM"),
+        Subject("smollm", "HuggingFaceTB/SmolLM2-135M", "AutoModelForCausalLM"),
     )
 }

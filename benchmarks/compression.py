@@ -24,7 +24,7 @@ import layer_tests
 from benchmarks.compressed_models import CALIBRATION, SUBJECTS, Subject
 from benchmarks.locate import table
 from examples.saved_models.networks import spoil_scales
-from examples.saved_models.recipes import ACTIVATIONS, RECIPES
+from examples.saved_models.recipes import RECIPES
 from layer_tests.support import scratch
 
 _SEARCHED, _OTHERS = 12, 12
@@ -35,7 +35,7 @@ def recipes(folder: Path, subject: Subject, *names: str) -> None:
     """The scales of one layer in the middle are doubled."""
     (inputs,) = subject.inputs(CALIBRATION, 1)
     asked = {"precision": "FP32", "max_loss": 1e6, "other_inputs": False, "timeout": 600}
-    for name in names or (ACTIVATIONS if inputs[0].dim() == 4 else RECIPES):
+    for name in names or RECIPES:
         try:
             model = ov.Core().read_model(path := subject.ir(name, folder))
         except (nncf.errors.InternalError, nncf.errors.ValidationError, KeyError, ValueError, RuntimeError) as error:

@@ -19,7 +19,9 @@ class Host(nn.Module):
         return self.rest(features, self.defect(x))
 
     def rest(self, features, y):
-        return y, self.head(self.stem(features) + (y.reshape(-1) > 0).float().sum().clamp(max=2.0))
+        # Not `y > 0`: on some CPUs OpenVINO has NaN greater than 0, which would be a second defect.
+        positive = -y.reshape(-1).float() < 0
+        return y, self.head(self.stem(features) + positive.float().sum().clamp(max=2.0))
 
 
 class HostOfTwoInputs(Host):

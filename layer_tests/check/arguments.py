@@ -11,6 +11,7 @@ from layer_tests.engine.planning import completed, default_modes
 from layer_tests.inputs.data_set import DataSet
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
+from layer_tests.saved_model.folders.pipelines import is_diffusers_pipeline, prompted
 
 BUDGET_MIB = 256
 
@@ -85,6 +86,8 @@ def request_of(
         progress: is called with a line of text as each part of the work begins.
     """
     module = ModelFile(module) if ModelFile.stands_for(module) else module
+    if is_diffusers_pipeline(module):
+        inputs, more_inputs = prompted(inputs), [prompted(each) for each in more_inputs]
     data = DataSet.of(module, inputs, more_inputs)
     # `Options` takes each of these as people write it, and brings it into its own form.
     given: dict[str, Any] = {

@@ -23,10 +23,11 @@ from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.sizes import varying_axes
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
-from layer_tests.results.result import Report, Result, Status
+from layer_tests.results.result import WHOLE, Report, Result, Status
 from layer_tests.saved_model.contents import IrContents, prepared
 from layer_tests.saved_model.examination import Examination, examine
-from layer_tests.saved_model.folders import Part
+from layer_tests.saved_model.folders import tokenizers, whole
+from layer_tests.saved_model.folders.parts import Part
 
 
 @dataclass(frozen=True)
@@ -63,13 +64,15 @@ class Questions:
 def check_batch(part: Part, asked: Questions) -> Checked:
     given, options = part.workload, part.options
     asks_loss = asked.loss or options.ir is not None or not options.has_default_limit
+    if part.capture:
+        asked = replace(asked, other_inputs=False, forecasts=asked.forecasts and part.name == WHOLE)
     other_inputs = asked.other_inputs
-    workload, contents = prepared(given, options) if options.ir else (given, IrContents())
+    workload, contents = prepared(given, options) if options.ir and not part.capture else (given, part.contents)
     workload = replace(workload, names=given.names)
     if isinstance(given.module, ModelFile) and given.module.path == options.ir:
         # The reference has the same weights, so storing them has lost nothing.
         contents = replace(contents, halves=())
-    planned = jobs(workload, options)
+    planned = [replace(job, capture=part.capture or job.capture) for job in jobs(workload, options)]
     reference = planned[0].reference
     assert isinstance(reference, EagerReference)
     paired = len({job.backend.device for job in planned}) > 1
@@ -89,7 +92,8 @@ def check_batch(part: Part, asked: Questions) -> Checked:
         if (other_inputs or asks_loss) and not is_saved:
             worker.run(forget_capture, key, timeout=options.timeout)
     compared = pairs([executions[number] for number in sorted(executions)], reference)
-    return replace(work.found, report=Report(tuple(results[number] for number in sorted(results)), tuple(compared)))
+    noted = tuple(results[number].noting(*part.notes) for number in sorted(results))
+    return replace(work.found, report=Report(noted, tuple(compared)))
 
 
 @dataclass
@@ -126,7 +130,9 @@ class _Checking:
             share = max(job.reference.losses(job.reference.outputs, one.execution.run.outputs)).share
             result = replace(result, loss=share if math.isfinite(share) else None)
         is_approximate = result.compression or result.precision != "FP32" or self.options.min_agreement is not None
-        if self.asked.loss and outputs and (is_approximate or len(outputs) > 1) and not has_defect(result):
+        # What one part hands to the next holds no decisions.
+        has_task = self.asked.loss and (not self.part or self.options.decode is not None)
+        if has_task and outputs and (is_approximate or len(outputs) > 1) and not has_defect(result):
             self.found.agreements[label] = job.reference.agreements(outputs, self.options.decode is not None)
         if self.asked.forecasts and not self.found.forecasts and result.status in (Status.PASS, Status.WRONG_VALUE):
             self._forecast(planned, one.execution, self.found.shipped.get(label))
@@ -162,6 +168,10 @@ class _Judged:
 
 
 def _judged(job: Job, options: Options, contents: IrContents, audits: bool, lowered: bool) -> _Judged:
+    if isinstance(job.capture, whole.Chained):
+        return _Judged(execution := whole.unjudged(job), execution.result)
+    if isinstance(job.capture, tokenizers.SavedTokenizer):
+        return _Judged(execution := execute(job), tokenizers.told(execution))
     if not isinstance(job.capture, SavedModel):
         execution = execute(job)
         return _Judged(execution, _with_capture_blamed(execution))

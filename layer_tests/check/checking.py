@@ -12,9 +12,9 @@ from layer_tests.engine.references import EagerReference
 from layer_tests.inputs.data_set import Batch, DataSet
 from layer_tests.inputs.workload import Call, Workload
 from layer_tests.options import Options
-from layer_tests.results.result import Report, Stage
+from layer_tests.results.result import WHOLE, Report, Stage
 from layer_tests.saved_model.contents import contents_of
-from layer_tests.saved_model.folders import parts_of
+from layer_tests.saved_model.folders.parts import parts_of
 
 BATCH_BYTES = 128 << 20
 """Of inputs and outputs. A check holds a few copies of them."""
@@ -45,10 +45,13 @@ def checked(data: DataSet, options: Options, asked: Questions, tell: Progress | 
             break
         own = replace(asked, other_inputs=False) if batch.start else asked
         for part in parts_of(batch.workload, options):
+            if part.name == WHOLE and any(each.is_decided for each in totals.values()):
+                # A part has a defect, and the whole would only show that again.
+                continue
             if tell and part.name:
-                tell(f"checking the {part.name}")
+                tell("checking all parts together" if part.name == WHOLE else f"checking the {part.name}")
             with _counting(batch, data.count, tell) if tell else contextlib.nullcontext():
-                totals.setdefault(part.name, Totals(options)).add(batch, part, check_batch(part, own))
+                totals.setdefault(part.name, Totals(part.options)).add(batch, part, check_batch(part, own))
     return _joined([each.checked(*notes) for each in totals.values()])
 
 
@@ -82,8 +85,8 @@ def _share_of_a_batch(data: DataSet, options: Options) -> Callable[[Call], float
     """Outputs are taken to grow with the inputs. Where each call depends on all before it, all are one batch."""
     if data.rest is None:
         return lambda call: 0.0
-    first = parts_of(data.held, options)[0]
-    if options.ir and options.decode is None and contents_of(first.options).stateful:
+    first = next(parts_of(data.held, options))
+    if first.options.ir and first.options.decode is None and contents_of(first.options).stateful:
         return lambda call: 0.0
 
     def size(call: Call) -> int:

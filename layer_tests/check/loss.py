@@ -79,13 +79,13 @@ class ShippedRun:
     def onto(self, sound: Result) -> Result:
         """`sound` is the verdict on defects, which is a pass."""
         own, share = self.execution.result, self.loss.share
-        result = replace(sound, loss=share if math.isfinite(share) else None)
+        result = replace(sound, loss=share if math.isfinite(share) else None, compression=self.compression)
         if self.is_lowered:
             times = {
                 stage: sound.times.get(stage, 0) + own.times.get(stage, 0) for stage in {*own.times} - {Stage.REFERENCE}
             }
             result = replace(result, precision=self.precision, predicted=self.predicted, settings=own.settings)
-            result = replace(result, compression=self.compression, times={**sound.times, **times})
+            result = replace(result, times={**sound.times, **times})
         if not self.losses:
             fate = "could not be predicted" if self.predicted else "fails"
             lead = f"In FP32 it agrees with eager. {self._subject} {fate}."
@@ -96,7 +96,8 @@ class ShippedRun:
             workload, call = reference.workload, self.worst_call
             where = f" That is with {workload.name_of(call)}." * bool(workload.lead(call))
             message = f"There is no defect. {self.sentence}{where}"
-            return replace(result, status=Status.WRONG_VALUE, message=message, cause=PRECISION, outputs=())
+            cause = COMPRESSION if self.compression and not self.is_lowered else PRECISION
+            return replace(result, status=Status.WRONG_VALUE, message=message, cause=cause, outputs=())
         if own.status is Status.WRONG_VALUE:
             message = f"In FP32 it agrees with eager. {self._subject} exceeds your tolerance.\n{own.message}"
             return replace(own, message=message, cause=PRECISION, loss=result.loss, predicted=self.predicted)

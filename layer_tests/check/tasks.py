@@ -25,7 +25,7 @@ def with_agreement(result: Result, agreement: Agreement, inputs: int, options: O
         return result
     tasks, least = agreement.tasks, options.min_agreement
     if not tasks:
-        if least is not None:
+        if least:
             raise ValueError("min_agreement needs an output that holds classes, tokens, embeddings, boxes or masks")
         return result
     result = replace(result, agreement=tasks[0].agreement, tasks=tasks)

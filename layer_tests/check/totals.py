@@ -14,7 +14,7 @@ from layer_tests.options import Options
 from layer_tests.results.measures import InputResult
 from layer_tests.results.result import Pair, Report, Result
 from layer_tests.saved_model.examination import Examination
-from layer_tests.saved_model.folders import Part
+from layer_tests.saved_model.folders.parts import Part
 
 
 @dataclass

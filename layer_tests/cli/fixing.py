@@ -33,7 +33,7 @@ def _fix(given: argparse.Namespace) -> int:
     from layer_tests.results.result import CheckFailed
 
     options = options_of(given)
-    name, output = model_paths.ModelName.of(given.model), given.output.expanduser()
+    name, output = model_paths.ModelName.of(given.model, given.trust_remote_code), given.output.expanduser()
     if output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")
     files = model_paths.input_files(given.inputs or (), name.input_suffixes)

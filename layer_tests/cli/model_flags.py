@@ -27,8 +27,9 @@ def add_flags(parser: argparse.ArgumentParser, makes_one_model: bool = False) ->
     add("model", metavar="MODEL", help=_MODEL)
     add("--inputs", type=Path, action="append", metavar="FILE", help=_INPUTS)
     add("--batch", type=_count, metavar="N", help=_BATCH)
-    add("--ir", type=Path, metavar="FILE.xml", help="a converted model, of which MODEL is the source")
-    add("--decode", type=int, metavar="N", help="step a language model's stateful --ir through N more tokens")
+    add("--ir", type=Path, metavar="FILE.xml", help="a converted model or optimum-intel's folder, made from MODEL")
+    add("--decode", type=int, metavar="N", help="steps for --ir: a language model's further tokens, or a denoiser's")
+    add("--trust-remote-code", action="store_true", help="let the code that comes with a Hugging Face model run")
     devices = "an OpenVINO device" + ("" if makes_one_model else ", CUDA or ORT")
     add("--device", action="append", metavar="NAME", help=f"{devices}{repeatable} (default: CPU)")
     modes = "trace (default), script, export (for .pt2) or onnx"

@@ -29,14 +29,16 @@ class ModelName:
     function: str
     is_pretrained: bool = False
     """It is the name or the folder of a Hugging Face model."""
+    is_trusted: bool = False
+    """The code that comes with that may run."""
 
     @classmethod
-    def of(cls, text: str) -> "ModelName":
+    def of(cls, text: str, is_trusted: bool = False) -> "ModelName":
         folder = Path(os.path.expanduser(text))
         # A mistyped path must not be sent to the hub.
         is_name = _HUB_NAME.fullmatch(text) and not (folder.parent.exists() or folder.suffix.lower() in _MODEL_SUFFIXES)
-        if is_name or os.path.isfile(folder / "config.json"):
-            return cls(text if is_name else str(folder), "", is_pretrained=True)
+        if is_name or any(os.path.isfile(folder / each) for each in ("config.json", "model_index.json")):
+            return cls(text if is_name else str(folder), "", True, is_trusted)
         place, colon, function = text.rpartition(":")
         is_drive = function.startswith(("\\", "/"))
         if not colon or is_drive or Path(text).suffix.lower() in _MODEL_SUFFIXES or os.path.exists(text):

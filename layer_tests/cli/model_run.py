@@ -30,7 +30,8 @@ _SCRIPT_NAMES = r"culprit_\d+_\w+\.py"
 
 def run(given: argparse.Namespace, locating: bool) -> int:
     options = options_of(given)
-    name, scripts = model_paths.ModelName.of(given.model), given.reproducer if locating else None
+    name = model_paths.ModelName.of(given.model, given.trust_remote_code)
+    scripts = given.reproducer if locating else None
     files = model_paths.input_files(given.inputs or (), name.input_suffixes)
     ir, reports = Path(options.ir) if options.ir else None, [given.json, given.html]
     model_paths.check_all(name, files, ir, reports, (scripts, _SCRIPT_NAMES) if scripts else None)

@@ -32,24 +32,21 @@ def load(name: ModelName, files: Sequence[Path], options: Options, rows: int | N
 
     With `rows`, each file holds several inputs of that many rows. A `ValueError` says what is wrong.
     """
-    pretrained = Pretrained(name.place) if name.is_pretrained else None
-    if pretrained:
-        module, own = pretrained.module, None if files else pretrained.plausible()
-    else:
-        module, own = _model(name, needs_inputs=not files)
-    if not files and own is None:
-        raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
+    pretrained = Pretrained(name.place, name.is_trusted) if name.is_pretrained else None
+    module, own = (pretrained.module, None) if pretrained else _model(name, needs_inputs=not files)
+    if not (files or pretrained):
+        if own is None:
+            raise ValueError(f"{name.place} was saved without example inputs, so give some with --inputs")
+        return DataSet.of(module, own)
 
     def calls() -> Iterator[NamedCall]:
-        for path in files:
-            if pretrained and path.suffix.lower() not in INPUT_SUFFIXES:
-                yield from pretrained.read(path)
-                continue
+        tensors = [path for path in files if path.suffix.lower() in INPUT_SUFFIXES]
+        if pretrained and (len(tensors) < len(files) or not files):
+            yield from pretrained.calls([path for path in files if path.suffix.lower() not in INPUT_SUFFIXES])
+        for path in tensors:
             call = _fitted(path, model_inputs.read(path), own, module)
             yield from model_inputs.unstacked(str(path), call, own, rows, is_converted=bool(options.ir))
 
-    if not files:
-        return DataSet.of(module, own)
     listed = calls()
     (first_name, first), count = next(listed), 1
     for later_name, call in listed:

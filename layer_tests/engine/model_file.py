@@ -16,7 +16,7 @@ from layer_tests.engine.backends.openvino import OpenVino, Request
 from layer_tests.engine.capture.ir import Port, bound, read
 from layer_tests.engine.reference.eager import Opaque
 from layer_tests.inputs.workload import Call
-from layer_tests.support.ir_file import path_of
+from layer_tests.support.ir_file import files_of, path_of
 from layer_tests.support.torch_private import unobserved
 
 Infer = Callable[[Sequence[torch.Tensor]], list[torch.Tensor]]
@@ -37,6 +37,10 @@ class ModelFile(Opaque):
     def __init__(self, model: Any) -> None:
         super().__init__()
         self.path, self.training = path_of(model), False
+        if Path(self.path).is_dir():
+            if len(files := files_of(self.path)) > 1:
+                raise ValueError(f"{self.path} holds several IRs. Without the PyTorch model, name one of them.")
+            self.path = str(files[0])
         self._infer: Infer | None = None
         if self.is_onnx and not importlib.util.find_spec("onnxruntime"):
             raise ValueError(f"ONNX Runtime is the reference for {self.path}, and {ort.OnnxRuntime.absence}")

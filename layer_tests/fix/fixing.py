@@ -14,6 +14,7 @@ from layer_tests.fix.outcome import Fixed
 from layer_tests.fix.restoring import restored
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
+from layer_tests.saved_model.folders.parts import for_one_model
 from layer_tests.support.ir_file import files_of
 
 
@@ -38,7 +39,7 @@ def mend(workload: Workload, options: Options, progress: Progress | None = None)
         raise ValueError(f"fix makes an OpenVINO model, and {options.devices[0]} is no device of OpenVINO")
     if options.ir and len(parts := files_of(options.ir)) > 1:
         raise ValueError(f"fix makes one model, and {options.ir} holds {' and '.join(each.name for each in parts)}")
-    options, tell = completed(options, workload.module), progress or (lambda text: None)
+    options, tell = for_one_model(workload, completed(options, workload.module)), progress or (lambda text: None)
     if isinstance(workload.module, ModelFile) and workload.module.path == options.ir:
         return marked(workload, options, tell)
     return (restored if options.ir else rewritten)(workload, options, tell)

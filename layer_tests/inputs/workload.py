@@ -21,6 +21,8 @@ class Call:
 
     args: tuple[Any, ...]
     kwargs: dict[str, Any]
+    texts: tuple[str, ...] = ()
+    """What it was made from, if that is text. The module is not given these."""
 
     @classmethod
     def of(cls, inputs: Any) -> "Call":
@@ -49,7 +51,8 @@ class Call:
     def with_tensors(self, tensors: Iterable[Any]) -> "Call":
         """The same call, with these in the places of its tensors."""
         given = iter(tensors)
-        return Call(*mapped(lambda x: next(given) if isinstance(x, torch.Tensor) else x, (self.args, self.kwargs)))
+        args, kwargs = mapped(lambda x: next(given) if isinstance(x, torch.Tensor) else x, (self.args, self.kwargs))
+        return Call(args, kwargs, self.texts)
 
     def copy(self) -> "Call":
         return self.with_tensors(map(_copy_with_strides, self.tensors))
@@ -211,7 +214,7 @@ def _copy_with_strides(tensor: torch.Tensor) -> torch.Tensor:
 def _like(first: Call, call: Call, of_first: str, name: str) -> Call:
     """`call`, in the order of `first`. One compiled model can take only inputs of one kind."""
     if call.kwargs.keys() == first.kwargs.keys():
-        call = Call(call.args, {key: call.kwargs[key] for key in first.kwargs})
+        call = replace(call, kwargs={key: call.kwargs[key] for key in first.kwargs})
     wanted, given = (_signature(each) for each in (first, call))
     if list(wanted) != list(given):
         raise ValueError(f"{name} holds {', '.join(given)}, but {of_first} holds {', '.join(wanted)}")

@@ -32,7 +32,7 @@ from layer_tests.saved_model.storage import MOVING, kind
 
 # Relative errors below which two tensors are the same. The first that leaves a clear step is used.
 _SAME = (3e-6, 1e-5, 3e-5, 1e-4, 1e-3)
-_CLEAR, _AHEAD = 3, 3
+_CLEAR, _AHEAD, _DWARFED = 3, 3, 100
 # The sizes of its tensors are unknown until it has run.
 _PASSES_OF_A_FILE = 4
 
@@ -72,16 +72,18 @@ def first_divergence(
     sizes = {saved.values[end].size for end in saved.outputs}
     eager.outputs = [end for end in eager.outputs if eager.values[end].size in sizes] or eager.outputs
     paths, fallback = Paths(unwrapped(workload.module)), None
+    steps: list[tuple[float, Divergence]] = []
     for same in _SAME:
         wrong = _wrong(eager, same)
         roots, theirs = _roots(eager, wrong), _roots(saved, _wrong(saved, same))
         named = {paths.of(saved.values[at].node.get_friendly_name()) for at in theirs}
         roots.sort(key=lambda at: _path(eager.values[at]) not in named)
-        clear = [at for at in roots if _lasting(eager, wrong, at) > _CLEAR * same]
-        if clear:
-            return _blamed(eager, saved, clear[0], theirs, paths, same)
+        clear = [(size, at) for at in roots if (size := _lasting(eager, wrong, at)) > _CLEAR * same]
+        steps += [(size, _blamed(eager, saved, at, theirs, paths, same)) for size, at in clear]
         fallback = _blamed(eager, saved, roots[0], theirs, paths, same) if roots else fallback
-    return fallback
+    # Attention over large scores makes a step of rounding, too.
+    largest = max((size for size, _ in steps if size < math.inf), default=0.0)
+    return next((place for size, place in steps if size > min(largest / _DWARFED, _SAME[-1])), fallback)
 
 
 def _path(value: Observation) -> str | None:

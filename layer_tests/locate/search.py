@@ -49,7 +49,7 @@ def require_budget(budget_mib: float) -> None:
 def search(found: Checked, options: Options, budget_mib: float, tell: Progress) -> Findings:
     """`locate`, once the check has been made."""
     if found.parts:
-        each_part = [search(part, options, budget_mib, tell) for part in found.parts]
+        each_part = [search(part, options, budget_mib, tell) for part in found.parts if part.examinations]
         listed = (each.name for each in fields(Findings) if each.name != "report")
         joined = {name: functools.reduce(operator.add, (getattr(each, name) for each in each_part)) for name in listed}
         return Findings(found.report, **joined)

@@ -13,6 +13,8 @@ from layer_tests.support import shell
 
 SIGNALS_FROM_OUTSIDE = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP", "SIGQUIT")
 """No fault of a program raises these: someone sent them."""
+WHOLE = "whole"
+"""As a part: all IRs of a folder together."""
 
 
 class Status(StrEnum):
@@ -131,7 +133,7 @@ class Result:
     """The share of decisions (class, token, box) that equal eager's, over all inputs, in the worst of `tasks`."""
     tasks: tuple[TaskResult, ...] = ()
     part: str = ""
-    """Of a folder of several IRs: "encoder" or "decoder"."""
+    """Of a folder of several IRs, such as "encoder", "tokenizer", or "whole" for all together."""
 
     @property
     def label(self) -> str:

@@ -1,6 +1,7 @@
 """What kind of model a saved one is, and the workload that it is checked with."""
 
 import copy
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -31,7 +32,20 @@ class IrContents:
     activations: bool = False
     """They are quantised."""
     computes_in_half: bool = False
+    is_chain: bool = False
+    """It is several IRs in a row. Only its loss is measured, so that needs a limit even in FP32."""
     notes: tuple[str, ...] = ()
+
+    @classmethod
+    def joined(cls, parts: Sequence["IrContents"]) -> "IrContents":
+        """What is approximated in any of them."""
+        return cls(
+            attends=any(each.attends and each.stateful for each in parts),
+            halves=tuple(sorted({name for each in parts for name in each.halves})),
+            quantised=tuple(sorted({name for each in parts for name in each.quantised})),
+            activations=any(each.activations for each in parts),
+            is_chain=True,
+        )
 
 
 def contents_of(options: Options) -> IrContents:
@@ -49,11 +63,12 @@ def prepared(workload: Workload, options: Options) -> tuple[Workload, IrContents
         # transformers loads a checkpoint in its own dtype, and optimum-intel exports that for float32.
         workload = replace(workload, module=copy.deepcopy(workload.module).float())
         contents = replace(contents, notes=(_WIDENED.format(str(dtypes.pop()).removeprefix("torch.")),))
-    if options.decode is None:
+    if options.decode is None or isinstance(workload.module, decoding.Decoder):
         return workload, contents
     if contents.readable and not contents.stateful:
         raise ValueError(f"decode needs a model with state, and {options.ir} has none. Check it without decode.")
-    if contents.readable and not {"input_ids"} <= {*contents.inputs} <= decoding.KNOWN_INPUTS:
+    has_tokens = not {"input_ids", "inputs_embeds"}.isdisjoint(contents.inputs)
+    if contents.readable and not (has_tokens and {*contents.inputs} <= decoding.KNOWN_INPUTS):
         raise ValueError(
             f"decode supplies {', '.join(sorted(decoding.KNOWN_INPUTS))}, but {options.ir} takes "
             f"{', '.join(contents.inputs)}. Step through any other model with more_inputs."

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from layer_tests.engine import progress
-from layer_tests.engine.capture.ir import spans, token_inputs, without_padding
+from layer_tests.engine.capture.ir import PER_TOKEN, spans, token_inputs, without_padding
 from layer_tests.engine.judge.similarity import similarity
 from layer_tests.engine.reference.eager import Fresh
 from layer_tests.engine.reference.evaluation import evaluating
@@ -18,7 +18,7 @@ from layer_tests.results.result import Result, Stage
 
 _OF_THE_ENCODER = ("encoder_hidden_states", "encoder_attention_mask")
 _OF_TOKENS = frozenset({"input_ids", "attention_mask", "position_ids", "beam_idx"})
-KNOWN_INPUTS = _OF_TOKENS | {"cache_position", *_OF_THE_ENCODER}
+KNOWN_INPUTS = _OF_TOKENS | {"cache_position", *_OF_THE_ENCODER, *PER_TOKEN}
 # transformers has had both names.
 _CACHE_NAMES = ("past_key_values", "cache")
 
@@ -26,7 +26,7 @@ _CACHE_NAMES = ("past_key_values", "cache")
 class Decoder(torch.nn.Module):
     """It takes the prompt with the tokens that follow, and computes all in one pass: the reference needs no cache.
 
-    The decoder of an encoder-decoder also takes what the encoder has given, by keyword.
+    By keyword it also takes what an encoder has given, or the embeddings of the tokens where these hold an image.
     """
 
     def __init__(self, model: Any, steps: int, positions: bool) -> None:
@@ -39,48 +39,48 @@ class Decoder(torch.nn.Module):
         }
         self.cache_name = next((name for name in _CACHE_NAMES if {"use_cache", name} <= {*parameters_of(model)}), None)
 
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor, **encoded: torch.Tensor) -> dict[str, torch.Tensor]:
-        logits = without_padding(self._run(ids, mask, encoded, 0, ids.shape[1], use_cache=False)[0], mask)
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, **context: torch.Tensor) -> dict[str, torch.Tensor]:
+        logits = without_padding(self._run(Call((ids, mask), context), 0, ids.shape[1], use_cache=False)[0], mask)
         return {_title(n): logits[:, start:end] for n, (start, end) in enumerate(spans(ids.shape[1], self.steps))}
 
     def continued(self, prompt: Call) -> Call:
         """With the tokens that eager chooses next."""
-        ids, mask = prompt.args
-        ids, mask = (torch.nn.functional.pad(each, (0, self.steps), value=1) for each in (ids, mask))
+        ids, mask = (torch.nn.functional.pad(each, (0, self.steps), value=1) for each in prompt.args)
         with evaluating():
-            steps = self.each(ids, mask, **prompt.kwargs)
+            context = self.extended(prompt.kwargs, ids)
+            steps = self.each(ids, mask, **context)
             for end, logits in zip(range(ids.shape[1] - self.steps, ids.shape[1]), steps, strict=False):
                 progress.enter(Stage.REFERENCE)
                 ids[:, end] = logits[:, -1].argmax(-1)
-        return Call((ids, mask), prompt.kwargs)
+                if "inputs_embeds" in context:
+                    context["inputs_embeds"][:, end] = self.model.get_input_embeddings()(ids[:, end])
+        return Call((ids, mask), context)
 
-    def each(self, ids: torch.Tensor, mask: torch.Tensor, **encoded: torch.Tensor) -> Iterator[torch.Tensor]:
+    def extended(self, context: Mapping[str, torch.Tensor], ids: torch.Tensor) -> dict[str, torch.Tensor]:
+        """What comes with a prompt, for the tokens that follow it too."""
+        later = ids[:, ids.shape[1] - self.steps :]
+        more = {"token_type_ids": torch.zeros_like(later)}
+        if "inputs_embeds" in context and self.steps:
+            more["inputs_embeds"] = self.model.get_input_embeddings()(later)
+        return {name: torch.cat([each, more[name]], 1) if name in more else each for name, each in context.items()}
+
+    def each(self, ids: torch.Tensor, mask: torch.Tensor, **context: torch.Tensor) -> Iterator[torch.Tensor]:
         """The logits of one step after another, through the model's own cache if it has one."""
-        cache = None
+        cache, call = None, Call((ids, mask), context)
         for start, end in spans(ids.shape[1], self.steps):
-            logits, cache = self._run(
-                ids, mask, encoded, 0 if cache is None else start, end, use_cache=True, cache=cache
-            )
+            logits, cache = self._run(call, 0 if cache is None else start, end, use_cache=True, cache=cache)
             yield logits
 
-    def _run(
-        self,
-        ids: torch.Tensor,
-        mask: torch.Tensor,
-        encoded: Mapping[str, torch.Tensor],
-        start: int,
-        end: int,
-        use_cache: bool,
-        cache: Any = None,
-    ) -> tuple[torch.Tensor, Any]:
-        given = token_inputs(ids, mask, start, end)
-        caching = {"use_cache": use_cache, self.cache_name: cache} if self.cache_name else {}
-        if encoded:
-            states, seen = map(encoded.get, _OF_THE_ENCODER)
-            caching |= {} if seen is None else {"attention_mask": seen}
-            result = self.model(decoder_input_ids=given["input_ids"], encoder_outputs=(states,), **caching)
+    def _run(self, call: Call, start: int, end: int, use_cache: bool, cache: Any = None) -> tuple[torch.Tensor, Any]:
+        given = token_inputs(call, start, end)
+        own = {"use_cache": use_cache, self.cache_name: cache} if self.cache_name else {}
+        states, seen = map(given.get, _OF_THE_ENCODER)
+        if states is not None:
+            own |= {} if seen is None else {"attention_mask": seen}
+            result = self.model(decoder_input_ids=given["input_ids"], encoder_outputs=(states,), **own)
         else:
-            result = self.model(given["input_ids"], **{name: given[name] for name in self._names}, **caching)
+            own |= {name: given[name] for name in (*self._names, *PER_TOKEN) if name in given}
+            result = self.model(**own) if "inputs_embeds" in own else self.model(given["input_ids"], **own)
         named = result if isinstance(result, Mapping) else {}
         logits = named["logits"] if "logits" in named else flatten(result)[0].tensor
         if logits.shape[:-1] != given["input_ids"].shape:
@@ -103,7 +103,8 @@ def prompt_of(call: Call, module: Any) -> Call:
     mask = torch.ones_like(ids) if given.get("attention_mask") is None else given["attention_mask"]
     if mask.shape != ids.shape:
         raise ValueError(f"attention_mask has the shape {list(mask.shape)}, but input_ids {list(ids.shape)}")
-    return Call((ids.long(), mask.long()), {name: given[name] for name in _OF_THE_ENCODER if name in given})
+    kept = (*_OF_THE_ENCODER, *(PER_TOKEN if "inputs_embeds" in given else ()))
+    return Call((ids.long(), mask.long()), {name: given[name] for name in kept if name in given})
 
 
 def continued(fresh: Fresh) -> tuple[Call, ...]:

@@ -24,7 +24,7 @@ def limit_of(contents: IrContents, info: RunInfo, computes_in_halves: bool) -> f
         return OF_QUANTISATION
     if computes_in_halves or caches or "BF16" in contents.halves:
         return OF_SIXTEEN_BITS
-    return OF_FP16_WEIGHTS if contents.halves else None
+    return OF_FP16_WEIGHTS if contents.halves or contents.is_chain else None
 
 
 def _caches(contents: IrContents, info: RunInfo) -> set[str]:

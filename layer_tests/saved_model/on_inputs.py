@@ -33,8 +33,7 @@ class WithMoreOutputs(Restored):
             ports = [Port.of(port, number) for number, port in enumerate(captured.program.inputs)]
 
             def at_once(infer: Any, call: Call) -> Any:
-                ids, mask = call.args
-                return infer(token_feed(ports, token_inputs(ids, mask, 0, ids.shape[1]) | call.kwargs))
+                return infer(token_feed(ports, token_inputs(call, 0, call.args[0].shape[1])))
 
             captured.steps = at_once
         return captured

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from layer_tests.support import scratch
+from layer_tests.support.ir_folder import Folder
 from layer_tests.support.names import suggestion
-
-PARTS = {"encoder": "openvino_encoder_model.xml", "decoder": "openvino_decoder_model.xml"}
 
 
 class _Temporary(str):
@@ -38,7 +37,7 @@ def path_of(ir: Any) -> str:
 
 def _existing(path: Path) -> Path:
     if path.is_dir():
-        return _in_folder(path)
+        return Folder.at(path).path
     if not path.exists():
         neighbours = [each.name for each in path.parent.iterdir()] if path.parent.is_dir() else []
         raise ValueError(f"there is no file {path}.{suggestion(path.name, neighbours)}")
@@ -47,22 +46,6 @@ def _existing(path: Path) -> Path:
     return path
 
 
-def _in_folder(folder: Path) -> Path:
-    """As optimum-intel writes one: its only model, or the folder itself for an encoder with a decoder."""
-    if (single := folder / "openvino_model.xml").exists():
-        return single
-    if missing := [name for name in PARTS.values() if not (folder / name).exists()]:
-        if len(missing) < len(PARTS):
-            raise ValueError(f"the folder {folder} holds one part of an encoder-decoder, and {missing[0]} is missing")
-        models = sorted(folder.glob("*.xml"))
-        if len(models) != 1:
-            listed = [*models, *sorted(folder.glob("*/*.xml"))]
-            found = ", ".join(each.relative_to(folder).as_posix() for each in listed) or "no .xml file"
-            raise ValueError(f"the folder {folder} holds {found}. Name one IR.")
-        return models[0]
-    return folder
-
-
 def files_of(ir: str) -> list[Path]:
-    """The graph of each part."""
-    return [Path(ir, name) for name in PARTS.values()] if Path(ir).is_dir() else [Path(ir)]
+    """The graph of each part of the model."""
+    return list(Folder.at(Path(ir)).models.values()) if Path(ir).is_dir() else [Path(ir)]

@@ -5,7 +5,7 @@ import pytest
 import soundfile
 from PIL import Image
 
-from layer_tests.cli import pretrained
+from layer_tests.cli import media
 from layer_tests.cli.model_paths import ModelName
 
 GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
@@ -22,7 +22,7 @@ GREY = np.arange(48, dtype=np.uint8).reshape(6, 8) * 5
 )
 def test_text(name, content, tmp_path):
     (tmp_path / name).write_bytes(content.encode())
-    assert [texts for _, texts in pretrained._lines(tmp_path / name)] == [["Grüße"], ["second line"]]
+    assert [texts for _, texts in media.lines_in(tmp_path / name)] == [["Grüße"], ["second line"]]
 
 
 @pytest.mark.parametrize(
@@ -37,7 +37,7 @@ def test_text(name, content, tmp_path):
 def test_text_that_is_unclear_names_its_cause(name, content, message, tmp_path):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(ValueError, match=message):
-        pretrained._lines(tmp_path / name)
+        media.lines_in(tmp_path / name)
 
 
 @pytest.mark.parametrize("mode", ["L", "P", "LA", "RGBA", "CMYK", "16 bits", "turned"])
@@ -48,7 +48,7 @@ def test_images(mode, tmp_path):
     else:
         image = Image.fromarray(GREY.astype(np.uint16) * 257) if mode == "16 bits" else image.convert(mode)
     image.save(path := tmp_path / ("a.tif" if mode == "CMYK" else "a.png"), exif=exif)
-    assert np.array_equal(pretrained._image(path), np.stack([GREY] * 3, -1))
+    assert np.array_equal(media.image_in(path), np.stack([GREY] * 3, -1))
 
 
 @pytest.mark.parametrize(
@@ -60,7 +60,7 @@ def test_sound(name, rate, channels, subtype, tmp_path):
         return 0.5 * np.sin(2 * np.pi * 440 * np.arange(rate) / rate)
 
     soundfile.write(tmp_path / name, np.stack([tone(rate)] * channels, 1), rate, subtype)
-    np.testing.assert_allclose(pretrained._sound(tmp_path / name, 16000)[50:-50], tone(16000)[50:-50], atol=0.015)
+    np.testing.assert_allclose(media.sound_in(tmp_path / name, 16000)[50:-50], tone(16000)[50:-50], atol=0.015)
 
 
 def test_a_mistyped_path_is_not_taken_for_a_name_on_the_hub(tmp_path, monkeypatch):

@@ -185,14 +185,17 @@ class OpenVino(Backend):
             model = with_same_draws(converted.model) if workload.same_draws else converted.model
             kept = self.compiled(self.edited(model), settings), captured
         self.describe_compiled(kept[0], stateful, not captured.cacheable, info)
-
+        others = [
+            Request(self.compiled(self.edited(each), self.settings())).infer
+            for each in (captured.others if isinstance(captured, Stepped) else ())
+        ]
         inferences = itertools.count()
 
         def infer(request: Request, call: Call) -> Outputs:
             next(inferences)
             if isinstance(captured, Stepped) and captured.steps:
                 request.reset()
-                return arrange(captured.steps(request.infer, call), ())
+                return arrange(captured.steps(request.infer, call, *others), ())
             tensors = captured.feed(call)
             return arrange(request.infer([tensors[position] for position in converted.positions]), captured.layout)
 

@@ -16,13 +16,17 @@ from layer_tests.inputs.workload import Call, Workload, parameters_of
 from layer_tests.results.result import Stage
 
 _SUPPLIED = {"position_ids", "beam_idx"}
+PER_TOKEN = ("inputs_embeds", "token_type_ids")
 
 
 @dataclass
 class Stepped(Captured):
     """One call is several inferences, from a fresh state."""
 
-    steps: Callable[[Callable[[Sequence[torch.Tensor]], list[torch.Tensor]], Call], list[torch.Tensor]] | None = None
+    steps: Callable[..., list[torch.Tensor]] | None = None
+    """It is given the function that makes one inference, the call, and such a function for each of `others`."""
+    others: Sequence[Any] = ()
+    """Further models that the steps run."""
 
 
 @dataclass(frozen=True)
@@ -109,9 +113,11 @@ def bound(ports: Sequence[Port], module: Any, call: Call) -> list[int]:
     return [left.pop(0) if at is None else at for at in named]
 
 
-def token_inputs(ids: torch.Tensor, mask: torch.Tensor, start: int, end: int) -> dict[str, torch.Tensor]:
+def token_inputs(call: Call, start: int, end: int) -> dict[str, torch.Tensor]:
     """What a language model is given for the tokens from `start` to `end`, as `generate` makes it."""
+    ids, mask = call.args
     return {
+        **{name: each[:, start:end] if name in PER_TOKEN else each for name, each in call.kwargs.items()},
         "input_ids": ids[:, start:end],
         "attention_mask": mask[:, :end],
         "position_ids": (mask.long().cumsum(-1) - 1).clamp(min=0)[:, start:end],
@@ -128,7 +134,7 @@ def spans(length: int, steps: int) -> Iterator[tuple[int, int]]:
 
 def token_feed(ports: Sequence[Port], given: dict[str, torch.Tensor]) -> list[torch.Tensor]:
     if missing := [port.name for port in ports if port.names.isdisjoint(given)]:
-        raise ValueError(f"these inputs are missing: {', '.join(missing)}. Name the folder that holds the encoder too.")
+        raise ValueError(f"these inputs are missing: {', '.join(missing)}. Name the folder that holds all parts.")
     tensors = (given[min(port.names & given.keys())] for port in ports)
     return [port.taking(each.to(port.dtype or each.dtype)) for port, each in zip(ports, tensors, strict=True)]
 
@@ -138,7 +144,7 @@ def _logits(ports: Sequence[Port], output: int, steps: int, infer: Any, call: Ca
     found = []
     for start, end in spans(ids.shape[1], steps):
         progress.enter(Stage.INFER)
-        logits = infer(token_feed(ports, token_inputs(ids, mask, start, end) | call.kwargs))[output]
+        logits = infer(token_feed(ports, token_inputs(call, start, end)))[output]
         found.append(without_padding(logits, mask[:, start:end]))
     return found
 

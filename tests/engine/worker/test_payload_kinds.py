@@ -4,7 +4,9 @@ import pytest
 import torch
 
 from layer_tests import check
+from layer_tests.engine.references import EagerReference
 from layer_tests.engine.worker.payload import Payload
+from layer_tests.inputs.workload import Workload
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
 
@@ -97,3 +99,16 @@ def test_views_of_one_storage_stay_views_whatever_their_kind():
         assert torch.equal(one, other)
         assert other.untyped_storage().data_ptr() == opened.untyped_storage().data_ptr() != base.data_ptr()
     assert others[4].tag == "kept"
+
+
+@pytest.mark.parametrize("called_before", [False, True])
+def test_a_model_of_transformers_gives_its_hidden_states_in_the_worker(called_before):
+    import transformers
+
+    sizes = {"hidden_size": 8, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 1}
+    model = transformers.CLIPVisionModel(transformers.CLIPVisionConfig(**sizes, image_size=8, patch_size=4)).eval()
+    inputs = {"pixel_values": torch.ones(1, 3, 8, 8), "output_hidden_states": True}
+    if called_before:
+        model(**inputs)
+    (outputs,) = EagerReference(Workload.of(model, inputs), 60, "later").outputs
+    assert [each.place for each in outputs if "hidden_states" in each.place] == [("hidden_states", n) for n in range(3)]

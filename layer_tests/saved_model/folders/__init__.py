@@ -1,0 +1,1 @@
+"""The folders that optimum-intel writes. Each IR is checked against its part of the model, and then all together."""
