@@ -27,6 +27,7 @@ class CheckRequest:
     other_inputs: bool = True
     budget_mib: float = BUDGET_MIB
     progress: Progress | None = None
+    budget: float | None = None
 
     @functools.cached_property
     def workload(self) -> Workload:
@@ -54,6 +55,7 @@ def request_of(
     *,
     min_agreement: float | None = None,
     budget_mib: float = BUDGET_MIB,
+    budget: float | None = None,
     progress: Progress | None = None,
 ) -> CheckRequest:
     """
@@ -83,6 +85,7 @@ def request_of(
         min_agreement: the share of decisions (class, token, box) that must equal eager's, over all inputs. It takes
             the place of the default for `max_loss`.
         budget_mib: how many MiB of intermediate values `locate` compares at a time.
+        budget: for how many seconds `fix` may search for rewrites. The default is 90, and ten times its first check.
         progress: is called with a line of text as each part of the work begins.
     """
     module = ModelFile(module) if ModelFile.stands_for(module) else module
@@ -108,7 +111,7 @@ def request_of(
         decode=decode,
         min_agreement=min_agreement,
     )
-    return CheckRequest(data, completed(options, module), other_inputs, budget_mib, progress)
+    return CheckRequest(data, completed(options, module), other_inputs, budget_mib, progress, budget)
 
 
 def taking(

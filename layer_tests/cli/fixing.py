@@ -16,7 +16,11 @@ def add_commands(commands: Any) -> None:
         "with eager PyTorch on the given inputs and on fresh ones. If it does not, no model is written. With --ir it "
         "mends that saved model, and restores the fewest and cheapest layers that meet --max-loss or --min-agreement."
     )
-    parser.add_argument("--output", type=Path, required=True, metavar="FILE.xml", help="the weights go to FILE.bin")
+    output = "the weights go to FILE.bin; for an --ir of several parts, a new folder"
+    parser.add_argument("--output", type=Path, required=True, metavar="FILE.xml", help=output)
+    parser.add_argument(
+        "--budget", type=float, metavar="SECONDS", help="for the search for rewrites (default: 90 or more)"
+    )
     add_flags(parser, makes_one_model=True)
     parser.add_argument("--html", type=Path, metavar="FILE", help="write the result as one page")
     parser.set_defaults(run=_fix)
@@ -31,13 +35,17 @@ def _fix(given: argparse.Namespace) -> int:
     from layer_tests.reports.models_words import with_verdicts
     from layer_tests.results import file_kinds, output_files
     from layer_tests.results.result import CheckFailed
+    from layer_tests.support.ir_file import files_of
 
     options = options_of(given)
     name, output = model_paths.ModelName.of(given.model, given.trust_remote_code), given.output.expanduser()
-    if output.suffix != ".xml":
+    if is_folder := bool(options.ir and len(files_of(options.ir)) > 1):
+        output_files.check_new_folder(output)
+    elif output.suffix != ".xml":
         raise ValueError(f"--output must end in .xml, and {output} does not")
     files = model_paths.input_files(given.inputs or (), name.input_suffixes)
-    model_paths.check_all(name, files, Path(options.ir) if options.ir else None, [given.json, given.html], saved=output)
+    ir, reports = Path(options.ir) if options.ir else None, [given.json, given.html]
+    model_paths.check_all(name, files, ir, reports, saved=None if is_folder else output)
     given.inputs = " and ".join(map(str, given.inputs or ()))
     worker.shared.start()
 
@@ -48,14 +56,15 @@ def _fix(given: argparse.Namespace) -> int:
     workload = load(name, files, options, given.batch).whole()
     options = replace(options, modes=given.mode or default_modes(workload.module))
     with model_run._progress() as tell:
-        fixed = mend(workload, options, tell)
+        fixed = mend(workload, options, tell, given.budget)
         model_run._refuse_wrong_call(fixed.report, given)
         ending, saved, refusal = "No model was written.", False, None
         if fixed.ok:
             tell("checking the saved model")
             try:
                 fixed.save(output)
-                ending, saved = f"It is saved as {output}, and that file has passed the same check.", True
+                kind = "folder" if is_folder else "file"
+                ending, saved = f"It is saved as {output}, and that {kind} has passed the same check.", True
             except CheckFailed as failure:
                 ending = str(failure)
             except OSError as error:

@@ -35,6 +35,8 @@ def add_commands(commands: Any) -> None:
     axes = sweep.add_argument_group("axes", "Each may be repeated. Every combination is run.")
     for name, text in _AXES.items():
         axes.add_argument(f"--{name}", action="append", default=[], metavar="NAME", help=text)
+    models = "tiny random models of transformers' architectures, such as bert (default: all), in place of operators"
+    sweep.add_argument("--models", nargs="*", action="extend", metavar="NAME", help=models)
     sweep.add_argument("--max-samples", type=int, metavar="N", help="of each operator (default: all)")
     sweep.add_argument("--timeout", type=float, default=60, metavar="SECONDS", help="for each stage (default: 60)")
     sweep.set_defaults(run=_sweep)
@@ -64,7 +66,9 @@ def _sweep(given: argparse.Namespace) -> int:
     # As when the sweep is run by pytest.
     devices = device_names(given.device or [os.environ.get("TEST_DEVICE", "")])
     precisions = chosen(given.precision or [os.environ.get("TEST_PRECISION", "")], PRECISIONS, "precision")
-    axes = Axes(given.op, given.dtype, given.inputs, given.shapes, given.max_samples, modes, devices, precisions)
+    axes = Axes(
+        given.op, given.dtype, given.inputs, given.shapes, given.max_samples, modes, devices, precisions, given.models
+    )
     cases = functools.partial(_cases, axes, given.timeout)
     return campaigns.run(Campaign(cases, campaigns.known_failures(given), worker_gib=_WORKER_GIB), given)
 

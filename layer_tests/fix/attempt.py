@@ -72,6 +72,13 @@ class Attempt:
         """Of the model as it is."""
         return [culprit for culprit, _ in self._first_found]
 
+    @property
+    def pending(self) -> list[Culprit]:
+        """Those that have been found so far and not rewritten. It searches no further."""
+        rewritten = {(each.module_path, each.source) for each in self.rewrites}
+        found = (each for each, _ in vars(self).get("_first_found", ()))
+        return [each for each in found if (each.module_path, each.source) not in rewritten]
+
     @cached_property
     def baked(self) -> list[Culprit]:
         """The Python code whose outcome the capture has fixed, if other inputs show that."""
@@ -161,7 +168,7 @@ class Attempt:
         """The given inputs are searched first, since that is less work."""
         self._tell("locating")
         for calls in (self._calls[: self.goal.given], self._calls):
-            self._runner = runner_for(graph, calls, self._options, sizes)
+            self._runner = runner_for(graph, calls, self._options, self._tell, sizes)
             search = CulpritSearch(self._runner, self.result)
             search.run()
             if search.culprits or len(calls) == len(self._calls):
@@ -176,8 +183,9 @@ class Attempt:
         runner = SubgraphRunner(graph, self._runner.sizes, Workload(None, self._calls), self._options, -1, self._tell)
         values, levels, mended = runner.values(tap for cut in cuts for tap in cut.feeds), dependences(graph), graph
         self.unmended = []
-        for (culprit, steps), cut in zip(found, cuts, strict=True):
-            self._tell(f"rewriting {culprit.op} in {culprit.module_path or 'the model itself'}")
+        for number, ((culprit, steps), cut) in enumerate(zip(found, cuts, strict=True), 1):
+            place = culprit.module_path or "the model itself"
+            self._tell(f"rewriting {culprit.op} in {place} ({number} of {len(found)})")
             calls = tuple(Call(tuple(values[tap][n] for tap in cut.feeds), {}) for n in range(len(self._calls)))
             heads, options = (
                 [graph.nodes[step.nodes[0]] for step in steps],
@@ -185,7 +193,8 @@ class Attempt:
             )
             # Where something outside changes one of its tensors midway, its edits would not fit the whole graph.
             fits = cut.graph.inputs == tuple(tap.value for tap in cut.feeds)
-            search = fits and RewriteSearch(cut.graph, heads, calls, options, levels, mended.unused, self._experience)
+            known = (levels, mended.unused, self._experience, self._tell)
+            search = fits and RewriteSearch(cut.graph, heads, calls, options, *known)
             if search and (repair := search.repair(culprit.status)):
                 mended = edited(mended, repair.edits)
                 self.rewrites += repair.rewrites

@@ -1,5 +1,6 @@
 """Attempts in each capture mode, first with free sizes and then with fixed ones, until one passes."""
 
+import contextlib
 import functools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,6 +19,7 @@ from layer_tests.engine.references import EagerReference
 from layer_tests.fix import files
 from layer_tests.fix.attempt import Attempt
 from layer_tests.fix.bounds import Bounds, bounds_for
+from layer_tests.fix.clock import Clock, OutOfTime
 from layer_tests.fix.converted import ReadBack, Shapes, ports_of
 from layer_tests.fix.fresh import fresh_calls
 from layer_tests.fix.goal import Goal
@@ -40,15 +42,16 @@ _INT32 = "A culprit needs integers past 2**31, and OpenVINO's CPU computes int64
 _Entry = TypeVar("_Entry", Rewrite, Culprit)
 
 
-def rewritten(workload: Workload, options: Options, tell: Progress) -> Fixed:
+def rewritten(workload: Workload, options: Options, tell: Progress, budget: float | None = None) -> Fixed:
     """For one mode and one device of OpenVINO."""
     with scratch.folder() as folder:
-        return _Mending(workload, options, folder, tell).run()
+        return _Mending(workload, options, folder, Clock(tell, budget)).run()
 
 
 class _Mending:
-    def __init__(self, workload: Workload, options: Options, folder: Path, tell: Progress) -> None:
-        self._workload, self._shipped, self._folder, self._tell = workload, options, folder, tell
+    def __init__(self, workload: Workload, options: Options, folder: Path, clock: Clock) -> None:
+        self._workload, self._shipped, self._folder = workload, options, folder
+        self._clock, self._tell = clock, clock.tell
         exact, _ = loss.split(OpenVino.of(options.devices[0], options), options)
         config = without(exact.config, OF_PRECISION)
         self._options = replace(options, devices=(exact.device,), precision="FP32", config=config)
@@ -58,7 +61,7 @@ class _Mending:
         self._unbounded: list[str] = []
         """Why attempts that passed could not be made to refuse the sizes at which they are wrong."""
         self._known_bounds: dict[Path, Bounds] = {}
-        tell("making fresh inputs")
+        self._tell("making fresh inputs")
         self._fresh = fresh_calls(workload, options)
 
     def run(self) -> Fixed:
@@ -68,12 +71,24 @@ class _Mending:
         if call := first.revealing_call():
             self._fresh = replace(self._fresh, revealing=call)
             first = self._attempt(self._goal(self._options.shapes), first.mode)
-        for attempt in self._attempts(first):
-            if not attempt.ok or not (bounds := self._bounds(attempt)).holds:
-                continue
-            if any(edge.line for edge in bounds.edges) and (script := self._scripted(attempt)):
-                return self._success(first, script, Bounds(), bounds.edges)
-            return self._success(first, attempt, bounds)
+        self._clock.begin_search()
+        try:
+            attempt = next((each for each in self._attempts(first) if each.ok and self._bounds(each).holds), None)
+        except OutOfTime:
+            result = first.result if first.result.status.failed else first.first_result
+            note = f"The search was ended after its budget of {self._clock.budget:.0f} s. Give it more with --budget."
+            return Fixed(Report((result,)), None, _counted(first.rewrites), _counted(first.pending), notes=(note,))
+        if attempt:
+            bounds, script = self._bounds(attempt), None
+            with contextlib.suppress(OutOfTime):
+                script = self._scripted(attempt) if any(edge.line for edge in bounds.edges) else None
+            self._clock.end_search()
+            return (
+                self._success(first, script, Bounds(), bounds.edges)
+                if script
+                else self._success(first, attempt, bounds)
+            )
+        self._clock.end_search()
         if self._unbounded:
             return Fixed(Report((first.result.ending(Status.WRONG_VALUE, Stage.COMPARE, self._unbounded[0]),)))
         obstacles = (each for experience in self._experience.values() for each in experience.obstacles)
@@ -113,7 +128,7 @@ class _Mending:
 
     def _bounds(self, attempt: Attempt) -> Bounds:
         if attempt.path not in self._known_bounds:
-            self._tell("trying other sizes")
+            self._clock.announce("trying other sizes")
             self._known_bounds[attempt.path] = bounds = bounds_for(attempt.goal, self._workload, attempt.path)
             self._unbounded += [] if bounds.holds else [bounds.refusal(self._workload)]
         return self._known_bounds[attempt.path]

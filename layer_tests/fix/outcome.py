@@ -90,7 +90,7 @@ class Fixed:
     report: Report
     """The last check. Its first calls are the given inputs, and the others are fresh ones."""
     model: Any = field(default=None, repr=False)
-    """An `ov.Model`. None unless `ok`."""
+    """An `ov.Model`, or for a folder of several IRs a dict of those that have changed. None unless `ok`."""
     rewrites: list[Rewrite] = field(default_factory=list)
     unmended: list[Culprit] = field(default_factory=list)
     """The culprits for which no rewrite was found."""
@@ -117,7 +117,7 @@ class Fixed:
         """Writes the .xml and its .bin, with its weights as they are, once those very files have passed a check.
 
         Otherwise it raises `CheckFailed`, and files of those names stay as they were. It replaces only an earlier
-        IR or empty files, and raises `FileExistsError` for any other.
+        IR or empty files, and raises `FileExistsError` for any other. A model of several IRs goes into a new folder.
         """
         self.raise_for_status()
         assert self._save is not None

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import torch
 
-from layer_tests.check.arguments import BUDGET_MIB
+from layer_tests.check.arguments import BUDGET_MIB, Progress
 from layer_tests.engine import planning, worker
 from layer_tests.engine.job import Execution, Job, execute, judged
 from layer_tests.engine.references import EagerReference, pack
@@ -53,7 +53,7 @@ class Experience:
 
 
 def runner_for(
-    graph: Graph, calls: Sequence[Call], options: Options, sizes: dict[Tap, int] | None = None
+    graph: Graph, calls: Sequence[Call], options: Options, tell: Progress, sizes: dict[Tap, int] | None = None
 ) -> SubgraphRunner:
     """What `locate` needs to search a graph that has been edited."""
     workload = Workload(None, tuple(calls))
@@ -62,7 +62,7 @@ def runner_for(
         if outcome.failure:
             raise Inconclusive(f"its graph does not run in PyTorch: {outcome.message}")
         sizes = outcome.value
-    return SubgraphRunner(graph, sizes, workload, options, BUDGET_MIB * 2**20, lambda text: None)
+    return SubgraphRunner(graph, sizes, workload, options, BUDGET_MIB * 2**20, tell)
 
 
 def _sizes(graph: Graph, workload: Workload) -> dict[Tap, int]:
@@ -81,6 +81,7 @@ class RewriteSearch:
     dependences: Mapping[int, Dependence]
     unused: int
     experience: Experience
+    tell: Progress
     hopeless: bool = False
     """The device lacks the operation, and something in each rewrite of it."""
     _trials: int = 0
@@ -209,7 +210,8 @@ class RewriteSearch:
     def _inside(self, expansion: Expansion, result: Result) -> list[Culprit]:
         self._searches += 1
         try:
-            search = CulpritSearch(runner_for(edited(self.graph, [expansion.edit]), self.calls, self.options), result)
+            runner = runner_for(edited(self.graph, [expansion.edit]), self.calls, self.options, self.tell)
+            search = CulpritSearch(runner, result)
             search.run()
         except Inconclusive:
             return []

@@ -1,13 +1,16 @@
 """`locate` inside a saved model: the layer with the defect, or else what each layer's compression costs."""
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from layer_tests.engine import worker
 from layer_tests.engine.capture.ir import SavedModel
 from layer_tests.engine.job import Job, execute
+from layer_tests.engine.model_file import ModelFile
 from layer_tests.engine.references import EagerReference, pack
 from layer_tests.graph.provenance import Source
+from layer_tests.locate import smallest_ir
 from layer_tests.locate.divergence import Divergence, first_divergence
 from layer_tests.locate.findings import Culprit, Kind, Operation, Ranking
 from layer_tests.locate.quantisers import PoorQuantisers, inspecting
@@ -114,7 +117,12 @@ def _graph(found: Examination, budget: int, tell: Callable[[str], object]) -> In
         cause = outcome.message or "no tensor inside it shows the difference"
         return Inside(notes=[f"The saved model could not be taken apart: {cause}"])
     message = _described(place) + ("" if step is None else f" This is at step {step}.")
-    return Inside([_culprit(place.operation, result, Kind.SAVED, message, place.step, place.steps)])
+    culprit = _culprit(place.operation, result, Kind.SAVED, message, place.step, place.steps)
+    assert isinstance(job.reference, EagerReference)
+    if isinstance(file := job.reference.workload.module, ModelFile) and file.path == job.capture.path:
+        write = functools.partial(smallest_ir.reproducer, job, last, place.operation.module_path)
+        culprit = replace(culprit, _write=functools.cache(write))
+    return Inside([culprit])
 
 
 def _described(place: Divergence) -> str:

@@ -38,7 +38,7 @@ class Frame:
         self._imports = {"import torch", *capture.imports, *device.imports}
         self._imports |= {*["import copy"] * any(expected), *["import faulthandler"] * hangs}
         self._values: dict[str, Any] = {
-            "comment": _comment(f"{result}\nSeen with torch {torch.__version__} and {shapes} shapes."),
+            "comment": comment(f"{result}\nSeen with torch {torch.__version__} and {shapes} shapes."),
             "calls": [[tensor_source(tensor) for tensor in call.tensors] for call in workload.calls],
             "invariants": invariants,
             "timeout": min(job.timeout, 3600) if hangs else 0,
@@ -51,7 +51,7 @@ class Frame:
         }
 
     def around(self, model: str, caveat: str = "") -> str:
-        values: dict[str, Any] = self._values | {"model": model, "comment": self._values["comment"] + _comment(caveat)}
+        values: dict[str, Any] = self._values | {"model": model, "comment": self._values["comment"] + comment(caveat)}
         packs = "unpack(" in f"{model}{values['calls']}{values['invariants']}{values['allowed']}"
         imports = sorted(self._imports | ({"import base64", "import zlib"} if packs else set()))
         return _template().render(values, heading=SCRIPT_HEADING, packs=packs, imports=imports)
@@ -79,7 +79,7 @@ def _template() -> jinja2.Template:
     return jinja2.Template(source, trim_blocks=True, undefined=jinja2.StrictUndefined)
 
 
-def _comment(text: str) -> list[str]:
+def comment(text: str) -> list[str]:
     lines = [line for line in text.splitlines() if line.strip()]
     if len(lines) > _COMMENT_LINES:
         lines = [*lines[: _COMMENT_LINES - 4], "  …", *lines[-3:]]

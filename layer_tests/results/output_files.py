@@ -142,6 +142,26 @@ def replacing_ir(path: Path) -> Iterator[Path]:
                 link.symlink_to(os.path.relpath(weights, _real(link.parent)))
 
 
+def check_new_folder(path: Path) -> None:
+    """A folder is never replaced."""
+    with naming(path):
+        _check_name(path)
+        if os.path.lexists(path):
+            raise OSError(errno.EEXIST, "it exists, and the parts of a model go into a new folder")
+        _check_folder(path.absolute().parent)
+
+
+@contextlib.contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Gives the name of a draft to make, which then becomes `path`."""
+    check_new_folder(path)
+    with scratch.folder(path.absolute().parent) as folder:
+        yield (draft := folder / "draft")
+        check_new_folder(path)
+        with naming(path):
+            draft.rename(path)
+
+
 def _needs_link(xml: Path) -> bool:
     """OpenVINO looks for the weights beside the name that it is given, even if that is a link."""
     weights = file_swap.place_of(xml).with_suffix(".bin")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Axes:
-    """As the user typed them, but for the last three. An empty axis has its default."""
+    """As the user typed them, but for the modes, devices and precisions. An empty axis has its default."""
 
     ops: Sequence[str] = ()
     dtypes: Sequence[str] = ()
@@ -16,3 +16,5 @@ class Axes:
     modes: Sequence[str] = ()
     devices: Sequence[str] = ()
     precisions: Sequence[str] = ()
+    models: Sequence[str] | None = None
+    """The architectures of transformers. An empty list means all, and operators then run only if `ops` names them."""

@@ -1,6 +1,7 @@
 """One case, through the engine, with a reproducer if it fails."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,6 +23,7 @@ from layer_tests.options import MODES, Options
 from layer_tests.reproducer import recorded_module, script_for
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.support.torch_private.samples import Operator, Sample
+from layer_tests.sweep import architectures
 from layer_tests.sweep.axes import Axes
 from layer_tests.sweep.cases import Case, cases
 from layer_tests.sweep.rules import rule_for
@@ -43,7 +45,11 @@ def named_cases(axes: Axes, timeout: float) -> Iterator[NamedCase]:
     devices.resolve(axes.devices)
     for mode in axes.modes:
         capture_for(mode, "dynamic")
-    return (NamedCase(case.name, functools.partial(run_case, case, timeout)) for case in cases(axes))
+    models = () if axes.models is None else architectures.named_cases(axes, timeout)
+    samples = cases(axes) if axes.models is None or axes.ops else ()
+    return itertools.chain(
+        (NamedCase(case.name, functools.partial(run_case, case, timeout)) for case in samples), models
+    )
 
 
 def run_case(case: Case, timeout: float = 60) -> list[CaseResult]:

@@ -1,6 +1,9 @@
 """An IR or an ONNX file as the model, with no PyTorch module."""
 
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import openvino as ov
@@ -98,10 +101,18 @@ def test_an_onnx_file_passes_against_onnx_runtime():
 @pytest.mark.planted(atan="wrong_value")
 def test_a_defect_in_an_onnx_file_is_named_by_its_node(capsys):
     np.savez("in.npz", **{name: each.numpy() for name, each in INPUTS.items()})
-    assert main(["locate", exported(), "--inputs", "in.npz", "--json", "o.json"]) == 1
+    assert main(["locate", exported(), "--inputs", "in.npz", "--json", "o.json", "--reproducer", "scripts"]) == 1
     with open("o.json") as file:
         (culprit,) = json.load(file)["culprits"]
     assert (culprit["module_path"], culprit["op"]) == ("/Atan", "onnx.Atan")
+
+    def run(**faults):
+        script = [sys.executable, culprit["reproducer"]]
+        return subprocess.run(script, env=os.environ | faults, capture_output=True, text=True)
+
+    wrong, mended = run(), run(PLANTED_FAULTS="{}")
+    assert ("AssertionError" in wrong.stderr, mended.returncode) == (True, 0), wrong.stderr + mended.stderr
+    assert "The nodes: ['Parameter', 'Atan', 'Result']" in mended.stdout
 
 
 def test_a_file_that_is_replaced_is_read_again():

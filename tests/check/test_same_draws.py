@@ -31,6 +31,7 @@ DRAWS = {
     "a distribution": ("trace", lambda x: torch.distributions.Normal(x, 1.0, validate_args=False).rsample()),
     "numpy": ("trace export", lambda x: x + torch.from_numpy(np.random.randn(16)).float()),
     "python": ("trace", lambda x: x * (1 + random.random())),
+    "one number twice": ("trace", lambda x: (x * 0.3 + torch.rand_like(x)).tanh() * 0.3),
     "a branch": ("trace", lambda x: x if torch.rand(()) < 0.5 else -x),
 }
 CASES = [(name, mode) for name, (modes, _) in DRAWS.items() for mode in modes.split() if mode != "script"]

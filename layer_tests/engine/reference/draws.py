@@ -56,6 +56,9 @@ class _SameDraws(DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         formula = _FORMULAS.get(str(op_name(op)).removeprefix("aten::").rstrip("_"))
+        if op is torch.ops.aten.equal.default:
+            # The tracer compares its constants, and a Python number among them arrives here as one.
+            return op(*map(torch.as_tensor, args))
         if formula is None:
             return op(*args, **(kwargs or {}))
         given = named_arguments(op, args, kwargs or {})
