@@ -7,6 +7,7 @@ from layer_tests.engine.device_run import DeviceRun
 from layer_tests.engine.judge import Criteria, Verdict, judge, worst_of
 from layer_tests.engine.reference import eager
 from layer_tests.engine.references import EagerReference, pack
+from layer_tests.inputs.workload import Workload
 
 MANY = 12
 _EQUAL = Criteria(rtol=0, atol=0)
@@ -76,6 +77,11 @@ class ManyCallsReference(EagerReference):
         """It can compare at once, and needs a payload of its own before it runs anything."""
         known = replace(self.known, calls=tuple(self.known.calls[call] for call in calls))
         return EagerReference(self.workload.only(calls), self._timeout, "later", packed=self.payload, known=known)
+
+
+def reference_for(workload: Workload, timeout: float, same_draws: bool) -> EagerReference:
+    kind = ManyCallsReference if len(workload.calls) > MANY else EagerReference
+    return kind(workload, timeout, same_draws=same_draws)
 
 
 def _numbered(verdict: Verdict, calls: Sequence[int]) -> Verdict:

@@ -13,7 +13,8 @@ import torch
 
 from layer_tests.engine.backends import onnxruntime as ort
 from layer_tests.engine.backends.openvino import OpenVino, Request
-from layer_tests.engine.capture.ir import Port, bound, read
+from layer_tests.engine.capture.ir import read
+from layer_tests.engine.capture.ports import Port, bound
 from layer_tests.engine.reference.eager import Opaque
 from layer_tests.inputs.workload import Call
 from layer_tests.support.ir_file import files_of, path_of

@@ -13,9 +13,9 @@ from layer_tests.engine.backends.openvino import OpenVino
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.job import Job
 from layer_tests.engine.judge import Criteria
-from layer_tests.engine.many_calls import MANY, ManyCallsReference
+from layer_tests.engine.many_calls import reference_for
 from layer_tests.engine.model_file import ModelFile
-from layer_tests.engine.references import EagerReference, pack
+from layer_tests.engine.references import pack
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
 from layer_tests.results.result import Stage
@@ -48,8 +48,7 @@ def jobs(workload: Workload, options: Options, judged: bool = True, same_draws: 
         _require_config(backend, options.timeout)
     routes = [(capture, backend) for backend in backends for capture in backend.captures(options)]
     same_draws = same_draws and all(backend.takes_draws for backend in backends) and not workload.invariants
-    kind = ManyCallsReference if len(workload.calls) > MANY else EagerReference
-    reference = kind(workload, options.timeout, same_draws=same_draws) if judged else None
+    reference = reference_for(workload, options.timeout, same_draws) if judged else None
     payload = reference.payload if reference else pack(workload)
     criteria = Criteria(options.fixed_precision, options.strict, options.rtol, options.atol)
     drawn = bool(reference and reference.known.same_draws)

@@ -17,7 +17,7 @@ from layer_tests.engine.worker.payload import Payload
 from layer_tests.fix.converted import Converted, ReadBack, Rewritten, Shapes, ports_of, rewritten_in_eager
 from layer_tests.fix.goal import Goal
 from layer_tests.fix.outcome import Action, Rewrite
-from layer_tests.fix.search import Experience, RewriteSearch, runner_for
+from layer_tests.fix.search import Experience, Repair, RewriteSearch, runner_for
 from layer_tests.graph import Graph, Step, Tap
 from layer_tests.graph.cutting import together
 from layer_tests.graph.dependence import dependences
@@ -31,7 +31,7 @@ from layer_tests.locate.reading import taken_apart
 from layer_tests.locate.runner import Inconclusive, SubgraphRunner
 from layer_tests.results.result import Result, Stage, Status
 
-_MOST_ROUNDS = 6
+_MOST_ROUNDS, _SEARCHED = 6, 3
 _WRAPPED = "The model is captured without gradients, through a wrapper that takes and returns flat tensors."
 _AS_REAL = "A complex output is given as real and imaginary parts in a last dimension, since OpenVINO cannot return it."
 
@@ -165,13 +165,17 @@ class Attempt:
             return []
 
     def _located(self, graph: Graph, sizes: dict[Tap, int] | None = None) -> list[tuple[Culprit, tuple[Step, ...]]]:
-        """The given inputs are searched first, since that is less work."""
+        """A few of the given inputs are searched first, since that is less work."""
         self._tell("locating")
-        for calls in (self._calls[: self.goal.given], self._calls):
-            self._runner = runner_for(graph, calls, self._options, self._tell, sizes)
-            search = CulpritSearch(self._runner, self.result)
+        given, every = self.goal.given, range(len(self._calls))
+        failing = (row.call for row in self.result.outputs if row.status.failed and row.call < given)
+        few = sorted([*dict.fromkeys([0, *failing, *range(given)])][:_SEARCHED])
+        for numbers in (few, every):
+            self._searched = [self._calls[number] for number in sorted({*numbers, *every[given:]})]
+            self._runner = runner_for(graph, [self._calls[n] for n in numbers], self._options, self._tell, sizes)
+            search = CulpritSearch(self._runner, self.result, by_analogy=True)
             search.run()
-            if search.culprits or len(calls) == len(self._calls):
+            if search.culprits or len(numbers) == len(every):
                 break
             sizes = None
         return [(each, search.spans[each.steps[self.result.label]]) for each in search.culprits or search.harmless]
@@ -180,13 +184,14 @@ class Attempt:
         """The same graph if nothing was rewritten."""
         cuts = [together(graph, steps) for _, steps in found]
         # With no budget, only the values that are asked for are kept.
-        runner = SubgraphRunner(graph, self._runner.sizes, Workload(None, self._calls), self._options, -1, self._tell)
+        workload, repairs = Workload(None, tuple(self._searched)), dict[object, Repair]()
+        runner = SubgraphRunner(graph, self._runner.sizes, workload, self._options, -1, self._tell)
         values, levels, mended = runner.values(tap for cut in cuts for tap in cut.feeds), dependences(graph), graph
         self.unmended = []
         for number, ((culprit, steps), cut) in enumerate(zip(found, cuts, strict=True), 1):
             place = culprit.module_path or "the model itself"
             self._tell(f"rewriting {culprit.op} in {place} ({number} of {len(found)})")
-            calls = tuple(Call(tuple(values[tap][n] for tap in cut.feeds), {}) for n in range(len(self._calls)))
+            calls = tuple(Call(tuple(values[tap][n] for tap in cut.feeds), {}) for n in range(len(workload.calls)))
             heads, options = (
                 [graph.nodes[step.nodes[0]] for step in steps],
                 replace(self._options, timeout=self._patience),
@@ -195,7 +200,9 @@ class Attempt:
             fits = cut.graph.inputs == tuple(tap.value for tap in cut.feeds)
             known = (levels, mended.unused, self._experience, self._tell)
             search = fits and RewriteSearch(cut.graph, heads, calls, options, *known)
-            if search and (repair := search.repair(culprit.status)):
+            line = (culprit.status, culprit.line, len(steps))
+            if search and (repair := search.like(repairs.get(line)) or search.repair(culprit.status)):
+                repairs[line] = repair
                 mended = edited(mended, repair.edits)
                 self.rewrites += repair.rewrites
             else:

@@ -8,6 +8,7 @@ from layer_tests.engine import planning
 from layer_tests.engine.device_run import DeviceRun
 from layer_tests.engine.job import Job
 from layer_tests.engine.judge import Criteria, Verdict, judge
+from layer_tests.engine.many_calls import reference_for
 from layer_tests.engine.references import EagerReference
 from layer_tests.fix.converted import Shapes
 from layer_tests.inputs.outputs import Layout, layout_of
@@ -65,7 +66,7 @@ class _GivenFirst(EagerReference):
 
     @cached_property
     def _of_given(self) -> EagerReference:
-        return EagerReference(self._given, self._timeout, same_draws=True)
+        return reference_for(self._given, self._timeout, same_draws=True)
 
     def judge(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict:
         own = run.outputs[: len(self._given.calls)]

@@ -38,6 +38,8 @@ _CLOSE = 1e-5
 class Repair:
     edits: tuple[Edit, ...]
     rewrites: tuple[Rewrite, ...]
+    recipe: Recipe | None = None
+    """If it replaces one operation."""
 
 
 @dataclass
@@ -86,6 +88,13 @@ class RewriteSearch:
     """The device lacks the operation, and something in each rewrite of it."""
     _trials: int = 0
     _searches: int = 0
+
+    def like(self, earlier: Repair | None) -> Repair | None:
+        """That of the same call in another block, without a trial. The whole model is checked afterwards."""
+        if not (earlier and earlier.recipe and len(self.heads) == 1):
+            return None
+        expansion = self._expansion(self.graph, self.heads[0], earlier.recipe)
+        return self._accepted(self.heads[0], expansion) if expansion else None
 
     def repair(self, status: Status) -> Repair | None:
         if self._reference.refusal:
@@ -182,7 +191,7 @@ class RewriteSearch:
 
     def _accepted(self, node: Node, expansion: Expansion) -> Repair:
         self.experience.recipes[node.op] = expansion.recipe
-        return Repair((expansion.edit,), (_described(node, expansion),))
+        return Repair((expansion.edit,), (_described(node, expansion),), expansion.recipe)
 
     @cached_property
     def _was_close(self) -> bool:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -26,8 +27,10 @@ _BREAKING_TIES = ("sort", "argsort", "topk", "argmax", "argmin")
 
 
 class CulpritSearch:
-    def __init__(self, runner: SubgraphRunner, result: Result) -> None:
+    def __init__(self, runner: SubgraphRunner, result: Result, by_analogy: bool = False) -> None:
+        """With `by_analogy`, a suspect is not confirmed if the same call on the same line has been."""
         self._runner, self._graph, self._result = runner, runner.graph, result
+        self._by_analogy, self._confirmed = by_analogy, dict[object, CheckedSteps]()
         self._live = [step for step in runner.graph.steps if step not in runner.graph.dead]
         self._readings: dict[Tap, scan.Reading] = {}
         self._excused: dict[Step, Culprit] = {}
@@ -126,8 +129,7 @@ class CulpritSearch:
             # Where a difference begins, the cause may be the free sizes that the suspects were not given.
             suspects |= {s for s in touched if self._differ(s.results) and not self._differ(self._graph.needs[s])}
             for step in sorted(suspects):
-                runner.progress(f"confirming {self._operation(step)}")
-                trial = runner.check([step])
+                trial = self._alone(step)
                 # An error here is the cut's: in the model the operation ran.
                 counts = trial.result.status.wrong or trial.result.status is Status.CRASH
                 if trial.failed and counts:
@@ -139,6 +141,16 @@ class CulpritSearch:
                 self._live.remove(step)
             else:
                 self._excused[step] = culprit
+
+    def _alone(self, step: Step) -> CheckedSteps:
+        line = self._by_analogy and self._invocations([step])[0].line
+        if line in self._confirmed:
+            return replace(self._confirmed[line], steps=(step,))
+        self._runner.progress(f"confirming {self._operation(step)}")
+        trial = self._runner.check([step])
+        if line and trial.failed and not trial.slight:
+            self._confirmed[line] = trial
+        return trial
 
     def _find_combinations(self) -> None:
         """What is still wrong with every culprit taken out."""

@@ -49,6 +49,11 @@ class Invocation(Operation):
     call: str = field(default="", compare=False, kw_only=True)
     """With its arguments, such as softplus(float32[4, 8], beta=3, threshold=20). It is empty where there are none."""
 
+    @property
+    def line(self) -> tuple[str, ...]:
+        """The same for one call in each of a model's blocks."""
+        return self.op, self.source or self.module_path, self.call
+
 
 @dataclass(frozen=True)
 class Culprit(Invocation):

@@ -7,7 +7,9 @@ from dataclasses import dataclass, replace
 import torch
 
 from layer_tests.engine import progress, worker
-from layer_tests.engine.capture.ir import Port, read
+from layer_tests.engine.capture.ir import read
+from layer_tests.engine.capture.ports import Port
+from layer_tests.engine.capture.tokens import PAST
 from layer_tests.engine.references import pack
 from layer_tests.inputs.workload import Workload
 from layer_tests.options import Options
@@ -65,10 +67,12 @@ def prepared(workload: Workload, options: Options) -> tuple[Workload, IrContents
         contents = replace(contents, notes=(_WIDENED.format(str(dtypes.pop()).removeprefix("torch.")),))
     if options.decode is None or isinstance(workload.module, decoding.Decoder):
         return workload, contents
-    if contents.readable and not contents.stateful:
+    follows_encoder = "encoder_hidden_states" in workload.calls[0].kwargs
+    if contents.readable and not (contents.stateful or follows_encoder):
         raise ValueError(f"decode needs a model with state, and {options.ir} has none. Check it without decode.")
+    inputs = {name for name in contents.inputs if not name.startswith(PAST)}
     has_tokens = not {"input_ids", "inputs_embeds"}.isdisjoint(contents.inputs)
-    if contents.readable and not (has_tokens and {*contents.inputs} <= decoding.KNOWN_INPUTS):
+    if contents.readable and not (has_tokens and inputs <= decoding.KNOWN_INPUTS):
         raise ValueError(
             f"decode supplies {', '.join(sorted(decoding.KNOWN_INPUTS))}, but {options.ir} takes "
             f"{', '.join(contents.inputs)}. Step through any other model with more_inputs."

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from layer_tests.engine import progress
-from layer_tests.engine.capture.ir import PER_TOKEN, spans, token_inputs, without_padding
+from layer_tests.engine.capture.tokens import PAST, PER_TOKEN, spans, token_inputs, without_padding
 from layer_tests.engine.judge.similarity import similarity
 from layer_tests.engine.reference.eager import Fresh
 from layer_tests.engine.reference.evaluation import evaluating
@@ -104,6 +104,7 @@ def prompt_of(call: Call, module: Any) -> Call:
     if mask.shape != ids.shape:
         raise ValueError(f"attention_mask has the shape {list(mask.shape)}, but input_ids {list(ids.shape)}")
     kept = (*_OF_THE_ENCODER, *(PER_TOKEN if "inputs_embeds" in given else ()))
+    kept += tuple(name for name in given if name.startswith(PAST))
     return Call((ids.long(), mask.long()), {name: given[name] for name in kept if name in given})
 
 

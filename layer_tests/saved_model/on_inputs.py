@@ -7,7 +7,8 @@ from typing import Any
 import torch
 
 from layer_tests.engine.capture import Captured
-from layer_tests.engine.capture.ir import Port, Stepped, token_feed, token_inputs
+from layer_tests.engine.capture.ir import Stepped
+from layer_tests.engine.capture.tokens import Stepper, token_inputs
 from layer_tests.engine.job import Job, execute
 from layer_tests.engine.judge.constants import errors_by_channel, shift_is_explained
 from layer_tests.engine.references import EagerReference, pack
@@ -30,10 +31,10 @@ class WithMoreOutputs(Restored):
     def __call__(self, workload: Workload) -> Captured:
         captured = super().__call__(workload)
         if isinstance(captured, Stepped):
-            ports = [Port.of(port, number) for number, port in enumerate(captured.program.inputs)]
+            stepper = Stepper.of(captured.program)
 
             def at_once(infer: Any, call: Call) -> Any:
-                return infer(token_feed(ports, token_inputs(call, 0, call.args[0].shape[1])))
+                return infer(stepper.feed(token_inputs(call, 0, call.args[0].shape[1])))
 
             captured.steps = at_once
         return captured

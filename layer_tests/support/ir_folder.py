@@ -42,7 +42,9 @@ def _models(folder: Path, graphs: list[Path]) -> dict[str, Path]:
         return _complete(folder, "a diffusers pipeline", _of_pipeline(folder))
     for kind, names in _KINDS.items():
         files = {part: folder / name for part, name in names.items()}
-        if any(file.exists() or file.with_suffix(".bin").exists() for file in files.values()):
+        if "decoder" in files and _has_traces(with_past := folder / "openvino_decoder_with_past_model.xml"):
+            files["decoder_with_past"] = with_past
+        if any(map(_has_traces, files.values())):
             if unknown := [each.name for each in graphs if each not in files.values() and each.match("openvino_*")]:
                 raise ValueError(
                     f"the folder {folder} holds {unknown[0]}, which is no part of {kind} that can be checked. "
@@ -56,6 +58,10 @@ def _models(folder: Path, graphs: list[Path]) -> dict[str, Path]:
         found = ", ".join(each.relative_to(folder).as_posix() for each in listed) or "no .xml file"
         raise ValueError(f"the folder {folder} holds {found}. Name one IR.")
     return {"": graphs[0]}
+
+
+def _has_traces(graph: Path) -> bool:
+    return graph.exists() or graph.with_suffix(".bin").exists()
 
 
 def _of_pipeline(folder: Path) -> dict[str, Path]:

@@ -37,6 +37,17 @@ def whisper(folder):
     return "automatic-speech-recognition-with-past"
 
 
+def trocr(folder):
+    """optimum-intel gives its decoder no state, and exports a second one for the steps after the prompt."""
+    encoder = transformers.ViTConfig(**SIZES, image_size=32, patch_size=8)
+    sizes = {"d_model": 32, "decoder_layers": 2, "decoder_attention_heads": 2, "decoder_ffn_dim": 64}
+    decoder = transformers.TrOCRConfig(**TOKENS, **sizes, decoder_start_token_id=1, init_std=0.1)
+    config = transformers.VisionEncoderDecoderConfig.from_encoder_decoder_configs(encoder, decoder)
+    transformers.VisionEncoderDecoderModel(config).save_pretrained(folder)
+    transformers.ViTImageProcessor(size=32).save_pretrained(folder)
+    return "image-to-text-with-past"
+
+
 def byte_tokenizer(*more):
     tokenizer = tokenizers.ByteLevelBPETokenizer()
     tokenizer.train_from_iterator([__doc__], 280, 1, False, ["<pad>", "<s>", "</s>", *more])

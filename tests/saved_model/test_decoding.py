@@ -116,6 +116,16 @@ def test_what_users_get_by_default_is_a_loss_and_no_defect(folder):
     assert not check(module_of(folder), PROMPT, ir=model, decode=6, precision="DEFAULT").ok
 
 
+def test_the_loss_in_16_bits_is_traced_through_a_state(folder):
+    findings = locate(module_of(folder), PROMPT, ir=folder / "llama-fp32", decode=2, precision="BF16")
+    assert ([each.precision for each in findings.profiles], findings.notes) == (["BF16"], ())
+
+
+def test_a_folder_is_stepped_without_being_asked(folder):
+    (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32", precision="FP32").results
+    assert (result.status, result.decoding.steps) == ("pass", 8)
+
+
 def test_one_call_is_never_a_plain_pass(folder):
     (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32").results
     assert result.status == "error"

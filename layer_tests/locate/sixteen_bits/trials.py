@@ -60,7 +60,9 @@ class RoundingTrials:
         self._switchable, backend = Switchable(model, precision, everything), Predicted("CPU", precision)
         tensors = self._switchable.tensors
         self._nodes = [_responsible(each) for each in tensors]
-        watched = [*(each.output for each in tensors), *(_with_bias(node).output(0) for node in self._nodes)]
+        # What goes into a state has no result that could be read.
+        results = (_with_bias(node).output(0) for node in self._nodes if kind(node) != "Assign")
+        watched = [*(each.output for each in tensors), *results]
         settings = backend.settings(bool(model.get_variables()))
         self._request = Request(backend.compiled(self._switchable.model(watched), settings))
         self.all = frozenset(range(len(tensors)))

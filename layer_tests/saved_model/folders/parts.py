@@ -20,6 +20,7 @@ from layer_tests.results.result import WHOLE, Stage
 from layer_tests.saved_model.contents import IrContents, contents_of, prepared
 from layer_tests.saved_model.folders import tokenizers
 from layer_tests.saved_model.folders.pipelines import (
+    WITH_PAST,
     Diffusion,
     EncoderDecoder,
     Pipeline,
@@ -103,7 +104,7 @@ def _of_pipeline(workload: Workload, options: Options, folder: Folder) -> Iterat
         cut = replace(workload, module=Cut(pipeline.model, seam, passages[0]), calls=own)
         yield Part(seam.name, cut, replace(of_part, ir=seam.file))
     used = tuple(seam for seam in seams if seam.name != "vae_encoder")
-    of_whole, decoder = replace(options, ir=used[0].file, decode=None), None
+    of_whole, decoder, with_past = replace(options, ir=used[0].file, decode=None), None, ""
     if pipeline.last:
         steps = _STEPS if options.decode is None else options.decode
         of_whole = replace(options, ir=pipeline.files[pipeline.last], decode=steps)
@@ -111,11 +112,13 @@ def _of_pipeline(workload: Workload, options: Options, folder: Folder) -> Iterat
         prompts = Workload(pipeline.decoder, tuple(Call((), each.lead) for each in recorded))
         last = replace(prepared(prompts, of_last)[0], names=workload.names)
         yield Part(pipeline.last, last, of_last)
+        if with_past := pipeline.files.get(WITH_PAST, ""):
+            yield Part(WITH_PAST, last, replace(of_last, ir=with_past))
         decoder = last.module
         calls = tuple(Call(tokens.args, call.kwargs) for tokens, call in zip(last.calls, calls, strict=True))
-    files = {str(of_whole.ir), *(seam.file for seam in used)}
+    files = {str(of_whole.ir), *(seam.file for seam in used), with_past} - {""}
     contents = IrContents.joined([contents_of(replace(options, ir=file)) for file in sorted(files)])
-    capture = Chained("ir", path=str(of_whole.ir), decode=of_whole.decode, seams=used)
+    capture = Chained("ir", path=str(of_whole.ir), decode=of_whole.decode, seams=used, with_past=with_past)
     notes = tuple(dict.fromkeys(note for each in recorded for note in each.notes))
     whole = replace(workload, module=Whole(pipeline, decoder), calls=calls)
     yield Part(WHOLE, whole, of_whole, capture, contents, notes)

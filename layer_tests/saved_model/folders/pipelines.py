@@ -6,12 +6,15 @@ from typing import Any
 
 import torch
 
+from layer_tests.engine.capture.tokens import PAST
 from layer_tests.inputs.text import bytes_of, text_of
 from layer_tests.inputs.workload import Call, parameters_of
 from layer_tests.saved_model.folders.seams import Place, Seam, Tensors, until, without
 
 _TOWERS, _PROJECTORS = ("vision_tower", "vision_model"), ("multi_modal_projector", "connector")
 _DENOISING_STEPS = 4
+WITH_PAST = "decoder_with_past"
+"""The part that takes over after the prompt, where a decoder has no state."""
 
 
 class Pipeline:
@@ -39,7 +42,7 @@ class Pipeline:
         raise NotImplementedError
 
     def reach_all(self, **inputs: Any) -> Tensors:
-        """`lead`, and then the parts that it does not use."""
+        """`lead`, with what only the checks of single parts need."""
         return self.lead(**inputs)
 
     @property
@@ -66,6 +69,16 @@ class EncoderDecoder(Pipeline):
         ids = inputs["decoder_input_ids"] if "decoder_input_ids" in inputs else first_tokens(self.model, len(states))
         mask = {"encoder_attention_mask": own["attention_mask"]} if "input_ids" in own else {}
         return {"input_ids": ids, "encoder_hidden_states": states, **mask}
+
+    def reach_all(self, **inputs: Any) -> Tensors:
+        """A decoder that is given its cache takes what its layers have made of the encoder's outputs."""
+        context = self.lead(**inputs)
+        if WITH_PAST in self.files:
+            given = {"decoder_input_ids": context["input_ids"], "encoder_outputs": (context["encoder_hidden_states"],)}
+            cache = self.model(**given, use_cache=True).past_key_values.cross_attention_cache
+            for number, layer in enumerate(cache.layers):
+                context |= {f"{PAST}{number}.encoder.key": layer.keys, f"{PAST}{number}.encoder.value": layer.values}
+        return context
 
 
 class VisionLanguage(Pipeline):

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from layer_tests.engine.capture.ir import Port, bound
+from layer_tests.engine.capture.ports import Port, bound
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
 

@@ -11,6 +11,7 @@ import torch
 from layer_tests.engine import progress
 from layer_tests.engine.capture import Captured
 from layer_tests.engine.capture.ir import SavedModel, Stepped, read
+from layer_tests.engine.capture.tokens import Stepper, spans
 from layer_tests.engine.job import Execution, Job
 from layer_tests.engine.reference.evaluation import evaluating
 from layer_tests.engine.references import EagerReference
@@ -43,6 +44,8 @@ class Chained(SavedModel):
     """The PyTorch code between the parts runs as it is. `path` is the stepped part, or else the first of `seams`."""
 
     seams: tuple[Seam, ...] = field(default=(), compare=False)
+    with_past: str = ""
+    """The IR for the steps after the prompt, if that is another."""
 
     def __call__(self, workload: Workload) -> Captured:
         progress.enter(Stage.CONVERT)
@@ -63,9 +66,20 @@ class Chained(SavedModel):
             return Stepped(models[0], cacheable=False, steps=at_once, others=models[1:])
         last = super().__call__(workload)
         assert isinstance(last, Stepped) and last.steps
-        stepped, last.others = last.steps, models
-        last.steps = lambda infer, call, *others: stepped(infer, led(others, lambda: whole.for_decoder(call)))
-        return last
+        stepped, last.others = last.steps, [*models, *map(read, filter(None, [self.with_past]))]
+        first, later, count = Stepper.of(last.program), Stepper.of(last.others[-1]), self.decode
+
+        def steps(infer: Any, call: Call, *others: Any) -> list[torch.Tensor]:
+            given, cache = led(others[: len(models)], lambda: whole.for_decoder(call)), Tensors()
+            if not self.with_past:
+                return stepped(infer, given)
+            prompt, *tokens = spans(call.args[0].shape[1], count)
+            return [
+                first.step(infer, given, *prompt, cache),
+                *(later.step(others[-1], given, *x, cache) for x in tokens),
+            ]
+
+        return replace(last, steps=steps)
 
 
 def unjudged(job: Job) -> Execution:
