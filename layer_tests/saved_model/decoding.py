@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from layer_tests.engine import progress
-from layer_tests.engine.capture.tokens import PAST, PER_TOKEN, spans, token_inputs, without_padding
+from layer_tests.engine.capture.tokens import PER_TOKEN, cached, spans, token_inputs, without_padding
 from layer_tests.engine.judge.similarity import similarity
 from layer_tests.engine.reference.eager import Fresh
 from layer_tests.engine.reference.evaluation import evaluating
@@ -40,7 +40,9 @@ class Decoder(torch.nn.Module):
         self.cache_name = next((name for name in _CACHE_NAMES if {"use_cache", name} <= {*parameters_of(model)}), None)
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor, **context: torch.Tensor) -> dict[str, torch.Tensor]:
-        logits = without_padding(self._run(Call((ids, mask), context), 0, ids.shape[1], use_cache=False)[0], mask)
+        call = Call((ids, mask), context)
+        judged = mask * (torch.arange(ids.shape[1]) >= cached(call))
+        logits = without_padding(self._run(call, 0, ids.shape[1], use_cache=False)[0], judged)
         return {_title(n): logits[:, start:end] for n, (start, end) in enumerate(spans(ids.shape[1], self.steps))}
 
     def continued(self, prompt: Call) -> Call:
@@ -104,7 +106,6 @@ def prompt_of(call: Call, module: Any) -> Call:
     if mask.shape != ids.shape:
         raise ValueError(f"attention_mask has the shape {list(mask.shape)}, but input_ids {list(ids.shape)}")
     kept = (*_OF_THE_ENCODER, *(PER_TOKEN if "inputs_embeds" in given else ()))
-    kept += tuple(name for name in given if name.startswith(PAST))
     return Call((ids.long(), mask.long()), {name: given[name] for name in kept if name in given})
 
 

@@ -8,7 +8,7 @@ import torch
 
 from layer_tests.engine.capture import Captured
 from layer_tests.engine.capture.ir import Stepped
-from layer_tests.engine.capture.tokens import Stepper, token_inputs
+from layer_tests.engine.capture.tokens import Stepper, cached, token_inputs
 from layer_tests.engine.job import Job, execute
 from layer_tests.engine.judge.constants import errors_by_channel, shift_is_explained
 from layer_tests.engine.references import EagerReference, pack
@@ -34,7 +34,8 @@ class WithMoreOutputs(Restored):
             stepper = Stepper.of(captured.program)
 
             def at_once(infer: Any, call: Call) -> Any:
-                return infer(stepper.feed(token_inputs(call, 0, call.args[0].shape[1])))
+                start = cached(call)
+                return infer(stepper.feed(token_inputs(call, start, start + 1 if start else call.args[0].shape[1])))
 
             captured.steps = at_once
         return captured

@@ -38,10 +38,11 @@ class Stepper:
         length = call.args[0].shape[1]
         if self.is_stateful:
             return [self.step(infer, call, *span, {}) for span in spans(length, steps)]
-        if any(port.name.startswith(PAST) for port in self.ports):
+        if known := cached(call):
             # It was made for the steps after the prompt, so it takes only one token at a time.
             cache: dict[str, torch.Tensor] = {}
-            every = torch.cat([self.step(infer, call, at, at + 1, cache) for at in range(length)], 1)
+            later = torch.cat([self.step(infer, call, at, at + 1, cache) for at in range(known, length)], 1)
+            every = torch.nn.functional.pad(later, (0, 0, known, 0))
         else:
             every = self.step(infer, call, 0, length, {})
         return [every[:, start:end] for start, end in spans(length, steps)]
@@ -54,11 +55,6 @@ class Stepper:
         return without_padding(got.get("logits", outputs[0]), call.args[1][:, start:end])
 
     def feed(self, given: dict[str, torch.Tensor]) -> list[torch.Tensor]:
-        """A cache that is not given is empty."""
-        rows = len(given["input_ids"])
-        for port in (each for each in self.ports if each.name.startswith(PAST) and each.name not in given):
-            sizes = (size.get_length() if size.is_static else 0 for size in list(port.shape)[1:])
-            given = given | {port.name: torch.zeros(rows, *sizes)}
         if missing := [port.name for port in self.ports if port.names.isdisjoint(given)]:
             raise ValueError(f"these inputs are missing: {', '.join(missing)}. Name the folder that holds all parts.")
         tensors = (given[min(port.names & given.keys())] for port in self.ports)
@@ -76,6 +72,12 @@ def token_inputs(call: Call, start: int, end: int) -> dict[str, torch.Tensor]:
         "beam_idx": torch.arange(len(ids), dtype=torch.int32),
         "cache_position": torch.arange(start, end),
     }
+
+
+def cached(call: Call) -> int:
+    """For how many of its tokens a call brings the cache. The logits of those count as 0."""
+    first = call.kwargs.get(f"{PAST}0.decoder.key")
+    return 0 if first is None else first.shape[2]
 
 
 def spans(length: int, steps: int) -> Iterator[tuple[int, int]]:

@@ -12,6 +12,7 @@ import torch
 
 from layer_tests.engine import worker
 from layer_tests.engine.capture import Capture
+from layer_tests.engine.capture.tokens import PAST
 from layer_tests.engine.references import pack
 from layer_tests.inputs.text import SENTENCE
 from layer_tests.inputs.workload import Call, Workload
@@ -106,14 +107,14 @@ def _of_pipeline(workload: Workload, options: Options, folder: Folder) -> Iterat
     used = tuple(seam for seam in seams if seam.name != "vae_encoder")
     of_whole, decoder, with_past = replace(options, ir=used[0].file, decode=None), None, ""
     if pipeline.last:
-        steps = _STEPS if options.decode is None else options.decode
+        steps = max(_STEPS if options.decode is None else options.decode, int(WITH_PAST in pipeline.files))
         of_whole = replace(options, ir=pipeline.files[pipeline.last], decode=steps)
         of_last = replace(of_part, ir=of_whole.ir, decode=steps)
         prompts = Workload(pipeline.decoder, tuple(Call((), each.lead) for each in recorded))
         last = replace(prepared(prompts, of_last)[0], names=workload.names)
         yield Part(pipeline.last, last, of_last)
         if with_past := pipeline.files.get(WITH_PAST, ""):
-            yield Part(WITH_PAST, last, replace(of_last, ir=with_past))
+            yield _after_prompt(last, recorded, replace(of_last, ir=with_past, decode=steps - 1))
         decoder = last.module
         calls = tuple(Call(tokens.args, call.kwargs) for tokens, call in zip(last.calls, calls, strict=True))
     files = {str(of_whole.ir), *(seam.file for seam in used), with_past} - {""}
@@ -122,6 +123,15 @@ def _of_pipeline(workload: Workload, options: Options, folder: Folder) -> Iterat
     notes = tuple(dict.fromkeys(note for each in recorded for note in each.notes))
     whole = replace(workload, module=Whole(pipeline, decoder), calls=calls)
     yield Part(WHOLE, whole, of_whole, capture, contents, notes)
+
+
+def _after_prompt(decoding: Workload, recorded: list[Recorded], options: Options) -> Part:
+    """Its step 0 is the first token after the prompt, of which it is given eager's cache."""
+    decoder = copy.copy(decoding.module)
+    decoder.steps = options.decode
+    caches = ({name: x for name, x in each.lead.items() if name.startswith(PAST)} for each in recorded)
+    calls = (replace(call, kwargs=call.kwargs | cache) for call, cache in zip(decoding.calls, caches, strict=True))
+    return Part(WITH_PAST, replace(decoding, module=decoder, calls=tuple(calls)), options)
 
 
 def _pipeline(model: Any, folder: Folder) -> Pipeline:

@@ -71,13 +71,14 @@ class EncoderDecoder(Pipeline):
         return {"input_ids": ids, "encoder_hidden_states": states, **mask}
 
     def reach_all(self, **inputs: Any) -> Tensors:
-        """A decoder that is given its cache takes what its layers have made of the encoder's outputs."""
+        """With the cache after the prompt, for a decoder that is given one."""
         context = self.lead(**inputs)
         if WITH_PAST in self.files:
             given = {"decoder_input_ids": context["input_ids"], "encoder_outputs": (context["encoder_hidden_states"],)}
-            cache = self.model(**given, use_cache=True).past_key_values.cross_attention_cache
-            for number, layer in enumerate(cache.layers):
-                context |= {f"{PAST}{number}.encoder.key": layer.keys, f"{PAST}{number}.encoder.value": layer.values}
+            cache = self.model(**given, use_cache=True).past_key_values
+            for side, own in (("decoder", cache.self_attention_cache), ("encoder", cache.cross_attention_cache)):
+                for number, layer in enumerate(own.layers):
+                    context |= {f"{PAST}{number}.{side}.key": layer.keys, f"{PAST}{number}.{side}.value": layer.values}
         return context
 
 
