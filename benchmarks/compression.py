@@ -38,7 +38,7 @@ def recipes(folder: Path, subject: Subject, *names: str) -> None:
     for name in names or RECIPES:
         try:
             model = ov.Core().read_model(path := subject.ir(name, folder))
-        except (nncf.errors.InternalError, nncf.errors.ValidationError, KeyError, ValueError, RuntimeError) as error:
+        except Exception as error:
             print(f"| {subject.name} | {name} | NNCF fails: {error!r:.80} |", flush=True)
             continue
         (sound,) = layer_tests.check(subject.module, inputs, ir=path, **asked).results

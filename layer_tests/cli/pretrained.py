@@ -101,7 +101,9 @@ class Pretrained:
     @functools.cached_property
     def _processor(self) -> Any:
         name = "AutoProcessor" if len(self._kinds) > 1 else _PROCESSORS[self._kinds[0]]
-        return self._loaded(getattr(media.extra("transformers"), name))
+        # Under its public name, some releases ask for torchvision, although it works without.
+        module = "transformers.models.auto.image_processing_auto" if name == _PROCESSORS["images"] else "transformers"
+        return self._loaded(getattr(media.extra(module), name))
 
     def _class_of(self, config: Any) -> Any:
         transformers, named = media.extra("transformers"), next(iter(config.architectures or ()), "")

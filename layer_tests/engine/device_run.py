@@ -108,7 +108,7 @@ def _run(job: DeviceJob, info: RunInfo, captured: Captured | None, *notes: str) 
         for tensor in detached if info.tries_plain_call else ():
             tensor.requires_grad_()
         # A trace records the branch that a draw takes, and still keeps the operations that draw.
-        with drawing(workload, in_torch=job.capture.bakes_values):
+        with drawing(workload, in_torch=job.capture.bakes_values, traced=True):
             captured = job.capture(workload)
         captured.notes += notes
     info.ops, info.notes = captured.ops, captured.notes

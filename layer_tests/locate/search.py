@@ -13,6 +13,7 @@ from layer_tests.check import checking
 from layer_tests.check.arguments import CheckRequest, Progress, request_of, taking
 from layer_tests.check.batch import Checked
 from layer_tests.check.checking import checked_for_search
+from layer_tests.check.loss import has_defect
 from layer_tests.engine.backends.openvino_devices import OF_PRECISION, without
 from layer_tests.engine.backends.registry import backend_of
 from layer_tests.engine.model_file import ModelFile
@@ -49,7 +50,10 @@ def require_budget(budget_mib: float) -> None:
 def search(found: Checked, options: Options, budget_mib: float, tell: Progress) -> Findings:
     """`locate`, once the check has been made."""
     if found.parts:
-        each_part = [search(part, options, budget_mib, tell) for part in found.parts if part.examinations]
+        models = [part for part in found.parts if part.examinations]
+        # Beside a defect, what the sound parts lose is of no interest yet.
+        defective = [part for part in models if any(map(has_defect, part.report.results))]
+        each_part = [search(part, options, budget_mib, tell) for part in defective or models]
         listed = (each.name for each in fields(Findings) if each.name != "report")
         joined = {name: functools.reduce(operator.add, (getattr(each, name) for each in each_part)) for name in listed}
         return Findings(found.report, **joined)

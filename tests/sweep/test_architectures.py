@@ -34,6 +34,12 @@ def test_a_model_that_is_wrong_at_another_length_comes_with_a_script_that_shows_
     )
 
 
+@pytest.mark.pretrained
+def test_models_that_draw_random_numbers_are_traced_as_users_trace_them(tmp_path):
+    code, found = sweep(tmp_path / "r.jsonl", "--models", "vit_mae", "big_bird")
+    assert (code, found["transformers.vit_mae"]["plain_call"]) == (0, True), found
+
+
 def test_a_misspelt_architecture_is_refused(tmp_path, capsys):
     assert main(["sweep", "--results", str(tmp_path / "r.jsonl"), "--models", "lama"]) == 2
     assert "'llama'" in capsys.readouterr().err

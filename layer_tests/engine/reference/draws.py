@@ -14,6 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import TorchFunctionMode
 
 from layer_tests.inputs.workload import Workload
 from layer_tests.support.torch_private import DispatchMode, named_arguments, op_name
@@ -37,7 +38,9 @@ def generator_states() -> tuple[bytes, object]:
 
 
 @contextlib.contextmanager
-def drawing(workload: Workload, in_torch: bool = True, every: float | None = None) -> Iterator[None]:
+def drawing(
+    workload: Workload, in_torch: bool = True, every: float | None = None, traced: bool = False
+) -> Iterator[None]:
     """For one call of its module. With `every`, all of torch's draws come from that one uniform number."""
     if not workload.same_draws:
         yield
@@ -45,8 +48,17 @@ def drawing(workload: Workload, in_torch: bool = True, every: float | None = Non
     # A capture keeps one draw of these generators as a constant, so each call gets that one.
     random.seed(0)
     np.random.seed(0)
-    with _SameDraws(every) if in_torch else contextlib.nullcontext():
+    with (_WhileTraced() if traced else _SameDraws(every)) if in_torch else contextlib.nullcontext():
         yield
+
+
+class _WhileTraced(TorchFunctionMode):
+    """Under a dispatch mode the tracer takes some tensors for constants, so that is on only during a draw."""
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        draws = getattr(function, "__name__", "").rstrip("_") in (*_FORMULAS, "gumbel_softmax")
+        with _SameDraws(None) if draws else contextlib.nullcontext():
+            return function(*args, **(kwargs or {}))
 
 
 class _SameDraws(DispatchMode):
@@ -56,9 +68,6 @@ class _SameDraws(DispatchMode):
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         formula = _FORMULAS.get(str(op_name(op)).removeprefix("aten::").rstrip("_"))
-        if op is torch.ops.aten.equal.default:
-            # The tracer compares its constants, and a Python number among them arrives here as one.
-            return op(*map(torch.as_tensor, args))
         if formula is None:
             return op(*args, **(kwargs or {}))
         given = named_arguments(op, args, kwargs or {})
