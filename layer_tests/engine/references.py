@@ -31,7 +31,7 @@ _NO_SIGNAL = "The runs that measure offsets failed, so a large offset could hide
 def pack(workload: Workload) -> Payload[Workload]:
     worker.shared.start()
     try:
-        return Payload.of(workload)
+        return Payload.of(workload, weights=(x for each in workload.modules[:1] for x in each.parameters()))
     except Exception as error:
         raise TypeError(f"the module and its inputs cannot be sent to the worker process: {error}") from error
 

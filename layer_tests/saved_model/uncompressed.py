@@ -40,11 +40,15 @@ def departures(fresh: Fresh, path: str, twins: Sequence[Capture], guess: bool = 
     sources = [(name, tensor.detach()) for name, tensor in named if tensor.layout == torch.strided]
     sources += [(name, tensor.T) for name, tensor in sources if tensor.dim() == 2]
     unexplained = [each for each in _constants(model, fewest) if not _is_among(each[2], sources)]
+    sizes = {value.numel() for *_, value in unexplained}
+
+    def take_from(twin: Any) -> None:
+        own = (x for *_, x in _constants(twin, fewest) if x.numel() in sizes and not _is_among(x, sources))
+        sources.extend([("", each.clone()) for each in own])
+
     for capture in twins if unexplained else ():
         with contextlib.suppress(Exception):
-            with_conversion(
-                fresh, capture, lambda twin: sources.extend(("", x.clone()) for *_, x in _constants(twin, fewest))
-            )
+            with_conversion(fresh, capture, take_from)
             break
     found = []
     for number, node, value in unexplained:

@@ -25,6 +25,7 @@ from layer_tests.support.torch_private import DispatchMode, unknown_operator
 
 # Past this many elements the float64 run waits until a device disagrees: it can only widen what is allowed.
 _LARGE = 1 << 25
+_LARGE_MODEL = 256 << 20
 _SWAMPED = 0.05
 _LAZY = "The module is lazy, so a copy of it drew its weights in a first call. Call it once before you convert it."
 _DROPOUT = (
@@ -244,7 +245,7 @@ def in_float64(fresh: Fresh, mode: InFloat64) -> list[Outputs]:
     progress.enter(Stage.REFERENCE)
     workload = fresh().ready()
     if isinstance(workload.module, torch.nn.Module):
-        workload.module.double()
+        _widen_weights(workload.module)
     workload = replace(workload, calls=tuple(call.with_tensors(map(widen, call.tensors)) for call in workload.calls))
     results = []
     seed_all(0)
@@ -257,6 +258,18 @@ def in_float64(fresh: Fresh, mode: InFloat64) -> list[Outputs]:
             with mode:
                 results.append((*outputs, *workload.derived(kept, outputs)))
     return results
+
+
+def _widen_weights(module: torch.nn.Module) -> None:
+    """The matrices of a large model stay as they are, and each operation widens the one that it needs."""
+    layers = (each for each in module.modules() if type(each) in (torch.nn.Linear, torch.nn.Embedding))
+    matrices = {each.weight: each.weight.data for each in layers if type(each.weight) is torch.nn.Parameter}
+    matrices = matrices if sum(each.nbytes for each in matrices) > _LARGE_MODEL else {}
+    for weight in matrices:
+        weight.data = weight.new_empty(0)
+    module.double()
+    for weight, data in matrices.items():
+        weight.data = data
 
 
 def minus(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor | None:

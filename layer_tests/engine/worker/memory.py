@@ -15,7 +15,9 @@ _process = functools.lru_cache(maxsize=1)(psutil.Process)
 
 
 def resident(pid: int) -> int:
-    return _process(pid).memory_info().rss
+    """Without the files that it maps, where the system tells those apart. It can drop their pages at any time."""
+    info = _process(pid).memory_info()
+    return int(info.rss - getattr(info, "shared", 0))
 
 
 def limit() -> int:

@@ -17,7 +17,7 @@ import sysconfig
 import textwrap
 import types
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,7 +27,7 @@ import cloudpickle
 import numpy as np
 import torch
 
-from layer_tests.engine.worker import native, stand_ins
+from layer_tests.engine.worker import mapped, native, stand_ins
 from layer_tests.support.torch_private import (
     compiled_from,
     is_operator,
@@ -51,6 +51,8 @@ class Payload(Generic[T]):
 
     unwrapped = False
     """Something in it was wrapped by `torch.compile`, and travels without that."""
+    _files: Mapping[mapped.Address, mapped.MappedFile] = {}
+    """They last as long as this object."""
 
     def __init__(
         self, buffers: Sequence[Any], imports: dict[str, object] | None = None, class_ids: Sequence[str] = ()
@@ -60,20 +62,25 @@ class Payload(Generic[T]):
         """The user's packages that opening will import, each with a token that changes on a reload."""
 
     @classmethod
-    def of(cls, value: T, by_value: bool = True) -> "Payload[T]":
-        """Without `by_value`, the user's loose files are imported too, and so run again."""
+    def of(cls, value: T, by_value: bool = True, weights: Iterable[torch.Tensor] = ()) -> "Payload[T]":
+        """Without `by_value`, the user's loose files are imported too, and so run again.
+
+        If the `weights` inside it are large, they stay in files. It then opens only for as long as it lives here.
+        """
+        files = mapped.files_for(weights)
         try:
-            return cls._pack(value, by_value)
+            return cls._pack(value, by_value, files)
         except Exception:
             # A loose file's globals may hold what cannot be pickled. Importing that file still works.
-            return cls._pack(value, by_value=False)
+            return cls._pack(value, False, files)
 
     @classmethod
-    def _pack(cls, value: T, by_value: bool) -> "Payload[T]":
+    def _pack(cls, value: T, by_value: bool, files: Mapping[mapped.Address, mapped.MappedFile]) -> "Payload[T]":
         file = io.BytesIO()
         buffers: list[pickle.PickleBuffer] = []
         with contextlib.ExitStack() as cleanup:
             pickler = _Pickler(file, buffers.append, cleanup if by_value else None)
+            pickler.files = files
             pickler.dump(value)
             # More pickles follow, with what TorchScript needs to compile a function that was sent by value.
             while pickler.sources or pickler.annotations:
@@ -82,7 +89,7 @@ class Payload(Generic[T]):
         # Arrays, because Python's garbage collector crashes on a memoryview in a cycle, such as a kept traceback.
         arrays = (np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)
         payload = cls([file.getvalue(), *arrays], pickler.imports, pickler.class_ids)
-        payload.unwrapped = pickler.unwrapped
+        payload.unwrapped, payload._files = pickler.unwrapped, files
         return payload
 
     @property
@@ -151,6 +158,7 @@ class _Pickler(cloudpickle.Pickler):
         self.imports: dict[str, object] = {}
         self.class_ids: list[str] = []
         self.unwrapped = False
+        self.files: Mapping[mapped.Address, mapped.MappedFile] = {}
         self.sources: dict[str, Any] = {}
         self.annotations: list[tuple[types.FunctionType, dict[str, Any]]] = []
 
@@ -173,6 +181,8 @@ class _Pickler(cloudpickle.Pickler):
                 return stand_ins.empty_module, (type(value),), value.__getstate__()
             case torch.TypedStorage():
                 return typed_storage, (untyped_storage(value), value.dtype)
+            case torch.UntypedStorage() if self.files and (file := self.files.get(mapped.address_of(value))):
+                return _mapped_storage, (file.path, file.size)
             case torch.UntypedStorage():
                 flat = torch.empty(0, dtype=torch.uint8, device=value.device).set_(value)
                 return _storage, (pickle.PickleBuffer(flat.cpu().numpy()), str(value.device))  # type: ignore[arg-type]
@@ -288,6 +298,11 @@ def _storage(buffer: Any, origin: str) -> torch.UntypedStorage:
     flat = torch.empty(memoryview(buffer).nbytes, dtype=torch.uint8, device="cpu")
     flat.numpy()[:] = np.frombuffer(buffer, dtype=np.uint8)
     return flat.to(_device.get() or origin).untyped_storage()
+
+
+def _mapped_storage(path: Path, size: int) -> torch.UntypedStorage:
+    flat = torch.empty(0, dtype=torch.uint8, device="cpu").set_(mapped.opened(path, size))
+    return flat.to(_device.get() or "cpu").untyped_storage()
 
 
 def _saved(save: Callable[[Any, io.BytesIO], None], program: Any) -> pickle.PickleBuffer:
