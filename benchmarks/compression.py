@@ -27,7 +27,9 @@ from examples.saved_models.networks import spoil_scales
 from examples.saved_models.recipes import RECIPES
 from layer_tests.support import scratch
 
-_SEARCHED, _OTHERS = 12, 12
+_SEARCHED, _OTHERS = 12, 24
+# The aim is half of the loss on other inputs. The worst of those can lose more than the worst that was searched.
+_SHARE = 0.4
 _EXACT = {"INFERENCE_PRECISION_HINT": "f32"}
 
 
@@ -57,15 +59,15 @@ def _is_layer(node: ov.Node) -> bool:
 
 
 def restoring(folder: Path, subject: Subject, recipe: str) -> None:
-    """The budget is half of the worst loss. Every loss and inference time is taken in plain OpenVINO."""
+    """The budget is a share of the worst loss. Every loss and inference time is taken in plain OpenVINO."""
     searched, others = subject.inputs(CALIBRATION, _SEARCHED), subject.inputs(CALIBRATION + _SEARCHED, _OTHERS)
     with torch.no_grad():
         given, unseen = ([(x.numpy(), subject.module(x).numpy()) for (x,) in each] for each in (searched, others))
     paths = {"FP32": subject.ir("fp32", folder), recipe: subject.ir(recipe, folder)}
-    budget = max(_losses(_compiled(paths[recipe]), given)) / 2
+    budget = max(_losses(_compiled(paths[recipe]), given)) * _SHARE
     calibration = [x.numpy() for (x,) in subject.inputs(0, CALIBRATION)]
     with scratch.folder() as own:
-        asked = {"ir": paths[recipe], "max_loss": budget, "precision": "DEFAULT", "timeout": 600}
+        asked = {"ir": paths[recipe], "max_loss": budget, "precision": "DEFAULT", "config": _EXACT, "timeout": 600}
         start = _used_seconds()
         asked["progress"] = lambda text: (
             "input " in text or print(f"{_used_seconds() - start:5.0f} s {text}", flush=True)

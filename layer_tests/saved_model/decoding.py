@@ -68,10 +68,15 @@ class Decoder(torch.nn.Module):
 
     def each(self, ids: torch.Tensor, mask: torch.Tensor, **context: torch.Tensor) -> Iterator[torch.Tensor]:
         """The logits of one step after another, through the model's own cache if it has one."""
-        cache, call = None, Call((ids, mask), context)
-        for start, end in spans(ids.shape[1], self.steps):
-            logits, cache = self._run(call, 0 if cache is None else start, end, use_cache=True, cache=cache)
-            yield logits
+        known = cached(call := Call((ids, mask), context))
+
+        def steps(cache: Any) -> Iterator[torch.Tensor]:
+            for start, end in spans(ids.shape[1], self.steps):
+                logits, cache = self._run(call, 0 if cache is None else start or known, end, True, cache)
+                yield logits
+
+        # The tokens whose cache the saved model is given belong to no step, so they run at once.
+        return steps(self._run(call, 0, known, use_cache=True)[1] if known else None)
 
     def _run(self, call: Call, start: int, end: int, use_cache: bool, cache: Any = None) -> tuple[torch.Tensor, Any]:
         given = token_inputs(call, start, end)

@@ -167,3 +167,21 @@ def test_sixteen_bits_can_be_predicted_for_a_quantised_recurrent_layer(precision
         for each in (model, simulated(model, precision))
     )
     assert np.linalg.norm(got - exact) < 0.1 * np.linalg.norm(exact)
+
+
+class SharpAttention(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.q, self.k, self.beside = (torch.nn.Linear(64, 64) for _ in range(3))
+
+    def forward(self, x):
+        attended = torch.nn.functional.scaled_dot_product_attention(self.q(x) + 12, self.k(x) + 12, x)
+        return attended + self.beside(x)
+
+
+def test_attention_that_amplifies_rounding_is_not_blamed_for_a_later_fault():
+    module, x = SharpAttention().eval(), torch.randn(2, 2, 32, 64)
+    model = ov.convert_model(module, example_input=x)
+    change(node(model, "beside.weight"), lambda weight: 2 * weight)
+    assert locate(module, x, ir=model, precision="FP32").first.module_path == "beside"

@@ -149,3 +149,15 @@ def test_the_fewest_and_cheapest_layers_are_chosen(limit, wanted):
         return Tried(loss <= limit, loss)
 
     assert set(Choice(costs, limit).best(tried, 11.0)) == wanted
+
+
+def test_a_layer_that_gains_far_more_than_was_predicted_does_not_bring_all_before_it():
+    predicted = [0.04, 0.03, *[0.002] * 38]
+    real = [0.03 if number == 30 else each for number, each in enumerate(predicted)]
+
+    def tried(restored):
+        loss = sum(each**2 for number, each in enumerate(real) if number not in restored) ** 0.5
+        return Tried(loss <= 0.02, loss)
+
+    costs = LayerCosts(tuple(CompressedLayer(str(n), "") for n in range(40)), tuple(predicted), 0.06, 0)
+    assert sorted(Choice(costs, 0.02).best(tried, tried([]).loss)) == [0, 1, 30]

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 from layer_tests.locate.ranking import LayerCosts
 
-_PREDICTED_TRIALS, _SAVING_TRIALS = 4, 4
+_PREDICTED_TRIALS, _SAVING_TRIALS, _REORDERINGS = 4, 4, 3
+
+_Start = tuple[int, float]
+"""How many of the layers are restored, in their order, and the loss that is left."""
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,19 @@ class Choice:
 
         It may be asked again, for a budget that has become harder to meet.
         """
-        enough, last, trials = None, (self._too_few, loss), 0
+        if not (enough := self._fewest(tried, None, (self._too_few, loss))):
+            return None
+        for _ in range(_REORDERINGS if enough[0] > _SAVING_TRIALS else 0):
+            # The last layer was needed, and may have gained far more than was predicted. Then it should come first.
+            self.order.insert(0, self.order.pop(enough[0] - 1))
+            self._too_few, before = 0, enough
+            if (enough := self._fewest(tried, before, before) or before)[0] == before[0]:
+                break
+        return self._cheaper(self.order[: enough[0]], enough[1], tried)
+
+    def _fewest(self, tried: Callable[[Sequence[int]], Tried], enough: _Start | None, last: _Start) -> _Start | None:
+        """The shortest start of `order` that meets the budget. `last` is the one that predicts."""
+        trials = 0
         while (high := enough[0] if enough else len(self.order) + 1) - self._too_few > 1:
             count = self._predicted(*last) if trials < _PREDICTED_TRIALS else None
             count = min(max((self._too_few + high) // 2 if count is None else count, self._too_few + 1), high - 1)
@@ -40,7 +55,7 @@ class Choice:
                 enough = last
             else:
                 self._too_few = count
-        return self._cheaper(self.order[: enough[0]], enough[1], tried) if enough else None
+        return enough
 
     def _left(self, restored: Sequence[int]) -> float:
         """Errors add up in squares."""
