@@ -16,8 +16,8 @@ _PREFIX = "transformers."
 
 def mended(name: str, budget: float) -> fix_runs.Record:
     workload = tiny_model(name).workload
-    first, *others = workload.calls
-    return fix_runs.summary(layer_tests.fix(workload.module, first, others, precision="FP32", budget=budget))
+    first = workload.calls[0]
+    return fix_runs.summary(layer_tests.fix(workload.module, first, precision="FP32", budget=budget))
 
 
 def main() -> None:

@@ -60,6 +60,7 @@ class _Mending:
         self._experience: dict[bool, Experience] = defaultdict(Experience)
         self._unbounded: list[str] = []
         """Why attempts that passed could not be made to refuse the sizes at which they are wrong."""
+        self._is_late = False
         self._known_bounds: dict[Path, Bounds] = {}
         self._tell("making fresh inputs")
         self._fresh = fresh_calls(workload, options)
@@ -75,9 +76,7 @@ class _Mending:
         try:
             attempt = next((each for each in self._attempts(first) if each.ok and self._bounds(each).holds), None)
         except OutOfTime:
-            result = first.result if first.result.status.failed else first.first_result
-            note = f"The search was ended after its budget of {self._clock.budget:.0f} s. Give it more with --budget."
-            return Fixed(Report((result,)), None, _counted(first.rewrites), _counted(first.pending), notes=(note,))
+            return self._out_of_time(first)
         if attempt:
             bounds, script = self._bounds(attempt), None
             with contextlib.suppress(OutOfTime):
@@ -95,6 +94,18 @@ class _Mending:
         notes = [*first.notes, *obstacles, _INT32 if first.exceeds_int32 else _NOTHING_HELPED]
         rewrites, unmended = _counted(first.rewrites), _counted([*first.baked, *first.unmended])
         return Fixed(Report((first.result,)), None, rewrites, unmended, notes=tuple(dict.fromkeys(notes)))
+
+    def _out_of_time(self, first: Attempt) -> Fixed:
+        """The last resort takes only one more check."""
+        note = f"The search was ended after its budget of {self._clock.budget:.0f} s. Give it more with --budget."
+        self._clock.end_search()
+        self._is_late = True
+        may_be_fixed = self._options.shapes == "dynamic" and self._workload.one_shape and not first.hopeless
+        if may_be_fixed and (static := self._attempt(self._goal("static"), first.mode)).ok:
+            fixed = self._success(first, static, Bounds())
+            return replace(fixed, notes=(*fixed.notes, note))
+        result = first.result if first.result.status.failed else first.first_result
+        return Fixed(Report((result,)), None, _counted(first.rewrites), _counted(first.pending), notes=(note,))
 
     def _attempts(self, first: Attempt) -> Iterator[Attempt]:
         """The least invasive first. One may come twice: as it is, and then rewritten."""
@@ -166,7 +177,7 @@ class _Mending:
         rewrites = [*attempt.rewrites]
         if whole:
             rewritten = {(each.module_path, family(each.op), each.source) for each in attempt.rewrites}
-            culprits = first.culprits or first.baked
+            culprits = first.pending if self._is_late else first.culprits or first.baked
             causes: list[Operation] = [c for c in culprits if (c.module_path, family(c.op), c.source) not in rewritten]
             causes += [] if causes else [Operation("", "python.size", Source(e.line)) for e in kept[:1] if e.line]
             rewrites += [each for action, text in whole for each in _on_behalf(causes, action, text)]

@@ -58,3 +58,14 @@ def test_it_says_so_when_its_time_is_up():
 def test_a_wrong_budget_is_refused(budget):
     with pytest.raises(ValueError, match="positive number of seconds"):
         fix(blocks(3), (torch.randn(2, 8),), budget=budget)
+
+
+class KeepsItsLength(nn.Module):
+    def forward(self, x):
+        return sum(x[:, at] for at in range(x.shape[1]))
+
+
+def test_when_its_time_is_up_it_still_tries_fixed_sizes():
+    fixed = fix(model := KeepsItsLength(), (x := torch.randn(2, 5),), budget=1e-9)
+    assert ([each.action for each in fixed.rewrites], "ended after its budget" in str(fixed)) == (["static"], True)
+    assert_right(fixed.model, model, [(x.flip(0),)])

@@ -46,6 +46,11 @@ CALLS = {
     "addbmm": [(rand(4, 2), X, rand(3, 5, 2), {"beta": 0.5, "alpha": 2})],
     "vdot": [(rand(5), rand(5))],
     "linalg_solve": [(rand(2, 3, 3) + 4 * torch.eye(3), other) for other in (rand(3), rand(2, 3), rand(2, 3, 4))],
+    "linalg_solve_triangular": [
+        (rand(2, 7, 7) / 4 + torch.eye(7), rand(7, 7), {"upper": upper, "left": left, "unitriangular": upper == left})
+        for upper in (True, False)
+        for left in (True, False)
+    ],
     "cumprod logcumsumexp cummax cummin median nanmedian": [(X, 1), (X, -1), (rand(), 0)],
     "diagonal diagonal_copy": [(X, 1, 0, 2), (X, -2, -1, 1)],
     "diagonal_scatter": [(X, rand(4, 3), 1, 0, 2), (X, rand(5, 2), -1)],

@@ -163,3 +163,22 @@ def _embedding_bag(
         result = sums.scatter_add(0, spread, rows)[:-1]
     # The other three results serve only the gradient.
     return result / sizes.clamp(min=1).unsqueeze(1) if mode == _MEAN else result, bags, sizes, sizes
+
+
+@rewrites("linalg_solve_triangular", "written as a product with the inverse, which is built from blocks")
+def _solve_triangular(
+    x: Tensor, other: Tensor, *, upper: bool, left: bool = True, unitriangular: bool = False
+) -> Tensor:
+    """Each round joins the inverses of two blocks on the diagonal. Sixteen are enough for any real matrix."""
+    require(x.is_floating_point())
+    columns = torch.arange(x.shape[-1])
+    rows = columns[:, None]
+    diagonal, inside = rows == columns, rows < columns if upper else rows > columns
+    inverse = diagonal.to(x.dtype) if unitriangular else torch.where(diagonal, x.reciprocal(), 0.0)
+    for size in (1 << level for level in range(16)):
+        between = inside & (rows // size != columns // size) & (rows // (2 * size) == columns // (2 * size))
+        inverse = inverse - inverse @ torch.where(between, x, 0.0) @ inverse
+    # An inverse loses more digits than substitution does, and solving again for what is left wins them back.
+    matrix = torch.where(inside, x, diagonal.to(x.dtype) if unitriangular else torch.where(diagonal, x, 0.0))
+    first = inverse @ other if left else other @ inverse
+    return first + (inverse @ (other - matrix @ first) if left else (other - first @ matrix) @ inverse)
