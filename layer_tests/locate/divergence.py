@@ -71,7 +71,7 @@ def first_divergence(
     # An output that the saved model lacks is no wrong one.
     sizes = {saved.values[end].size for end in saved.outputs}
     eager.outputs = [end for end in eager.outputs if eager.values[end].size in sizes] or eager.outputs
-    paths, fallback = Paths(unwrapped(workload.module)), None
+    paths, fallback, largest = Paths(unwrapped(workload.module)), None, 0.0
     steps: list[tuple[float, Divergence]] = []
     for same in _SAME:
         wrong = _wrong(eager, same)
@@ -80,9 +80,10 @@ def first_divergence(
         roots.sort(key=lambda at: _path(eager.values[at]) not in named)
         clear = [(size, at) for at in roots if (size := _lasting(eager, wrong, at)) > _CLEAR * same]
         steps += [(size, _blamed(eager, saved, at, theirs, paths, same)) for size, at in clear]
+        # A step that only eager has may be a view that conversion has folded away.
+        largest = max([largest, *(size for size, at in clear if _path(eager.values[at]) in named and size < math.inf)])
         fallback = _blamed(eager, saved, roots[0], theirs, paths, same) if roots else fallback
     # Attention over large scores makes a step of rounding, too.
-    largest = max((size for size, _ in steps if size < math.inf), default=0.0)
     return next((place for size, place in steps if size > min(largest / _DWARFED, _SAME[-1])), fallback)
 
 
