@@ -19,6 +19,7 @@ from layer_tests.options import DEFAULT, Options
 from layer_tests.results.measures import COMPRESSION, PRECISION
 from layer_tests.results.result import Result, Stage, Status
 from layer_tests.saved_model.contents import IrContents
+from layer_tests.saved_model.decoding import without_first_position
 from layer_tests.saved_model.examination import ran
 from layer_tests.saved_model.limits import compression_of, limit_of
 from layer_tests.saved_model.words import percent
@@ -35,6 +36,7 @@ class ShippedRun:
     compression: tuple[str, ...] = ()
     by_default: bool = False
     """The device chose the precision."""
+    notes: tuple[str, ...] = ()
 
     @property
     def loss(self) -> Loss:
@@ -80,6 +82,7 @@ class ShippedRun:
         """`sound` is the verdict on defects, which is a pass."""
         own, share = self.execution.result, self.loss.share
         result = replace(sound, loss=share if math.isfinite(share) else None, compression=self.compression)
+        result = result.noting(*self.notes)
         if self.is_lowered:
             times = {
                 stage: sound.times.get(stage, 0) + own.times.get(stage, 0) for stage in {*own.times} - {Stage.REFERENCE}
@@ -161,6 +164,11 @@ def shipped(exact: Execution, lowered: Job | None, options: Options, facts: IrCo
     if found.too_lossy and lowered and Stage.COMPILE in execution.info.reused:
         # The cache must decide nothing.
         return shipped(exact, replace(lowered, backend=replace(lowered.backend, reuse=False)), options, facts)
+    if found.too_lossy and options.decode is not None and options.has_default_limit and found.loss.share < math.inf:
+        wanted, got = zip(*map(without_first_position, reference.outputs, execution.run.outputs), strict=True)
+        note = f"The first position of the prompt is left out. With it the loss is {percent(found.loss.share)}."
+        if not (rest := replace(found, losses=reference.losses(wanted, got, together=True), notes=(note,))).too_lossy:
+            return rest
     if exact.result.status is Status.WRONG_VALUE or (found.too_lossy and lowered and not found.compression):
         # Neither a defect is the cost of 16 bits, nor another right result, as with ties.
         return replace(found, losses=list(map(min, found.losses, against(exact.run.outputs))))

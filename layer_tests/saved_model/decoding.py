@@ -131,6 +131,16 @@ def differing_tokens(wanted: Outputs, got: Outputs) -> tuple[int, int]:
     return total, differing
 
 
+def without_first_position(wanted: Outputs, got: Outputs) -> tuple[Outputs, Outputs]:
+    """A language model keeps huge values there, which rounding ruins. Generation reads only the prompt's last."""
+    # The logits of padding are 0.
+    position = wanted[0].tensor.ne(0).any(-1, keepdim=True).cumsum(1)
+    is_unread = position == 1
+    is_unread[:, -1] = False
+    ours, theirs = ((replace(x[0], tensor=x[0].tensor.masked_fill(is_unread, 0)), *x[1:]) for x in (wanted, got))
+    return ours, theirs
+
+
 def first_wrong(result: Result, steps: int) -> tuple[int, int, str] | None:
     """The first step that the judge refuses, with its call and its message."""
     numbers = {name_of((_title(step),)): step for step in range(steps + 1)}

@@ -6,7 +6,8 @@ import pytest
 import torch
 
 from layer_tests.engine.judge.loss import loss_of
-from layer_tests.inputs.outputs import flatten
+from layer_tests.inputs.outputs import Output, flatten
+from layer_tests.saved_model.decoding import without_first_position
 
 
 @pytest.fixture(autouse=True)
@@ -62,3 +63,12 @@ def test_masks_nan_and_shapes():
     assert loss(eager, eager.clamp(min=-65504).half().float()).share < 1e-3
     assert loss(eager, eager.index_fill(0, torch.tensor(1), math.nan)).share == math.inf
     assert loss(eager, eager[1:]).reshaped
+
+
+def test_only_the_first_real_position_of_a_longer_prompt_is_left_out():
+    prompt = torch.ones(3, 3, 2)
+    prompt[1, :1] = prompt[2, :2] = 0
+    steps = (Output((0,), prompt), Output((1,), torch.ones(3, 1, 2)))
+    wanted, got = without_first_position(steps, steps)
+    assert got[0].tensor[..., 0].tolist() == [[0, 1, 1], [0, 0, 1], [0, 0, 1]]
+    assert torch.equal(wanted[0].tensor, got[0].tensor) and got[1] is steps[1]
