@@ -29,6 +29,9 @@ from layer_tests.saved_model.examination import Examination, examine
 from layer_tests.saved_model.folders import tokenizers, whole
 from layer_tests.saved_model.folders.parts import Part
 
+_FORECAST_UP_TO = 2 << 30
+"""Bytes of weights. A prediction holds two more copies of them, so a larger model gets one only on request."""
+
 
 @dataclass(frozen=True)
 class Checked:
@@ -151,7 +154,7 @@ class _Checking:
             _, lowered = loss.split(type(planned.backend).of(planned.backend.device, asked), asked)
             if known and known.precision == precision:
                 self.found.forecasts.append(replace(known, by_default=False))
-            elif lowered:
+            elif lowered and not (lowered.predicts and self.found.workload.weight_bytes > _FORECAST_UP_TO):
                 self.found.forecasts.append(self._shipped(exact, lowered).without_outputs())
 
 

@@ -274,7 +274,9 @@ class RewriteSearch:
         return execute(replace(self._job, payload=pack(Workload(Rewritten(graph), self.calls)), capture=capture))
 
     def _equals_in_eager(self, graph: Graph) -> bool:
-        return rewritten_in_eager(self._job, graph, self.calls, self._layout).status is Status.PASS
+        """Another formula rounds in another way. The whole model is held to the full rule afterwards."""
+        job = replace(self._job, criteria=replace(self._job.criteria, of_largest=_CLOSE))
+        return rewritten_in_eager(job, graph, self.calls, self._layout).status is Status.PASS
 
     @property
     def _layout(self) -> Layout:

@@ -128,6 +128,11 @@ class Workload:
         return list(owner.modules()) if isinstance(owner, torch.nn.Module) else []
 
     @property
+    def weight_bytes(self) -> int:
+        weights = (each for owner in self.modules[:1] for each in owner.parameters())
+        return sum(each.numel() * each.element_size() for each in weights if not torch.nn.parameter.is_lazy(each))
+
+    @property
     def input_names(self) -> list[str]:
         """For messages: a name for each tensor of a call, such as "mask" or "cache[0]"."""
         declared, names = parameters_of(self.module), []
