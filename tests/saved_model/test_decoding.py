@@ -127,7 +127,7 @@ def test_a_folder_is_stepped_without_being_asked(folder):
 
 
 def test_one_call_is_never_a_plain_pass(folder):
-    (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32").results
+    (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32" / "openvino_model.xml").results
     assert result.status == "error"
     assert "missing: attention_mask, position_ids, beam_idx" in result.message
     (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32", decode=0).results

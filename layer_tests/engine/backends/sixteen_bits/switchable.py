@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from layer_tests.engine.backends.sixteen_bits.nodes import is_float, kind
+from layer_tests.engine.backends.sixteen_bits.nodes import is_float, kind, makers, reached
 from layer_tests.engine.backends.sixteen_bits.rounding import attention_scores, guard_softmax, rounded
 from layer_tests.engine.backends.sixteen_bits.storage import stored
 from layer_tests.engine.judge.tolerance import MASK
@@ -36,7 +36,14 @@ def key_of(output: Any) -> Key:
 class Switchable:
     def __init__(self, model: Any, precision: str, everything: bool = False) -> None:
         """`model` stays as it is, and `tensors` are its own. `everything` is as in `stored`."""
-        self.tensors, self._original, self._precision = stored(model, precision, everything), model, precision
+        self._original, self._precision = model, precision
+        # The CPU makes a graph of its own of what only gives a state its first value, and nothing else may read that.
+        starts = (each for node in model.get_ops() if kind(node) == "ReadValue" for each in makers(node))
+        ends = [*model.get_results(), *model.get_sinks()]
+        later = reached(ends, lambda node: () if kind(node) == "ReadValue" else makers(node))
+        initial = reached(starts, makers).keys() - later.keys()
+        every = stored(model, precision, everything)
+        self.tensors = [each for each in every if each.output.get_node().get_name() not in initial]
         self.watched: list[Key] = []
 
     def model(self, watched: Iterable[Any]) -> Any:
