@@ -12,12 +12,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import psutil
 import torch
 
 from benchmarks.memory import peak_gib
 from layer_tests import check
 from layer_tests.engine import worker
-from layer_tests.engine.worker.memory import resident
 
 MIB = 1 << 20
 
@@ -58,7 +58,7 @@ def soak(count: int = 10_000) -> None:
             small_check(number)
             if number == 100 or number % (count // 10) == 0:
                 pids = os.getpid(), worker.run(os.getpid, timeout=60).value
-                sizes = [resident(pid) // MIB for pid in pids]
+                sizes = [psutil.Process(pid).memory_info().rss // MIB for pid in pids]
                 descriptors = [len(os.listdir(f"/proc/{pid}/fd")) for pid in pids]
                 print(number, *sizes, *descriptors, len(os.listdir(scratch)), pids[1], sep=" | ", flush=True)
 

@@ -1,5 +1,7 @@
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -86,3 +88,17 @@ def spoiled_kernels(_spoiled_package, _checkout_in_subprocesses):
         worker.shared.restart()
         yield
     worker.shared.restart()
+
+
+@pytest.fixture(scope="session")
+def with_optimum():
+    """Runs Python with optimum-intel's own pins."""
+    packages = Path(sys.prefix, "optimum")
+    assert packages.is_dir(), "install optimum-intel as tests/saved_model/optimum.txt says"
+
+    def run(*arguments):
+        path = os.pathsep.join([str(packages), os.environ.get("PYTHONPATH", "")])
+        command = [sys.executable, *map(str, arguments)]
+        return subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
+
+    return run

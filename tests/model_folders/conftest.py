@@ -1,25 +1,8 @@
 import os
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
 from filelock import FileLock
-
-PACKAGES = Path(sys.prefix, "optimum")
-
-
-@pytest.fixture(scope="session")
-def with_optimum():
-    """Runs Python with optimum-intel's own pins."""
-    assert PACKAGES.is_dir(), "install optimum-intel as tests/saved_model/optimum.txt says"
-
-    def run(*arguments):
-        path = os.pathsep.join([str(PACKAGES), os.environ.get("PYTHONPATH", "")])
-        command = [sys.executable, *map(str, arguments)]
-        return subprocess.run(command, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True)
-
-    return run
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,6 @@
 """Stateful language models, as optimum-intel writes them."""
 
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -32,11 +29,11 @@ PADDED = {
 
 
 @pytest.fixture(scope="module")
-def folder(tmp_path_factory):
-    packages, folder = Path(sys.prefix, "optimum"), tmp_path_factory.mktemp("optimum")
-    assert packages.is_dir(), "install optimum-intel as tests/saved_model/optimum.txt says"
-    script = Path(__file__).with_name("export_with_optimum.py")
-    subprocess.run([sys.executable, script, folder], env=os.environ | {"PYTHONPATH": str(packages)}, check=True)
+def folder(tmp_path_factory, with_optimum):
+    done = with_optimum(
+        Path(__file__).with_name("export_with_optimum.py"), folder := tmp_path_factory.mktemp("optimum")
+    )
+    assert done.returncode == 0, done.stderr
     return folder
 
 
@@ -124,6 +121,13 @@ def test_the_loss_in_16_bits_is_traced_through_a_state(folder):
 def test_a_folder_is_stepped_without_being_asked(folder):
     (result,) = check(module_of(folder), PROMPT, ir=folder / "llama-fp32", precision="FP32").results
     assert (result.status, result.decoding.steps) == ("pass", 8)
+
+
+def test_inputs_that_step_a_folders_model_themselves_are_not_taken_for_prompts(folder):
+    own = {"attention_mask": torch.ones(1, 5).long(), "position_ids": torch.arange(5)[None]}
+    inputs = PROMPT | own | {"beam_idx": torch.zeros(1, dtype=torch.int32), "use_cache": False}
+    (result,) = check(module_of(folder), inputs, ir=folder / "llama-fp32", precision="FP32").results
+    assert (result.status, result.decoding) == ("pass", None), str(result)
 
 
 def test_one_call_is_never_a_plain_pass(folder):

@@ -25,7 +25,7 @@ from layer_tests.support.torch_private import DispatchMode, unknown_operator
 
 # Past this many elements the float64 run waits until a device disagrees: it can only widen what is allowed.
 _LARGE = 1 << 25
-_LARGE_MODEL = 256 << 20
+_WIDENED_AT_ONCE = 256 << 20
 _SWAMPED = 0.05
 _LAZY = "The module is lazy, so a copy of it drew its weights in a first call. Call it once before you convert it."
 _DROPOUT = (
@@ -264,7 +264,7 @@ def _widen_weights(module: torch.nn.Module) -> None:
     """The matrices of a large model stay as they are, and each operation widens the one that it needs."""
     layers = (each for each in module.modules() if type(each) in (torch.nn.Linear, torch.nn.Embedding))
     matrices = {each.weight: each.weight.data for each in layers if type(each.weight) is torch.nn.Parameter}
-    matrices = matrices if sum(each.nbytes for each in matrices) > _LARGE_MODEL else {}
+    matrices = matrices if sum(each.nbytes for each in matrices) > _WIDENED_AT_ONCE else {}
     for weight in matrices:
         weight.data = weight.new_empty(0)
     module.double()

@@ -79,7 +79,7 @@ def for_one_model(workload: Workload, options: Options) -> Options:
     if not (options.ir and Path(options.ir).is_dir()):
         return options
     options = replace(options, ir=str(Folder.at(Path(options.ir)).models[""]))
-    is_open = options.decode is None and _generates(workload)
+    is_open = options.decode is None and _generates(workload) and "beam_idx" not in workload.calls[0].kwargs
     return replace(options, decode=_STEPS) if is_open and "beam_idx" in contents_of(options).inputs else options
 
 

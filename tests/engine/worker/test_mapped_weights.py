@@ -74,6 +74,6 @@ def test_on_a_full_disk_the_weights_are_sent(workload, monkeypatch):
 def test_the_float64_run_is_the_same_if_each_matrix_is_widened_in_its_turn(workload, monkeypatch):
     payload = pack(workload)
     ((at_once,),) = eager.in_float64(payload.open, InFloat64())
-    monkeypatch.setattr(eager, "_LARGE_MODEL", 0)
+    monkeypatch.setattr(eager, "_WIDENED_AT_ONCE", 0)
     ((in_turn,),) = eager.in_float64(payload.open, InFloat64())
     assert in_turn.tensor.dtype == torch.float64 and torch.equal(in_turn.tensor, at_once.tensor)
