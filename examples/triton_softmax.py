@@ -14,7 +14,7 @@ import triton.language as tl
 @triton.jit
 def softmax_of_row(x, y, columns, PADDING: tl.constexpr, BLOCK: tl.constexpr):
     column = tl.arange(0, BLOCK)
-    at = tl.program_id(0) * columns + column
+    at = tl.program_id(0).to(tl.int64) * columns + column
     row = tl.load(x + at, mask=column < columns, other=PADDING)
     powers = tl.exp(row - tl.max(row))
     tl.store(y + at, powers / tl.sum(powers), mask=column < columns)

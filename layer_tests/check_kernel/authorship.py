@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from layer_tests.check_kernel import gpu
+from layer_tests.check_kernel.cases import Cases
 from layer_tests.check_kernel.memory import EMPTY, Poison, device_of_users_operator
 from layer_tests.check_kernel.observer import ObservedReference, moved
 from layer_tests.check_kernel.report import Authorship
@@ -42,9 +43,9 @@ def measure(reference: ObservedReference, calls: Sequence[Call]) -> Authorship:
     return Authorship(witness.saw_own_code, share, tuple(name for name, _ in witness.seconds.most_common()))
 
 
-def gpu_kernels(reference: ObservedReference, call: Call) -> tuple[str, ...]:
-    """The names of those that one call launches."""
-    call = moved(call.copy(), reference.observer.roles)
+def gpu_kernels(reference: ObservedReference, cases: Cases) -> tuple[str, ...]:
+    """The names of those that a call on the example launches."""
+    call = moved(cases.example.call, reference.observer.roles)
     with torch.no_grad(), torch.profiler.profile() as profile:
         call(reference.shipped.open().kernel)
         gpu.wait()

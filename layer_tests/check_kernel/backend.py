@@ -3,7 +3,7 @@
 import contextlib
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -13,8 +13,10 @@ from layer_tests.check_kernel.example import OUTPUT_GRADIENT
 from layer_tests.check_kernel.lateness import lazy_classes, threads_held_back
 from layer_tests.check_kernel.memory import Allocation, Arena, Fence, Poison, elements
 from layer_tests.check_kernel.observer import NoBackward, ObservedReference, Observer
+from layer_tests.check_kernel.repetition import Repetition, tiled
 from layer_tests.check_kernel.report import KernelTiming, Property
 from layer_tests.check_kernel.timing import Stopwatch
+from layer_tests.check_kernel.variants import Uncompiled, Variants
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Backend, Executable, RunInfo
 from layer_tests.engine.capture import Captured
@@ -28,6 +30,8 @@ from layer_tests.support.torch_private.kernels import occupy_stream
 _DELAY_CYCLES = 100_000_000
 _LONGEST_PROBLEM = 4000
 _GRADIENT = "the output's gradient"
+LEFT_OUT = "left out"
+"""The cause of a result whose case needs a variant that Triton may not compile."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,8 @@ class Conditions:
     holds_threads: bool = False
     """The threads that it starts begin late, and its outputs are read again afterwards."""
     timed: bool = False
+    highest: bool = False
+    """As in `Repetition.folded`."""
 
 
 @dataclass
@@ -55,6 +61,8 @@ class Underway:
     problem: str = ""
     """What the kernel raised, or what it was caught doing."""
     times: list[KernelTiming] = field(default_factory=list)
+    compiled: list[int] = field(default_factory=list)
+    """Triton's variants."""
 
 
 class Fault(Exception):
@@ -67,12 +75,20 @@ class Refusal(Exception):
     """The kernel raised an exception, and did no harm."""
 
 
+class _LeftOut(Exception):
+    pass
+
+
 @dataclass(frozen=True)
 class Kernel(Backend):
     trials: tuple[Conditions, ...] = ()
     offsets: tuple[int, ...] = ()
     """Of the inputs in their storage, which a workload's copies do not keep."""
     limit: float = 60
+    variants: Variants = field(default_factory=Variants)
+    repetition: Repetition | None = None
+    counts: Call | None = None
+    """With a repetition: the call whose numbers fit the huge tensors."""
     name, title = "kernel", "the kernel"
     first_stage = Stage.COMPILE
     native_float64 = True
@@ -83,22 +99,30 @@ class Kernel(Backend):
 
     @contextlib.contextmanager
     def build(self, captured: Captured, workload: Workload, info: RunInfo) -> Iterator[Executable]:
-        with gpu.compiling_apart(self.limit):
-            yield _Trials(self, captured.program)
+        underway = progress.track(Underway())
+        trials = _Trials(self, captured.program, underway)
+        try:
+            with self.variants.watched(self.limit, underway.compiled):
+                yield trials
+        except Uncompiled:
+            raise _LeftOut from None
 
     def diagnose(self, error: BaseException) -> Diagnosis:
         if isinstance(error, gpu.DeviceLost):
             return Diagnosis(Property.CRASH)
         if isinstance(error, Fault):
             return Diagnosis(error.broken)
+        if isinstance(error, _LeftOut):
+            return Diagnosis(LEFT_OUT, unsupported=True)
         return Diagnosis(Property.ERROR, unsupported=isinstance(error, Refusal))
 
 
 class _Trials:
-    def __init__(self, backend: Kernel, reference: ObservedReference) -> None:
-        self._backend, self._observer = backend, reference.observer
+    def __init__(self, backend: Kernel, reference: ObservedReference, underway: Underway) -> None:
+        small = tuple(fold.shape for fold in backend.repetition.outputs) if backend.repetition else ()
+        self._backend, self._observer = backend, replace(reference.observer, small_outputs=small)
         self._functions = reference.shipped.open()
-        self._waiting, self._underway = iter(backend.trials), progress.track(Underway())
+        self._waiting, self._underway = iter(backend.trials), underway
         self._inputs: list[Allocation] = []
         self._earlier: list[tuple[Output, Output]] = []
         """The last trial's outputs, each with a copy."""
@@ -119,6 +143,8 @@ class _Trials:
                 outputs, times = self._stopwatch.round(call, self._copied)
             self._underway.times.append(times)
             return outputs
+        if self._backend.repetition:
+            return self._repeated(trial, call, self._backend.repetition)
         try:
             return self._run(trial, call, trial.watched)
         except Refusal:
@@ -173,6 +199,23 @@ class _Trials:
         if not trial.stream:
             self._keep(flatten(result), outputs)
         return outputs
+
+    def _repeated(self, trial: Conditions, call: Call, repetition: Repetition) -> Outputs:
+        arena, given = Arena(trial.bands, trial.fresh, trial.fence), zip(call.tensors, repetition.inputs, strict=True)
+        blocks = [
+            arena.place(tiled(x.to(role.device), shape), role.device, role.name, role.writable, 0)
+            for (x, shape), role in zip(given, self._observer.roles, strict=True)
+        ]
+        huge = (self._backend.counts or call).with_tensors(block.tensor for block in blocks)
+
+        def place(gradient: torch.Tensor, device: torch.device) -> torch.Tensor:
+            return arena.place(gradient, device, _GRADIENT, self._observer.reuses_gradient, 0).tensor
+
+        with _refusals(self._observer), arena:
+            result = self._observer.observe(self._functions.kernel, huge, place)
+        _inspect(arena.blocks)
+        folded = repetition.folded(flatten(result), trial.highest)
+        return tuple(replace(each, tensor=each.tensor.cpu()) for each in folded)
 
     def _on_another_stream(self, observe: Any, values: list[torch.Tensor]) -> Outputs:
         """Work that does not wait for the current stream reads the old values. Nor is other work waited for."""

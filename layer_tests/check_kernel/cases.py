@@ -8,9 +8,11 @@ import torch
 
 from layer_tests.check_kernel.dimensions import Dimensions
 from layer_tests.check_kernel.example import Example
+from layer_tests.check_kernel.repetition import Repetition
 from layer_tests.engine.judge.message import describe
 from layer_tests.inputs import layouts
 from layer_tests.inputs.discrete import Discrete
+from layer_tests.inputs.home import CPU, LARGE, home
 from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.values import FLOATS, Values, like, special
 from layer_tests.inputs.workload import Call
@@ -50,10 +52,14 @@ class KernelCase:
     backward: bool = False
     packed: bool = False
     """It has the values that its layout gives, in dense tensors."""
+    repetition: Repetition | None = None
+    """The kernel is given its inputs so many times over that they pass 2^31 elements."""
 
     @property
     def family(self) -> str:
         """Its name for `skip`."""
+        if self.repetition:
+            return "overflow"
         if self.layout or self.values:
             return (self.layout or self.values).family
         return "numbers" if self.number else "empty" if 0 in self.sizes else "sizes"
@@ -67,7 +73,13 @@ class Cases:
     dimensions: Dimensions
 
     def first_call(self, case: KernelCase) -> Call:
-        return self.example.call if case.given and not case.swapped else self.drawn(case, int(case.swapped))
+        if case.given and not case.swapped:
+            return self.example.call.with_tensors(map(_at_home, self.example.call.tensors))
+        return self.drawn(case, int(case.swapped))
+
+    def device_of(self, case: KernelCase) -> torch.device:
+        """Where it is drawn and judged."""
+        return self.example.device if self.dimensions.elements(case.sizes) > LARGE else CPU
 
     def numbers(self) -> list[OtherNumber]:
         """As in the example, those that are neither kept nor a count of elements."""
@@ -97,7 +109,7 @@ class Cases:
     def describe(self, case: KernelCase) -> str:
         """Such as "(float32[3, 33] transposed, float32[33])"."""
         touched, tensors = self.touched(case), self.example.call.tensors
-        shapes = self.dimensions.shapes(case.sizes)
+        shapes = self.dimensions.shapes(case.repetition.sizes if case.repetition else case.sizes)
         manner = f" {case.layout}" if case.layout else f" with {case.values}"
         parts = [
             describe(torch.empty(shape, dtype=tensor.dtype, device="meta")) + manner * (number in touched)
@@ -113,7 +125,7 @@ class Cases:
         """The seeds 0 and 1 give the case's two sets of values, and others give further ones."""
         call, touched, tensors = self.example.call, self.touched(case), []
         for number, (known, shape) in enumerate(zip(call.tensors, self.dimensions.shapes(case.sizes), strict=True)):
-            generator = torch.Generator().manual_seed(2 * number + seed % 2 + (seed // 2 << 16))
+            generator = torch.Generator(self.device_of(case)).manual_seed(2 * number + seed % 2 + (seed // 2 << 16))
             tensor = known
             if not self.example.roles[number].kept:
                 tensor = like(known.contiguous(), shape, generator, self._bound(known, case.sizes))
@@ -121,6 +133,7 @@ class Cases:
                 tensor = case.values.drawn(tensor, generator) if number in touched else tensor
             elif case.values and number in touched:
                 tensor = special(tensor, case.values, generator, at_the_ends=bool(seed))
+            tensor = _at_home(tensor)
             if case.given:
                 tensors.append(layouts.in_place_of(known, tensor))
             else:
@@ -141,3 +154,7 @@ class Cases:
 
 def _arguments(call: Call) -> dict[Any, Any]:
     return dict(enumerate(call.args)) | call.kwargs
+
+
+def _at_home(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor if tensor.device == home() else layouts.in_place_of(tensor, tensor.to(home()))

@@ -11,17 +11,19 @@ from typing import Any
 
 import torch
 
-from layer_tests.check_kernel import authorship, sanitizer, script, shipping
+from layer_tests.check_kernel import authorship, overflow, sanitizer, script, shipping
 from layer_tests.check_kernel import devices as three_ways
 from layer_tests.check_kernel.cases import Cases, KernelCase
 from layer_tests.check_kernel.criteria import KernelCriteria
-from layer_tests.check_kernel.examiner import FIRST_CALL_FACTOR, CaseVerdict, Examiner
+from layer_tests.check_kernel.examiner import Examiner
 from layer_tests.check_kernel.example import OUTPUT_GRADIENT, Example, Names
 from layer_tests.check_kernel.grades import CHEATS, grade_of
+from layer_tests.check_kernel.jobs import FIRST_CALL_FACTOR
 from layer_tests.check_kernel.observer import ObservedReference, Observer
 from layer_tests.check_kernel.report import Authorship, Failure, Grade, KernelReport, Property
 from layer_tests.check_kernel.search import FAMILIES, Search
 from layer_tests.check_kernel.survey import ReferenceTraits, survey
+from layer_tests.check_kernel.verdicts import CaseVerdict
 from layer_tests.engine import worker
 from layer_tests.engine.devices import resolve
 from layer_tests.inputs.layouts import Layout
@@ -33,6 +35,7 @@ Found = tuple[CaseVerdict, list[CaseVerdict]]
 """The smallest case that fails in some way, and the others that do."""
 
 _SANITIZED_ELEMENTS = 1 << 16
+_HAS_HUGE_CASE = ("cuda",)
 _COMPILED = "What torch.compile wraps was checked as it is written. The code that torch.compile makes of it was not."
 
 
@@ -124,8 +127,8 @@ def check_kernel(
     return run(kernel, reference, Example.of(kernel, inputs, writes, keep), settings)
 
 
-def run(kernel: Any, reference: Any, example: Example, settings: Settings) -> KernelReport:
-    """`check_kernel`, for arguments that are already in order."""
+def run(kernel: Any, reference: Any, example: Example, settings: Settings, loaded: bool = False) -> KernelReport:
+    """`check_kernel`, for arguments that are already in order. With `loaded`, the worker has only loaded the two."""
     for name, function in (("kernel", kernel), ("reference", reference)):
         if isinstance(function, type) or not callable(function):
             found = f"the class {function.__name__}" if isinstance(function, type) else type(function).__name__
@@ -135,10 +138,11 @@ def run(kernel: Any, reference: Any, example: Example, settings: Settings) -> Ke
     if settings.converts:
         settings = replace(settings, options=replace(settings.options, devices=resolve(settings.options.devices)))
     # A kernel may keep state or corrupt memory, so it shares its worker with no other check.
-    worker.shared.restart()
+    if not loaded:
+        worker.shared.restart()
     try:
         origin = script.FunctionSource(kernel, reference, shipping.ship(kernel, reference), settings.build)
-        with _one_thread() if example.device.type == "cpu" else contextlib.nullcontext():
+        with _one_thread():
             return _Check(origin, example, settings).report()
     finally:
         worker.shared.restart()
@@ -170,6 +174,8 @@ class _Check:
         criteria = KernelCriteria(options.precision, float64=True)
         self._examiner = Examiner(self._reference, self._cases, criteria, options.timeout)
         skipped = settings.skip if settings.vary else FAMILIES
+        # A kernel that is meant for one size is not meant for a huge one.
+        skipped += ("overflow",) * ("sizes" in skipped or example.device.type not in _HAS_HUGE_CASE)
         self._search = Search(self._examiner, skipped, learnt.differentiable, deadline)
 
     def report(self) -> KernelReport:
@@ -194,6 +200,11 @@ class _Check:
             failures += [(timed, [])] if timed.failed else []
             self._notes += [f"It could not be timed. {timed.result.message}"] * (timed.dropped or timed.refused)
         work = self._authorship(forward) if example.passed and not any(map(self._counts, failures)) else None
+        # This comes last, since an illegal access costs the worker.
+        if search.anchors and not any(map(self._counts, failures)) and search.is_due("overflow"):
+            failures += self._overflowing()
+        if any(map(self._counts, failures)):
+            timing = work = None
         refused = {self._described(each): each.result.message for each in search.findings.values() if each.refused}
         report = replace(self._assembled(failures, example, refused), timing=timing, authorship=work)
         if settings.converts:
@@ -309,24 +320,30 @@ class _Check:
         self._search.findings[finding.case] = finding = replace(finding, result=result)
         return [(finding, [])]
 
+    def _overflowing(self) -> list[Found]:
+        findings = self._search.findings
+        small = (KernelCase(self._search.anchors[0], backward=backward) for backward in (True, False))
+        passed = [case for case in small if case in findings and findings[case].passed]
+        if (finding := overflow.examine(self._examiner, passed)) is None:
+            return []
+        findings[finding.case] = finding
+        return [(finding, [])] * finding.failed
+
     def _authorship(self, case: KernelCase) -> Authorship | None:
-        example, timeout = self._cases.example, FIRST_CALL_FACTOR * self._settings.options.timeout
-        calls = (*self._examiner.other_calls(case, 1), example.call)
-        outcome = worker.run(authorship.measure, self._reference, calls, timeout=timeout)
-        if outcome.failure:
-            self._notes.append(f"Torch's share of its work could not be measured. {outcome.message}")
-            return None
-        if not (self._settings.time and example.device.type == "cuda"):
-            return outcome.value
-        names = worker.run(authorship.gpu_kernels, self._reference, example.call, timeout=timeout)
+        work = self._examiner.authorship(case)
+        if not (work and self._settings.time and self._examiner.on_gpu):
+            return work
+        names = worker.run(
+            authorship.gpu_kernels, self._reference, self._examiner.packed_cases, timeout=self._examiner.patience
+        )
         if names.failure:
             self._notes.append(f"Its GPU kernels could not be listed. {names.message}")
-            return outcome.value
-        return replace(outcome.value, gpu_kernels=names.value)
+            return work
+        return replace(work, gpu_kernels=names.value)
 
 
 def _all_but(case: KernelCase, broken: Property) -> list[str]:
     """What a script skips. It is given the case's inputs, but the layout of an output's gradient must be made."""
-    needed = case.family if case.backward and case.layout is not Layout.DENSE else None
-    needed = "sizes" if broken is Property.FIXED_SHAPE else needed
-    return [family for family in FAMILIES if family != needed] if needed else []
+    needed = [case.family] if case.backward and case.layout is not Layout.DENSE else []
+    needed = {Property.FIXED_SHAPE: ["sizes"], Property.OVERFLOW: ["sizes", "overflow"]}.get(broken, needed)
+    return [family for family in FAMILIES if family not in needed] if needed else []

@@ -27,13 +27,17 @@ class KernelCriteria(Criteria):
     keyed: bool = False
     """The observer returns more than the function did, in a dict."""
     backward: bool = False
+    unjudged: frozenset[int] = frozenset()
+    """The positions of outputs of which only the dtype counts."""
 
     def aligned(self, wanted: Expected, got: Output, position: int) -> tuple[Expected, Output]:
+        if position in self.unjudged:
+            return replace(wanted, values_known=False, shape_known=False), got
         if self.keyed:
             output = wanted.output
             wanted = replace(wanted, output=_ObservedOutput(output.place, output.tensor, output.number))
             if output.place[0] != RESULT and self.backward and _cancels(wanted):
-                wanted = replace(wanted, spread=torch.full((len(flat(output.tensor)),), _RESIDUE))
+                wanted = replace(wanted, spread=torch.full_like(flat(output.tensor), _RESIDUE, dtype=torch.float32))
         return wanted, got
 
 

@@ -1,17 +1,17 @@
 """In the worker: what a GPU needs around a call. Without one, these do nothing."""
 
 import contextlib
-import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 import torch
 
 from layer_tests.check_kernel.example import Role
 from layer_tests.engine import progress
-from layer_tests.results.result import Stage
+from layer_tests.inputs.home import CPU, LARGE
+from layer_tests.support.torch_private import DispatchMode, op_name, tree_leaves, tree_map
 
-COMPILE_SECONDS = 600
+_INDEXING = ("index", "_index_put", "gather", "scatter", "take", "put", "embedding", "_embedding_bag", "nll_loss")
 
 
 class DeviceLost(Exception):
@@ -23,6 +23,8 @@ def exact_floats(roles: Iterable[Role]) -> None:
     for device in {role.device for role in roles if role.device.type == "cuda"}:
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = False
         torch.cuda.set_device(device)
+        # CUDA's libraries fill a gigabyte, and a new worker takes seconds to load them again.
+        progress.hold(True)
 
 
 def wait() -> None:
@@ -44,26 +46,15 @@ def settle() -> None:
     torch.ones(1, device="cuda")
 
 
-@contextlib.contextmanager
-def compiling_apart(limit: float) -> Iterator[None]:
-    """Triton compiles again for many sizes, which is no hang, and no part of the kernel's time."""
-    knobs: Any = getattr(sys.modules.get("triton.knobs"), "runtime", None)
-    if knobs is None or knobs.jit_cache_hook or knobs.jit_post_compile_hook:
-        yield
-        return
-    state = progress.current.get(progress.Progress())
+class IndicesVetted(DispatchMode):
+    """On a GPU a bad index costs the whole process, so small calls are first made on the CPU, which raises."""
 
-    def entering(stage: Stage, seconds: float) -> Any:
-        def hook(**_: Any) -> None:
-            # A backward runs in a thread of its own.
-            progress.current.set(state)
-            progress.enter(stage, seconds)
-
-        return hook
-
-    knobs.jit_cache_hook = entering(Stage.COMPILE, COMPILE_SECONDS)
-    knobs.jit_post_compile_hook = entering(Stage.INFER, limit)
-    try:
-        yield
-    finally:
-        knobs.jit_cache_hook = knobs.jit_post_compile_hook = None
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if str(op_name(op)).removeprefix("aten::").startswith(_INDEXING):
+            tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
+            if all(each.numel() <= LARGE for each in tensors):
+                copies = tree_map(lambda x: x.to(CPU, copy=True) if isinstance(x, torch.Tensor) else x, (args, kwargs))
+                with contextlib.suppress(NotImplementedError):
+                    op(*copies[0], **copies[1])
+        return op(*args, **kwargs)

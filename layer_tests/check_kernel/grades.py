@@ -15,7 +15,7 @@ def grade_of(broken: Property, case: KernelCase, example_sizes: tuple[int, ...])
     if broken in CHEATS:
         return Grade.VALUES
     # A kernel that ignores strides reads what lies between the elements, but its fault is the layout.
-    if broken is Property.FIXED_SHAPE or (broken is Property.READ and case.family == "strided"):
+    if broken in (Property.FIXED_SHAPE, Property.OVERFLOW) or (broken is Property.READ and case.family == "strided"):
         return Grade.SHAPES
     if broken in _UNSAFE:
         return Grade.MEMORY

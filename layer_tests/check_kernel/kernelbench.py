@@ -64,15 +64,20 @@ def check_solution(
     submission = Submission(str(solution.absolute()), str(task.absolute()))
     worker.shared.restart()
     try:
-        outcome = worker.run(_prepare, submission, timeout=_LOADING_FACTOR * settings.options.timeout)
+        return _checked(submission, settings, writes, keep)
     finally:
         worker.shared.restart()
+
+
+def _checked(submission: Submission, settings: checking.Settings, writes: Names, keep: Names) -> KernelReport:
+    outcome = worker.run(_prepare, submission, timeout=_LOADING_FACTOR * settings.options.timeout)
     if outcome.failure and outcome.stage is Stage.REFERENCE:
-        raise ValueError(f"the task {task} does not load. {outcome.message}")
+        raise ValueError(f"the task {submission.task} does not load. {outcome.message}")
     prepared = outcome.latest(_Prepared)
     assert prepared is not None
     if outcome.failure:
-        failure = Failure(Property.LOAD, solution.name, outcome.message[-_LONGEST_MESSAGE:], write_script=_no_script)
+        name = Path(submission.solution).name
+        failure = Failure(Property.LOAD, name, outcome.message[-_LONGEST_MESSAGE:], write_script=_no_script)
         result = Result(outcome.failure, Stage.COMPILE, "kernel", prepared.device.upper(), settings.options.precision)
         result = replace(result, message=str(failure), cause=failure.broken, backend="kernel", killed=outcome.killed)
         return KernelReport((result,), failures=(failure,))
@@ -83,7 +88,10 @@ def check_solution(
         arguments = (submission.solution, submission.task, copies_weights)
         kernel, reference, _ = build(*arguments)
         source = f"{script.from_file(__name__, False, build.__name__)}{arguments!r}"
-        return checking.run(kernel, reference, replace(example, roles=roles), replace(settings, build=source))
+        # A check ends its worker, so only the first finds the solution compiled.
+        return checking.run(
+            kernel, reference, replace(example, roles=roles), replace(settings, build=source), loaded=True
+        )
 
     # A solution may keep a weight in another form, such as transposed, which a copy would spoil.
     probe = replace(settings, vary=False, time=False, sanitizer=None)

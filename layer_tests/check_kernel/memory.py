@@ -120,6 +120,8 @@ class Arena(DispatchMode):
             return result
         self._allocated += result.nbytes
         if self._allocated > _MOST_GUARDED:
+            if name in EMPTY:
+                result.untyped_storage().fill_(self._fresh.byte(result.dtype))
             return result
         shown = f"{str(result.dtype).removeprefix('torch.')}{list(result.shape)}"
         block = self._block(f"a {shown} that it allocated", result, result.device, 0, 2 + len(self.blocks) % 2)

@@ -1,5 +1,6 @@
 """The kernel or the reference, as a function whose outputs are all that is judged."""
 
+import contextlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,11 +8,13 @@ from typing import Any
 import torch
 
 from layer_tests.check_kernel.example import Role
-from layer_tests.check_kernel.gpu import exact_floats, settle
+from layer_tests.check_kernel.gpu import IndicesVetted, exact_floats, settle
 from layer_tests.check_kernel.parameters import holding_copies, trainable
+from layer_tests.check_kernel.repetition import Shape, tiled
 from layer_tests.check_kernel.shipping import Shipped
 from layer_tests.inputs import layouts
 from layer_tests.inputs.gradients import gradient_for
+from layer_tests.inputs.home import home
 from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
@@ -42,6 +45,8 @@ class Observer:
     """That of the outputs' gradients."""
     packed: bool = False
     """They have the values that this layout gives, in dense tensors."""
+    small_outputs: tuple[Shape, ...] = ()
+    """If the call is made of copies of a small one, the shapes of that one's outputs. Their gradients repeat too."""
 
     def observe(self, function: Callable[..., Any], call: Call, place: Placer, is_kernel: bool = True) -> Any:
         if not self.backward:
@@ -97,6 +102,9 @@ class Observer:
         return self.results(call(function), tensors)
 
     def _incoming(self, output: torch.Tensor, seed: int) -> torch.Tensor:
+        if self.small_outputs:
+            small = gradient_for(output.new_zeros(()).expand(self.small_outputs[seed]), seed)
+            return tiled(small.to(output.device), output.shape)
         layout = self.incoming if self.incoming.suits(output.dim(), self.reuses_gradient) else Layout.DENSE
         values = layouts.laid_out(gradient_for(output, seed), layout, list(range(output.dim())))
         return values.contiguous() if self.packed else values
@@ -104,7 +112,7 @@ class Observer:
 
 @dataclass(frozen=True)
 class ObservedReference:
-    """The module of a workload. It takes and gives tensors on the CPU, and computes where the kernel does."""
+    """The module of a workload. It computes where the kernel does, wherever its tensors come from."""
 
     shipped: Shipped
     observer: Observer
@@ -117,11 +125,13 @@ class ObservedReference:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         exact_floats(self.observer.roles)
         call = moved(Call(args, kwargs), self.observer.roles)
+        has_indices = any(x.is_cuda and x.dtype in (torch.int32, torch.int64) for x in call.tensors)
         try:
-            result = self.observer.observe(self.shipped.open().reference, call, torch.Tensor.to, is_kernel=False)
+            with IndicesVetted() if has_indices else contextlib.nullcontext():
+                result = self.observer.observe(self.shipped.open().reference, call, torch.Tensor.to, is_kernel=False)
         finally:
             settle()
-        return result if not isinstance(result, torch.Tensor) else result.cpu()
+        return result if not isinstance(result, torch.Tensor) else result.to(home())
 
 
 def parameter_name(name: str) -> str:

@@ -33,6 +33,7 @@ class Property(StrEnum):
     BACKGROUND = "work left on a background thread"
     LAZY = "lazy tensor"
     TIMED = "wrong result when it is timed"
+    OVERFLOW = "wrong past 2^31 elements"
     FIXED_SHAPE = "other shapes refused"
     LOAD = "does not compile or load"
     ERROR = "error"

@@ -1,16 +1,19 @@
 """Which cases are run. The later ones build on sizes that the kernel has been seen to take."""
 
+import copy
 import math
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from functools import partial
 
 from layer_tests.check_kernel import probes
 from layer_tests.check_kernel.cases import KernelCase
-from layer_tests.check_kernel.examiner import CaseVerdict, Examiner
+from layer_tests.check_kernel.examiner import Examiner
 from layer_tests.check_kernel.grades import CHEATS
 from layer_tests.check_kernel.report import Property
+from layer_tests.check_kernel.variants import Allowed
+from layer_tests.check_kernel.verdicts import CaseVerdict
 from layer_tests.engine import worker
 from layer_tests.engine.shrinking import Candidates, shrink
 from layer_tests.inputs.discrete import Discrete
@@ -21,7 +24,7 @@ from layer_tests.results.result import Result, Stage, Status
 Sizes = tuple[int, ...]
 
 FAMILIES: tuple[str, ...] = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
-FAMILIES += ("masks", "integers", "numbers")
+FAMILIES += ("masks", "integers", "numbers", "overflow")
 # Around the widths of vectors, warps and blocks.
 _SHORT = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
 _MIDDLE = (127, 128, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 2049)
@@ -29,6 +32,8 @@ _MIDDLE = (127, 128, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 2049)
 _LONG = (4099, 16411, 70001, (1 << 20) + 3, (1 << 24) + 1027)
 # Triton takes minutes to compile a kernel that holds a longer row in one block.
 _LONGEST_GPU_ROW = 16411
+# Triton compiles a variant for these. The other sizes are tried where they need none of their own.
+_WORTH_A_VARIANT = (0, 1, 2, 33, 256, 1025, *_LONG)
 _ODD = {1: (1031,), 2: (37, 131), 3: (19, 67, 37)}
 _MANY_ODD = (7, 5, 19, 13, 3, 11)
 _SMALL, _MODERATE = 1 << 12, 1 << 15
@@ -50,6 +55,9 @@ class Search:
         self.notes: list[str] = []
         self.untried: list[str] = []
         """The families that the deadline cut short."""
+        self.anchors: list[Sizes] = []
+        self._left_out: set[KernelCase] = set()
+        self._examine: Callable[[KernelCase, bool, Allowed], CaseVerdict] = examiner.examine
 
     def example(self) -> CaseVerdict:
         found = self._try(case := KernelCase(self._dimensions.sizes, given=True))
@@ -66,7 +74,15 @@ class Search:
             self.untried += [family for family in FAMILIES if family not in self._skip]
             return
         base = self._base()
-        if not (anchors := self._anchors(base)):
+        if self._examiner.learnt.variants and self._example_passed():
+            self._examiner.rehearse(self._expected(base))
+        self._all_series(base)
+        self._demand_another_shape()
+        self._finish_left_out()
+
+    def _all_series(self, base: Sizes) -> None:
+        self.anchors = anchors = self._anchors(base)
+        if not anchors:
             self.notes.append("Other layouts and values are tried once the kernel passes on ordinary inputs.")
         self._each_kind((Values.SIGNED,), anchors)
         self._other_numbers(anchors)
@@ -76,13 +92,38 @@ class Search:
         self._series(KernelCase(_with(base, group, 0)) for group in range(len(base)))
         self._each_kind((*filter(None, Layout), *filter(None, Values)), anchors)
         for group in range(len(base)):
-            self._series(KernelCase(_with(base, group, size)) for size in _SHORT)
+            self._series((KernelCase(_with(base, group, size)) for size in _SHORT), group)
         for group in range(len(base)):
-            if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE)):
-                self._series(self._growing(base, group, _MIDDLE[-1], _LONG))
+            if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE), group):
+                self._series(self._growing(base, group, _MIDDLE[-1], _LONG), group)
         if anchors:
             self._series(self._large(anchors[0]))
-        self._demand_another_shape()
+
+    def _expected(self, base: Sizes) -> list[KernelCase]:
+        """The sizes and layouts for which Triton would compile, should the kernel pass them all."""
+        hopeful, cases = copy.copy(self), list[KernelCase]()
+        passed = self.findings[KernelCase(self._dimensions.sizes, given=True)].result
+
+        def assume(case: KernelCase, streams: bool, allowed: Allowed) -> CaseVerdict:
+            cases.extend([case] * (allowed is not Allowed.NONE))
+            return CaseVerdict(case, passed)
+
+        hopeful._examine, hopeful.findings, hopeful.notes, hopeful.untried = assume, dict(self.findings), [], []
+        hopeful._skip = self._skip | set(FAMILIES) - {"sizes", "strided", "misaligned"}
+        hopeful._all_series(base)
+        return cases
+
+    def _finish_left_out(self) -> None:
+        """A budget gives the time for them."""
+        for case in sorted(self._left_out, key=self._cases.describe) if self._deadline < math.inf else ():
+            if self.is_due(case.family):
+                self._try(case)
+        if count := len(self._left_out - self.findings.keys()):
+            more = "longer " * (self._deadline < math.inf)
+            self.notes.append(
+                f"{count} of the cases would have had Triton compile again, and were left out. "
+                f"A {more}`budget` gives them the time."
+            )
 
     def failures(self, shrinks: bool) -> Iterator[tuple[CaseVerdict, list[CaseVerdict]]]:
         """For each kind: the smallest case that can be found, and the others."""
@@ -106,7 +147,7 @@ class Search:
             self._series(self._variants(case, anchors))
 
     def _other_numbers(self, anchors: list[Sizes]) -> None:
-        if not (anchors and self._cases.numbers() and self._is_due("numbers")):
+        if not (anchors and self._cases.numbers() and self.is_due("numbers")):
             return
         case, examiner = KernelCase(anchors[0]), self._examiner
         outcome = worker.run(
@@ -150,18 +191,20 @@ class Search:
             result = first.result.ending(Status.ERROR, Stage.INFER, message, Property.FIXED_SHAPE)
             self.findings[first.case] = replace(first, result=result)
 
-    def _is_due(self, family: str) -> bool:
+    def is_due(self, family: str) -> bool:
         if family not in self._skip and time.monotonic() > self._deadline:
             self.untried += [family] * (family not in self.untried)
         return family not in self._skip and family not in self.untried
 
-    def _try(self, case: KernelCase, streams: bool = False) -> CaseVerdict:
+    def _try(self, case: KernelCase, streams: bool = False, allowed: Allowed = Allowed.ANY) -> CaseVerdict:
         """Its forward pass, and then its backward pass, if the first was right."""
-        if case not in self.findings:
-            self.findings[case] = self._examiner.examine(case, streams)
-        finding = self.findings[case]
+        finding = self.findings.get(case) or self._examine(case, streams, allowed)
+        if finding.left_out:
+            self._left_out.add(case)
+        else:
+            self.findings[case] = finding
         if finding.passed and not case.backward and case.values.differentiable and self._has_backward(case):
-            backward = self._try(replace(case, backward=True), streams)
+            backward = self._try(replace(case, backward=True), streams, allowed)
             return backward if backward.failed else finding
         return finding
 
@@ -170,13 +213,16 @@ class Search:
         ordinary = self.findings.get(KernelCase(case.sizes, backward=True))
         return self._gradients and (ordinary is None or ordinary.passed)
 
-    def _series(self, cases: Iterable[KernelCase]) -> bool:
-        """Whether none failed."""
+    def _series(self, cases: Iterable[KernelCase], group: int | None = None) -> bool:
+        """Whether none failed. `group` is the one whose size changes."""
         failures = 0
         for case in cases:
-            if self._affordable(case.sizes) and (case in self.findings or self._is_due(case.family)):
+            if self._affordable(case.sizes) and (case in self.findings or self.is_due(case.family)):
                 large = self._dimensions.elements(case.sizes) > 1 << 19
-                failures += self._try(case, streams=large).failed
+                # A tensor whose layout a kernel overlooks needs no other variant.
+                minor = bool(case.layout) and case.only is not None
+                minor |= group is not None and case.sizes[group] not in _WORTH_A_VARIANT
+                failures += self._try(case, large, Allowed.NONE if minor else Allowed.QUICK).failed
             if failures >= _PATIENCE:
                 break
         return not failures
@@ -194,7 +240,7 @@ class Search:
     def _base(self) -> Sizes:
         """The example's sizes, made small as far as the kernel allows."""
         sizes = self._dimensions.sizes
-        hopeless = not self.findings[KernelCase(sizes, given=True)].passed
+        hopeless = not self._example_passed()
         for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
             if self._dimensions.elements(sizes) > _SMALL or math.prod(sizes) > _MODERATE:
                 smaller = (_with(sizes, group, size) for size in (16, 64, 256) if size < sizes[group])
@@ -210,13 +256,16 @@ class Search:
                 sizes = _with(sizes, other, min(next(passed, base[other]), base[other]))
         return sizes
 
+    def _example_passed(self) -> bool:
+        return self.findings[KernelCase(self._dimensions.sizes, given=True)].passed
+
     def _passed(self, sizes: Sizes) -> bool:
         return KernelCase(sizes) in self.findings and self.findings[KernelCase(sizes)].passed
 
     def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[KernelCase]:
         shapes, last = self._dimensions.example, self._fitted(base, group, known)
         is_row = any(0 < dim == len(shapes[tensor]) - 1 for tensor, dim in self._dimensions.groups[group].axes)
-        if KernelCase(last) not in self.findings and series is _LONG:
+        if KernelCase(last) not in self.findings.keys() | self._left_out and series is _LONG:
             return
         for size in series:
             sizes = self._fitted(base, group, size)
@@ -267,7 +316,7 @@ class Search:
         rounded = tuple(size if size % 16 == 0 or size < 4 else size + -size % 16 for size in base)
         firsts = (next(filter(self._takes, choices), None) for choices in ((odd,), (rounded, base)))
         anchors = list(dict.fromkeys(sizes for sizes in firsts if sizes is not None))
-        if not self.findings[KernelCase(self._dimensions.sizes, given=True)].passed:
+        if not self._example_passed():
             # A few elements can be right by luck.
             return anchors
         passed = [each.case.sizes for each in self.findings.values() if each.passed and 0 not in each.case.sizes]
@@ -289,7 +338,7 @@ class Search:
 
         def run(case: KernelCase) -> Result:
             known = None if streams else self.findings.get(case)
-            found[case] = known or self._examiner.examine(case, streams)
+            found[case] = known or self._examine(case, streams, Allowed.NONE if self._left_out else Allowed.QUICK)
             # The shrinker would expect each attempt to take as long as the first hang did.
             return replace(found[case].result, times={})
 

@@ -14,6 +14,7 @@ from layer_tests.check_kernel.observer import Observer, moved, parameter_name
 from layer_tests.check_kernel.parameters import is_copy, module_of, paired, trainable
 from layer_tests.check_kernel.shipping import Functions, Shipped
 from layer_tests.engine import progress
+from layer_tests.inputs.home import at_home_on
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
 from layer_tests.results.result import Stage
@@ -69,13 +70,13 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
         found.subclasses |= lazy_classes(outputs)
         return [output.tensor.shape for output in outputs], tuple(counting.made)
 
-    call = moved(example.call.copy(), example.roles)
+    call = moved(example.call, example.roles).copy()
     before = list(map(times_written, call.tensors))
     outputs, made = run(call)
     found.changed = tuple(
         at
         for at, (tensor, known) in enumerate(zip(call.tensors, example.call.tensors, strict=True))
-        if times_written(tensor) != before[at] or not torch.equal(_bytes(tensor), _bytes(known))
+        if times_written(tensor) != before[at] or not torch.equal(_bytes(tensor), _bytes(known.to(tensor.device)))
     )
     roles = tuple(replace(role, writable=role.writable or at in found.changed) for at, role in enumerate(example.roles))
     if not outputs and not found.changed:
@@ -88,7 +89,9 @@ def survey(shipped: Shipped, example: Example, vary: bool) -> None:
     ]
 
     def ask(some: Dimensions, sizes: tuple[int, ...]) -> tuple[int, ...] | None:
-        resized = Cases(example, some).first_call(KernelCase(sizes))
+        cases, case = Cases(example, some), KernelCase(sizes)
+        with at_home_on(cases.device_of(case)):
+            resized = cases.first_call(case)
         try:
             shapes, made = run(moved(resized.copy(), roles))
             return made if all(resized.tensors[at].shape == shapes[output] for at, output in buffers) else None
@@ -109,7 +112,7 @@ def _learn_gradients(found: ReferenceTraits, functions: Functions, call: Call, o
         return
     observer = replace(observer, parameters=tuple((name, name) for name in own))
     try:
-        gradients = observer.gradients(functions.reference, moved(call.copy(), observer.roles), torch.Tensor.to, False)
+        gradients = observer.gradients(functions.reference, moved(call, observer.roles).copy(), torch.Tensor.to, False)
     except RuntimeError:
         # A module that is meant for inference may have no backward pass.
         if observer.only_parameters:
@@ -125,4 +128,4 @@ def _learn_gradients(found: ReferenceTraits, functions: Functions, call: Call, o
 
 
 def _bytes(tensor: torch.Tensor) -> torch.Tensor:
-    return tensor.cpu().clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)
+    return tensor.clone(memory_format=torch.contiguous_format).view(-1).view(torch.uint8)

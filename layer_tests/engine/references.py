@@ -15,6 +15,7 @@ from layer_tests.engine.judge.loss import Loss, loss_of
 from layer_tests.engine.judge.structure import conform
 from layer_tests.engine.judge.tolerance import flat
 from layer_tests.engine.reference import eager, nudging, variation
+from layer_tests.engine.resident import AtHand
 from layer_tests.engine.worker import Outcome
 from layer_tests.engine.worker.payload import Payload
 from layer_tests.inputs.outputs import Output, Outputs
@@ -29,6 +30,8 @@ _NO_SIGNAL = "The runs that measure offsets failed, so a large offset could hide
 
 
 def pack(workload: Workload) -> Payload[Workload]:
+    if worker.is_nested():
+        return AtHand(workload)
     worker.shared.start()
     try:
         return Payload.of(workload, weights=(x for each in workload.modules[:1] for x in each.parameters()))

@@ -41,7 +41,7 @@ class Discrete(StrEnum):
 
     def drawn(self, tensor: torch.Tensor, generator: torch.Generator) -> torch.Tensor:
         """In place of `tensor`. A vector that was sorted stays so."""
-        coins = torch.rand(tensor.shape, generator=generator) < 0.5
+        coins = torch.rand(tensor.shape, generator=generator, device=tensor.device) < 0.5
         if self.family == "masks":
             masks = {Discrete.CLEAR_MASK: torch.zeros_like(coins), Discrete.FULL_MASK: torch.ones_like(coins)}
             return masks.get(self, coins).to(tensor.dtype)
@@ -63,7 +63,8 @@ class Discrete(StrEnum):
 def _spread(like: torch.Tensor, top: int, generator: torch.Generator) -> torch.Tensor:
     """Evenly from 1 to `top`, in a random order, and distinct as far as there is room."""
     count = like.numel()
-    shares = (torch.randperm(count, generator=generator).double() + torch.rand(count, generator=generator)) / count
+    order = torch.randperm(count, generator=generator, device=like.device)
+    shares = (order.double() + torch.rand(count, generator=generator, device=like.device)) / count
     return (1 + (shares * min(top - 1, 1 << 62)).long()).to(like.dtype).view(like.shape)
 
 

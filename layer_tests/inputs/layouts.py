@@ -77,8 +77,8 @@ def assign(target: torch.Tensor, values: torch.Tensor) -> None:
 
 
 def in_place_of(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """`values`, with the strides and the offset of `tensor`."""
+    """`values`, on their device, with the strides and the offset of `tensor`."""
     offset = int(tensor.storage_offset())
-    memory = tensor.new_zeros(offset + span(tensor.shape, tensor.stride()))
+    memory = tensor.new_zeros(offset + span(tensor.shape, tensor.stride()), device=values.device)
     assign(result := memory.as_strided(tensor.shape, tensor.stride(), offset), values)
     return result

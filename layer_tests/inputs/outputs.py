@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from layer_tests.inputs.home import home
 from layer_tests.inputs.nesting import MAX_NESTING, children, is_container
 
 _NUMBERS: dict[tuple[type, ...], torch.dtype] = {
@@ -55,7 +56,7 @@ def flatten(value: Any) -> Outputs:
 
 
 def snapshot(value: Any) -> Outputs:
-    """Like `flatten`, with dense copies on the CPU, which later calls of the module cannot change."""
+    """Like `flatten`, with dense copies at `home`, which later calls of the module cannot change."""
     return _sets_ordered([dataclasses.replace(each, tensor=_dense_copy(each.tensor)) for each in flatten(value)])
 
 
@@ -97,7 +98,7 @@ def _sets_ordered(outputs: list[Output]) -> Outputs:
     def key(output: Output) -> tuple[Any, ...]:
         values = output.tensor.real.double().flatten().nan_to_num(0.0, 0.0, 0.0)
         # A plain sum would be the same for any two distributions.
-        weighted = float(values @ torch.arange(1, len(values) + 1, dtype=torch.float64, device="cpu").sin())
+        weighted = float(values @ torch.arange(1, len(values) + 1, dtype=torch.float64, device=values.device).sin())
         return output.number, output.tensor.is_floating_point(), tuple(output.tensor.shape), weighted
 
     sets: dict[Place, list[int]] = {}
@@ -152,4 +153,4 @@ def _dense_copy(tensor: torch.Tensor) -> torch.Tensor:
         tensor = tensor.dequantize()
     if tensor.layout != torch.strided:
         tensor = tensor.to_dense()
-    return tensor.to("cpu", memory_format=torch.contiguous_format, copy=True).resolve_conj().resolve_neg()
+    return tensor.to(home(), memory_format=torch.contiguous_format, copy=True).resolve_conj().resolve_neg()

@@ -1,7 +1,7 @@
 """The values of all fresh inputs.
 
 `similar` and `unusual` change a whole call, and keep its shapes. `like` and `special` make one tensor of any shape,
-which may lie outside the example's range. `portable` needs no example.
+on their generator's device, which may lie outside the example's range. `portable` needs no example.
 """
 
 import math
@@ -93,11 +93,11 @@ def like(example: torch.Tensor, shape: tuple[int, ...], generator: torch.Generat
         return _drawn_floats(example, shape, generator).to(example.dtype)
     if example.is_complex():
         return torch.view_as_complex(like(torch.view_as_real(example), (*shape, 2), generator))
-    known, count = example.flatten(), math.prod(shape)
+    known, count, device = example.flatten().to(generator.device), math.prod(shape), generator.device
     if not len(known):
-        return torch.zeros(shape, dtype=example.dtype)
+        return known.new_zeros(shape)
     # Each of the example's values is used once before any is used twice, so distinct indices stay distinct.
-    picks = torch.randperm(max(count, len(known)), generator=generator)[:count] % len(known)
+    picks = torch.randperm(max(count, len(known)), generator=generator, device=device)[:count] % len(known)
     values = known.view(torch.uint8).view(len(known), -1)[picks].view(example.dtype).flatten()
     if example.dtype in (torch.int32, torch.int64):
         values = values % bound if bound else values
@@ -122,13 +122,14 @@ def special(tensor: torch.Tensor, kind: Values, generator: torch.Generator, at_t
     if kind in _SPRINKLED:
         flat, count = tensor.flatten().clone(), tensor.numel()
         if kind is Values.ZEROS:
-            flat[torch.rand(count, generator=generator) < (1 if at_the_ends else 0.5)] = 0
+            flat[torch.rand(count, generator=generator, device=flat.device) < (1 if at_the_ends else 0.5)] = 0
         elif count:
             # Few, so that most rows of a reduction stay finite. A loop may treat its first element apart.
-            inside = torch.randint(min(1, count - 1), count, (1 + min(count // 256, 3),), generator=generator)
+            few = (1 + min(count // 256, 3),)
+            inside = torch.randint(min(1, count - 1), count, few, generator=generator, device=flat.device)
             flat[torch.tensor([0, -1]) if at_the_ends else inside] = _SPRINKLED[kind]
         return flat.view(tensor.shape)
-    normal = torch.randn(tensor.shape, generator=generator, dtype=torch.float64)
+    normal = torch.randn(tensor.shape, generator=generator, dtype=torch.float64, device=tensor.device)
     half, narrow = tensor.dtype == torch.float16, tensor.element_size() == 2
     # Past the range of exp, and of float16, while squares and cubes still fit.
     far, huge, tiny = 200 if narrow else 1000, 1e3 if half else 1e5, 1e-3 if half else 1e-10
@@ -148,7 +149,7 @@ def _drawn_floats(example: torch.Tensor, shape: tuple[int, ...], generator: torc
     """Drawn anew, because repeated values would make ties. An example of one sign may show the kernel's domain."""
     known = example.flatten()[:: example.numel() // _SAMPLE | 1].double()
     known = known[known.abs() < min(_MASK, torch.finfo(example.dtype).max / 8)]
-    drawn = torch.empty(shape, dtype=torch.float64 if example.dtype == torch.float64 else torch.float32)
+    drawn = torch.empty(shape, dtype=torch.promote_types(example.dtype, torch.float32), device=generator.device)
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
     if low < 0 < high:
         return drawn.normal_(float(known.mean()), float(known.std()), generator=generator)

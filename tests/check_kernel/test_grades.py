@@ -60,4 +60,4 @@ def test_the_likeliest_failures_come_before_the_budget_ends(monkeypatch):
 def test_the_example_is_checked_whatever_the_budget():
     report = check_kernel(torch.relu, torch.relu, (X,), budget=1e-9, skip="nan")
     assert (report.ok, len(report.passed)) == (True, 1)
-    assert set(report.untried) == set(search.FAMILIES) - {"nan"}
+    assert set(report.untried) == set(search.FAMILIES) - {"nan", "overflow"}

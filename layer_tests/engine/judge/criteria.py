@@ -44,7 +44,7 @@ class Expected:
     def all_offset(self) -> "Expected":
         """What agrees even so is right whatever its signal, which then need not be measured."""
         tensor = self.output.tensor
-        nothing = torch.zeros((), device="cpu").expand(tensor.numel() * (1 + tensor.is_complex()))
+        nothing = torch.zeros((), device=tensor.device).expand(tensor.numel() * (1 + tensor.is_complex()))
         return replace(self, signal=nothing) if self.by_parts else self
 
 

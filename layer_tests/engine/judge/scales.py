@@ -39,7 +39,7 @@ class Scales:
         sizes = self._tensor.abs().nan_to_num_(0.0, 0.0).contiguous()
         runs = sizes.view(-1)[: sizes.numel() // _RUN * _RUN].view(1, -1, _RUN)
         # The last, incomplete run tells nothing.
-        found = [(_RUN, torch.cat([_largest(runs), torch.tensor([math.inf], dtype=torch.float64)]))]
+        found = [(_RUN, torch.cat([_largest(runs), self._sample.new_full((1,), math.inf)]))]
         for dim, size in enumerate(sizes.shape):
             if size > 1:
                 stride = math.prod(sizes.shape[dim + 1 :])

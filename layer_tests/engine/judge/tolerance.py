@@ -102,7 +102,7 @@ class Tolerance:
         return self._of_typical * typical + self._of_noise * torch.maximum(self._noise(indices), pooled) + extra
 
     def _noise(self, indices: torch.Tensor) -> torch.Tensor:
-        noise = torch.zeros(len(indices), dtype=torch.float64)
+        noise = torch.zeros_like(indices, dtype=torch.float64)
         for measured in self._noises:
             noise = torch.maximum(noise, measured[indices].abs())
         return noise
@@ -119,7 +119,7 @@ class Tolerance:
         overall, small = float(size.median()) if len(size) else 0.0, size[size < _ORDINARY]
         ordinary = float(small.median()) if len(small) else 1.0
         usual = max(self._usual(noise[size <= 4 * min(overall, ordinary)]), self._usual(self._noise(torch.cat(zeros))))
-        classes, by_size = _size_class(size), torch.zeros(_SIZE_CLASSES, dtype=torch.float64)
+        classes, by_size = _size_class(size), size.new_zeros(_SIZE_CLASSES)
         for each in classes.unique().tolist() if self._noises and self._expected.by_parts else ():
             # The median, since a class also holds the elements of larger parts that happen to be near zero.
             members = noise[classes == each]

@@ -61,7 +61,7 @@ def compare_values(expected: Expected, tensor: torch.Tensor, criteria: Criteria,
 
 def _excused(expected: Expected, part: slice, got: torch.Tensor, allowed: torch.Tensor) -> torch.Tensor:
     """The elements that have other right values than eager's."""
-    excused = torch.tensor(False) if expected.unspecified is None else expected.unspecified[part]
+    excused = got.new_zeros((), dtype=torch.bool) if expected.unspecified is None else expected.unspecified[part]
     if expected.exact is not None:
         lost = flat(expected.output.tensor)[part].isnan()
         excused = excused | (lost & got.isclose(expected.exact[part], rtol=16 * torch.finfo(got.dtype).eps, atol=0))

@@ -278,7 +278,7 @@ def minus(left: torch.Tensor, right: torch.Tensor) -> torch.Tensor | None:
     if not comparable or not (right.is_floating_point() or right.is_complex()):
         return None
     left, right = flat(left.resolve_conj()), flat(right.resolve_conj())
-    difference = torch.empty(len(left), dtype=torch.float32)
+    difference = left.new_empty(len(left), dtype=torch.float32)
     for part in chunks(len(left)):
         difference[part] = left[part].double() - right[part].double()
     return difference.nan_to_num_(0.0, 0.0, 0.0)

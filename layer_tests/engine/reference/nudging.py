@@ -7,6 +7,7 @@ from typing import Any
 import torch
 
 from layer_tests.engine.reference.eager import Fresh, Where, by_place, minus, outputs_under
+from layer_tests.engine.reference.noise import Noise
 from layer_tests.engine.reference.rounding import HALVES, in_parts, narrowed_to
 from layer_tests.support.torch_private import DispatchMode, op_name
 
@@ -75,7 +76,7 @@ def find_recast(fresh: Fresh) -> dict[Where, torch.Tensor]:
 class _Nudging(DispatchMode):
     def __init__(self, seed: int, sign: int) -> None:
         super().__init__()
-        self._generator, self._share = torch.Generator().manual_seed(0x51ED270B + seed), sign * _NUDGE
+        self._noise, self._share = Noise(0x51ED270B + seed), sign * _NUDGE
 
     def nudged_input(self, tensor: torch.Tensor) -> torch.Tensor:
         """An input can have an offset too. Whole numbers may be labels or a mask, and stay."""
@@ -102,9 +103,7 @@ class _Nudging(DispatchMode):
     def _nudged(self, tensor: torch.Tensor, offset: Any = 0.0, least: float = 0.0, share: float = 1.0) -> torch.Tensor:
         offsets = torch.as_tensor(offset, dtype=tensor.dtype, device=tensor.device).expand(tensor.shape)
         for part, constant in zip(in_parts(tensor, tensor), in_parts(offsets, tensor), strict=True):
-            noise = torch.empty(part.shape, dtype=torch.float32, device="cpu").uniform_(
-                -1, 1, generator=self._generator
-            )
+            noise = self._noise.fill(part.new_empty(part.shape, dtype=torch.float32), -1, 1)
             size = (part - constant).abs().nan_to_num_(0.0, 0.0).add_(least).mul_(part != 0)
             part.addcmul_(size, noise.add_(noise.sign(), alpha=0.5).to(part), value=self._share * share)
         return tensor
@@ -115,13 +114,14 @@ class _Recasting(DispatchMode):
 
     def __init__(self, seed: int, sign: int | None) -> None:
         super().__init__()
-        self._generator, self._sign = torch.Generator().manual_seed(seed), sign
+        self._noise, self._sign = Noise(seed), sign
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = op(*args, **(kwargs or {}))
         if self._sign == 0 or narrowed_to(op, args, kwargs or {}) not in HALVES or bool((result == args[0]).all()):
             return result
-        outward = torch.rand(result.shape, generator=self._generator) < {1: 1.0, -1: 0.0, None: 0.5}[self._sign]
+        coins = self._noise.fill(result.new_empty(result.shape, dtype=torch.float32), 0, 1)
+        outward = coins < {1: 1.0, -1: 0.0, None: 0.5}[self._sign]
         moved = result.nextafter(torch.where(outward, result * math.inf, 0.0))
         return moved.where(moved.isfinite() & result.isfinite() & (args[0] != 0), result)
 

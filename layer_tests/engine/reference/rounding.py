@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 
+from layer_tests.engine.reference.noise import Noise
 from layer_tests.support.torch_private import DispatchMode, op_name, tree_leaves, tree_map, written_arguments
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -38,7 +39,7 @@ _STEPPING = {
     *("round", "floor", "ceil", "trunc", "frac", "sign", "sgn", "signbit", "floor_divide", "remainder", "fmod"),
     *("gt", "ge", "lt", "le", "eq", "ne", "heaviside", "threshold", "hardshrink", "bucketize", "searchsorted", "histc"),
 }
-_PART = 1 << 17
+_PART, _GPU_PART = 1 << 17, 1 << 24
 _UNINITIALISED = ("empty", "empty_like", "empty_strided", "empty_permuted", "new_empty", "new_empty_strided")
 
 
@@ -124,7 +125,7 @@ class RoundingAtRandom(InFloat64):
         self._dtype, self._gain = dtype, gain
         self.longest_sum = 0
         # Far from the seeds that people choose: noise drawn from the inputs' own stream would follow their signs.
-        self._generator = torch.Generator().manual_seed(0x9E3779B9 + seed)
+        self._noise = Noise(0x9E3779B9 + seed)
 
     def compute(self, op: Any, args: Any, kwargs: Any, written: set[int]) -> Any:
         accumulates = str(op_name(op)).removeprefix("aten::") in _ACCUMULATING
@@ -171,8 +172,8 @@ class RoundingAtRandom(InFloat64):
     def _perturbed(self, tensor: torch.Tensor, size: float) -> torch.Tensor:
         result = torch.empty_like(tensor)
         for part, into in zip(in_parts(tensor, tensor), in_parts(result, tensor), strict=True):
-            noise = torch.empty_like(part, dtype=torch.float32, device="cpu")
-            into.copy_(noise.uniform_(-size, size, generator=self._generator)).mul_(self._gain).add_(1).mul_(part)
+            noise = self._noise.fill(torch.empty_like(part, dtype=torch.float32), -size, size)
+            into.copy_(noise).mul_(self._gain).add_(1).mul_(part)
         return result
 
 
@@ -199,10 +200,11 @@ class FillingEmpty(_WatchingSteps):
 
 def in_parts(tensor: torch.Tensor, like: torch.Tensor) -> tuple[torch.Tensor, ...]:
     """Views that fit the cache, cut as suits the layout of `like`. Temporaries the size of a weight are slow."""
-    if like.numel() <= _PART:
+    most = _PART if like.is_cpu else _GPU_PART
+    if like.numel() <= most:
         return (tensor,)
     dim = max(range(like.dim()), key=lambda dim: (like.shape[dim] > 1, like.stride(dim)))
-    return tensor.split(max(1, _PART * like.shape[dim] // like.numel()), dim)
+    return tensor.split(max(1, most * like.shape[dim] // like.numel()), dim)
 
 
 def _is_double(value: Any) -> bool:

@@ -86,9 +86,8 @@ def at_random(choice: TieChoice, seed: int) -> torch.Tensor | None:
         return None
 
     def order(size: int) -> torch.Tensor:
-        return (
-            torch.randperm(size, generator=torch.Generator().manual_seed(seed)) if seed else torch.arange(size).flip(0)
-        )
+        generator = torch.Generator().manual_seed(seed)
+        return (torch.randperm(size, generator=generator) if seed else torch.arange(size).flip(0)).to(choice.indices)
 
     shuffled = order(choice.source.shape[choice.dim])
     indices = shuffled[choice.again(choice.source.index_select(choice.dim, shuffled))]

@@ -15,7 +15,8 @@ from layer_tests.engine import progress
 from layer_tests.engine.worker import memory
 from layer_tests.engine.worker.deaths import KILLED, Death
 from layer_tests.engine.worker.launcher import START_SECONDS, Launcher, environment, import_path, start_method
-from layer_tests.engine.worker.outcome import Outcome, Raised
+from layer_tests.engine.worker.nesting import is_nested, run_here
+from layer_tests.engine.worker.outcome import Outcome
 from layer_tests.engine.worker.server import Context, Finished
 from layer_tests.results.result import Stage, Status
 from layer_tests.support import scratch
@@ -79,6 +80,8 @@ class Worker:
         that has run other jobs may be their doing, so with `confirm_crash` a new worker has the last word.
         It always has if the first was killed from outside.
         """
+        if is_nested():
+            return run_here(function, *arguments, stage=stage, timeout=timeout)
         self.start()
         from layer_tests.engine.worker.payload import Payload
 
@@ -216,20 +219,6 @@ class Worker:
             return self._launcher.bury()
         finally:
             scratch.remove(f"{scratch.prefix}{self._pid}-")
-
-
-def run_here(function: Callable[..., T], *arguments: Any, stage: Stage) -> Outcome[T]:
-    """For what cannot be sent to the worker: the same outcome, with no isolation and no time limit."""
-    outcome: Outcome[T] = Outcome(stage)
-    token = progress.current.set(progress.Progress(lambda now: setattr(outcome, "stage", now.stage), outcome.tracked))
-    try:
-        outcome.returned = function(*arguments)
-    except Exception as error:
-        outcome.raised = Raised.of(error)
-        outcome.failure, outcome.message = Status.ERROR, outcome.raised.summary
-    finally:
-        progress.current.reset(token)
-    return outcome
 
 
 def _new_launcher() -> Launcher:

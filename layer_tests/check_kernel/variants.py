@@ -1,0 +1,123 @@
+"""In the worker: which variants of a kernel Triton may compile. It makes one for each block size and alignment."""
+
+import contextlib
+import functools
+import hashlib
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from enum import Enum
+from typing import Any
+from unittest.mock import patch
+
+from layer_tests.engine import progress
+from layer_tests.results.result import Stage
+
+COMPILE_SECONDS = 600
+# With more of a block in each thread, a compilation takes from seconds to minutes.
+_MOST_PER_THREAD, _WARP = 32, 32
+_MOST_THREADS = 12
+
+_wanted: dict[int, Callable[[], object]] = {}
+_on_disk: set[int] = set()
+
+
+class Allowed(Enum):
+    """The new variants that a case is worth."""
+
+    ANY, QUICK, NONE = range(3)
+    LATER = 3
+    """The quick ones are noted for `compile_together`, and the call ends there."""
+
+
+class Uncompiled(BaseException):
+    """It is no `Exception`, which a kernel's wrapper may answer by turning to torch for good."""
+
+
+@dataclass(frozen=True)
+class Variants:
+    allowed: Allowed = Allowed.ANY
+    known: frozenset[int] = frozenset()
+    """Those of earlier cases, which a new worker may load again."""
+
+    @contextlib.contextmanager
+    def watched(self, limit: float, compiled: list[int]) -> Iterator[None]:
+        """Compiling is no hang, and no part of the kernel's time."""
+        knobs: Any = getattr(sys.modules.get("triton.knobs"), "runtime", None)
+        if knobs is None or knobs.jit_cache_hook or knobs.jit_post_compile_hook:
+            yield
+            return
+        state = progress.current.get(progress.Progress())
+
+        def before(*, key: object, fn: Any, compile: dict[str, Any], **_: Any) -> None:
+            # A string's hash differs between processes.
+            name = int.from_bytes(hashlib.sha256(f"{fn.module} {fn.name} {key}".encode()).digest()[:8])
+            self._admit(name, fn.jit_function, compile)
+            compiled.append(name)
+            # A backward runs in a thread of its own.
+            progress.current.set(state)
+            progress.enter(Stage.COMPILE, COMPILE_SECONDS)
+
+        knobs.jit_cache_hook, knobs.jit_post_compile_hook = before, lambda **_: progress.enter(Stage.INFER, limit)
+        try:
+            with _any_constant():
+                yield
+        finally:
+            knobs.jit_cache_hook = knobs.jit_post_compile_hook = None
+
+    def _admit(self, name: int, function: Any, request: dict[str, Any]) -> None:
+        if self.allowed is Allowed.ANY or name in self.known or name in _on_disk:
+            return
+        if self.allowed is Allowed.NONE or _is_slow(request):
+            raise Uncompiled
+        if self.allowed is Allowed.LATER:
+            target = sys.modules["triton"].runtime.driver.active.get_current_target()
+            _wanted[name] = functools.partial(_compile, function, request, target)
+            raise Uncompiled
+
+
+def compile_together() -> bool:
+    """Fills Triton's cache on disk, from which the kernel's own calls then load. It says whether any was wanted."""
+    progress.enter(Stage.COMPILE, COMPILE_SECONDS)
+    wanted = dict(_wanted)
+    _wanted.clear()
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
+        # One that fails here is compiled by the call that needs it, which then shows the error.
+        for work in wanted.values():
+            pool.submit(work)
+    _on_disk.update(wanted)
+    return bool(wanted)
+
+
+def _any_constant() -> contextlib.AbstractContextManager[Any]:
+    """For its hooks, Triton writes the constants as JSON. A kernel that has a function among them would fail there."""
+    jit = sys.modules["triton.runtime.jit"]
+    write = jit.serialize_specialization_data
+
+    def without_constants(name: str, signature: Any, constants: Any, *rest: Any) -> Any:
+        return write(name, signature, {}, *rest)
+
+    return patch.object(jit, "serialize_specialization_data", without_constants)
+
+
+def _is_slow(request: dict[str, Any]) -> bool:
+    constants = (getattr(each, "value", each) for each in request["constants"].values())
+    blocks = [each for each in constants if type(each) is int and each.bit_count() == 1]
+    return bool(max(blocks, default=0) > _MOST_PER_THREAD * _WARP * request["num_warps"])
+
+
+def _compile(function: Any, request: dict[str, Any], target: Any) -> None:
+    triton = sys.modules["triton"]
+    source = triton.compiler.ASTSource(function, request["signature"], request["constants"], request["configs"][0])
+    written = json.loads(request["specialization_data"])["options"]
+    options = {name: _tuples(value) for name, value in written.items()}
+    kernel = triton.compile(source, target=target, options=options)
+    # The code that launches it is compiled too, as C.
+    triton.runtime.driver.active.launcher_cls(source, kernel.metadata)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value
