@@ -126,16 +126,23 @@ class _Trials:
         self._inputs: list[Allocation] = []
         self._earlier: list[tuple[Output, Output]] = []
         """The last trial's outputs, each with a copy."""
+        self._given: list[tuple[Call, Outputs]] = []
         gpu.exact_floats(self._observer.roles)
 
     def __call__(self, call: Call) -> Outputs:
         trial = self._underway.trial = next(self._waiting)
         progress.enter(Stage.INFER, self._backend.limit)
         try:
-            return self._attempt(trial, call)
+            outputs = self._attempt(trial, call)
         except (Fault, Refusal, gpu.DeviceLost) as error:
             self._underway.problem = str(error)[:_LONGEST_PROBLEM]
             raise
+        # What is the same as before is not sent or judged again.
+        for made, earlier in self._given:
+            if made is call and len(earlier) == len(outputs) and all(map(_has_same_bits, earlier, outputs)):
+                return earlier
+        self._given.append((call, outputs))
+        return outputs
 
     def _attempt(self, trial: Conditions, call: Call) -> Outputs:
         if trial.timed:
@@ -242,8 +249,13 @@ class _Trials:
 
 
 def _is_unchanged(live: Output, copy: Output) -> bool:
-    now, before = (each.tensor.reshape(-1).view(torch.uint8) for each in (*snapshot(live.tensor), copy))
-    return live.number or torch.equal(now, before)
+    return live.number or _has_same_bits(replace(copy, tensor=snapshot(live.tensor)[0].tensor), copy)
+
+
+def _has_same_bits(one: Output, other: Output) -> bool:
+    if len({(each.place, each.number, each.tensor.dtype, each.tensor.shape) for each in (one, other)}) > 1:
+        return False
+    return torch.equal(*(each.tensor.reshape(-1).view(torch.uint8) for each in (one, other)))
 
 
 @contextlib.contextmanager
@@ -265,6 +277,7 @@ def _refusals(observer: Observer) -> Iterator[None]:
 
 
 def _inspect(blocks: list[Allocation]) -> None:
+    blocks = [block for block in blocks if not block.is_untouched()]
     for block in blocks:
         if where := block.overrun():
             raise Fault(Property.WRITE, f"It wrote {where}.")

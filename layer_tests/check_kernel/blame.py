@@ -7,13 +7,14 @@ from layer_tests.check_kernel.cases import KernelCase
 from layer_tests.check_kernel.jobs import CaseJobs
 from layer_tests.check_kernel.memory import Fence, Poison
 from layer_tests.check_kernel.report import Property
+from layer_tests.check_kernel.trials import TrialsReference
 from layer_tests.check_kernel.verdicts import CaseVerdict
 from layer_tests.engine import worker
 from layer_tests.engine.job import Execution, judged
 from layer_tests.engine.judge import Criteria, judge
 from layer_tests.engine.reference import eager
 from layer_tests.engine.reference.rounding import InFloat64
-from layer_tests.engine.references import EagerReference, pack
+from layer_tests.engine.references import pack
 from layer_tests.inputs.discrete import Discrete
 from layer_tests.inputs.workload import Workload
 from layer_tests.results.result import Status
@@ -97,18 +98,22 @@ def _what_moves_it(jobs: CaseJobs, case: KernelCase) -> Property | None:
     outputs = jobs.execute(jobs.job(case, tuple(trial for _, trial in trials), judged=False)).run.outputs
     # Every call is the same, so one run of the reference serves them all.
     reference, criteria = jobs.job(case, (Conditions(),)).reference, replace(jobs.criteria, slack=2)
-    assert isinstance(reference, EagerReference)
+    assert isinstance(reference, TrialsReference)
     for (broken, _), other in zip(trials[1:], outputs[1:], strict=False):
-        if reference.between(outputs[:1], (other,), criteria, ("", "")).status.failed:
+        if other is not outputs[0] and reference.between(outputs[:1], (other,), criteria, ("", "")).status.failed:
             return broken
     return None
 
 
 def _same_when_packed(jobs: CaseJobs, case: KernelCase, trials: tuple[Conditions, ...], execution: Execution) -> bool:
     reference, outputs = execution.job.reference, execution.run.outputs
-    assert isinstance(reference, EagerReference)
+    assert isinstance(reference, TrialsReference)
     packed = jobs.execute(jobs.job(replace(case, packed=True), trials, judged=False)).run.outputs
-    return bool(packed) and not reference.between(outputs, packed, jobs.criteria, ("", "")).status.failed
+    if not packed:
+        return False
+    return not reference.between(
+        reference.firsts(outputs), reference.firsts(packed), jobs.criteria, ("", "")
+    ).status.failed
 
 
 def _unsure(jobs: CaseJobs, case: KernelCase) -> bool:
@@ -137,15 +142,15 @@ def _failing(finding: CaseVerdict, broken: Property, message: str) -> CaseVerdic
 def _other_form(execution: Execution) -> str:
     """The judge's words for the first call whose outputs have another structure, dtype or shape."""
     reference, criteria = execution.job.reference, replace(execution.criteria, values=False)
-    assert isinstance(reference, EagerReference)
-    calls = zip(reference.expected(criteria), execution.run.outputs, strict=True)
-    verdicts = (judge(expected, got, criteria, ("eager", Kernel.title)) for expected, got in calls)
+    assert isinstance(reference, TrialsReference)
+    expected, trials = reference.expected(criteria), zip(reference.calls, execution.run.outputs, strict=True)
+    verdicts = (judge(expected[call], got, criteria, ("eager", Kernel.title)) for call, got in trials)
     return next((each.message for each in verdicts if each.status.failed), execution.result.message)
 
 
 def _has_nan(execution: Execution) -> bool:
     reference = execution.job.reference
-    assert isinstance(reference, EagerReference)
+    assert isinstance(reference, TrialsReference)
     return any(output.tensor.isnan().any() for call in reference.outputs for output in call)
 
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -221,7 +222,7 @@ class _Check:
         settings = self._settings
         timeout = FIRST_CALL_FACTOR * settings.options.timeout
         varies = settings.vary and not {"sizes", "empty"} <= set(settings.skip)
-        outcome = worker.run(survey, self._origin.shipped, example, varies, timeout=timeout)
+        outcome = worker.run(survey, self._origin.shipped, example, varies, "triton" in sys.modules, timeout=timeout)
         learnt = outcome.latest(ReferenceTraits) or ReferenceTraits()
         if not learnt.loaded:
             raise TypeError(f"the kernel and its reference cannot be loaded in the worker process. {outcome.message}")

@@ -18,6 +18,7 @@ from layer_tests.check_kernel.variants import Allowed
 from layer_tests.check_kernel.verdicts import CaseVerdict
 from layer_tests.engine import resident, worker
 from layer_tests.engine.job import Execution
+from layer_tests.engine.references import EagerReference
 from layer_tests.engine.worker.payload import Payload, Prepacked
 from layer_tests.inputs.home import CPU, LARGE
 from layer_tests.inputs.workload import Call
@@ -34,9 +35,9 @@ _REHEARSALS = 4
 
 
 class Examiner(CaseJobs):
-    def examine(self, case: KernelCase, streams: bool = False, allowed: Allowed = Allowed.ANY) -> CaseVerdict:
-        """`streams` adds the trial on another stream, which is slow."""
-        finding = self._where_it_lies(case, Examiner._examined, streams, allowed)
+    def examine(self, case: KernelCase, streams: bool, allowed: Allowed, is_minor: bool) -> CaseVerdict:
+        """`streams` adds the trial on another stream, which is slow. A minor case is one of many alike."""
+        finding = self._where_it_lies(case, Examiner._examined, streams, allowed, is_minor)
         if finding.if_stale:
             worker.shared.restart()
             if self._where_it_lies(finding.case, Examiner._passes_once):
@@ -92,8 +93,8 @@ class Examiner(CaseJobs):
             self.learnt = outcome.value[1]
         return outcome
 
-    def _examined(self, case: KernelCase, streams: bool, allowed: Allowed) -> CaseVerdict:
-        trials = self._trials(case, streams or case.given)
+    def _examined(self, case: KernelCase, streams: bool, allowed: Allowed, is_minor: bool) -> CaseVerdict:
+        trials = self._trials(case, streams or case.given, is_minor)
         execution = self.execute(self.job(case, trials, allowed=allowed))
         if case.given and execution.result.status is not Status.PASS and not execution.run.outputs:
             execution = self._without_other_values(case, trials, execution)
@@ -101,6 +102,8 @@ class Examiner(CaseJobs):
         spent = sum(finding.result.times.get(stage, 0) for stage in (Stage.REFERENCE, Stage.INFER))
         if finding.passed:
             self.learnt.slowest = max(self.learnt.slowest, spent)
+        if finding.passed and case.given and isinstance(reference := execution.job.reference, EagerReference):
+            self.learnt.without_offsets[case.backward] = reference.offset_free(execution.criteria)
         finding = replace(finding, seconds=spent / len(trials))
         return blame.explained(self, finding, execution) if finding.failed else finding
 
@@ -147,13 +150,19 @@ class Examiner(CaseJobs):
             return tuple(self.cases.first_call(example).copy() for _ in range(count))
         return tuple(self.cases.drawn(example, seed) for seed in range(2, 2 + count))
 
-    def _trials(self, case: KernelCase, streams: bool) -> tuple[Conditions, ...]:
+    def _trials(self, case: KernelCase, streams: bool, is_minor: bool) -> tuple[Conditions, ...]:
         elements = self.cases.dimensions.elements(case.sizes)
         stream = (Conditions(watched=False, stream=True),) if streams and self.on_gpu else ()
         if elements > _VERY_LARGE and case.given:
             return (Conditions(Poison.HIGH, Poison.NAN, holds_threads=True), _REFILL, *stream)
         if elements > LARGE and not case.given:
             return (Conditions(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
+        if is_minor and self.on_gpu:
+            # The second set has its special values in other places.
+            return (
+                Conditions(Poison.NAN, Poison.NAN),
+                _REFILL if case.values else Conditions(Poison.HIGH, Poison.HIGH),
+            )
         last = (
             (Conditions(Poison.LOW, Poison.LOW),)
             if self.on_gpu

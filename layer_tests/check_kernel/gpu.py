@@ -1,7 +1,9 @@
 """In the worker: what a GPU needs around a call. Without one, these do nothing."""
 
 import contextlib
-from collections.abc import Iterable
+import importlib
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import torch
@@ -25,6 +27,22 @@ def exact_floats(roles: Iterable[Role]) -> None:
         torch.cuda.set_device(device)
         # CUDA's libraries fill a gigabyte, and a new worker takes seconds to load them again.
         progress.hold(True)
+
+
+@contextlib.contextmanager
+def waking(device: torch.device, with_triton: bool) -> Iterator[None]:
+    """The first use of a GPU, and that of Triton, take seconds. Those can pass beside the imports of a kernel."""
+    if device.type != "cuda" or torch.cuda.is_initialized():
+        yield
+        return
+    # An error here comes again when the GPU is really needed.
+    with ThreadPoolExecutor() as pool:
+        pool.submit(lambda: torch.ones(1, device=device))
+        if with_triton:
+            triton = importlib.import_module("triton")
+            pool.submit(lambda: triton.runtime.driver.active)
+            pool.submit(lambda: triton.runtime.cache.triton_key())
+        yield
 
 
 def wait() -> None:

@@ -7,10 +7,10 @@ from layer_tests.check_kernel.backend import Conditions, Kernel, Underway
 from layer_tests.check_kernel.cases import Cases, KernelCase
 from layer_tests.check_kernel.criteria import KernelCriteria
 from layer_tests.check_kernel.observer import ObservedReference
+from layer_tests.check_kernel.trials import ForEachTrial, TrialsReference
 from layer_tests.check_kernel.variants import Allowed, Variants
-from layer_tests.engine.capture import Capture
 from layer_tests.engine.job import Execution, Job, execute
-from layer_tests.engine.references import EagerReference, pack
+from layer_tests.engine.references import pack
 from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.workload import Call, Workload
 
@@ -26,6 +26,8 @@ class Learnt:
     slowest: float = 0
     takes_other_values: bool = True
     variants: frozenset[int] = frozenset()
+    without_offsets: dict[bool, frozenset[int]] = field(default_factory=dict)
+    """As in `EagerReference`, for the forward pass and for the backward pass."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -64,14 +66,17 @@ class CaseJobs:
         allowed: Allowed = Allowed.ANY,
         judged: bool = True,
     ) -> Job:
-        first = second = self.cases.first_call(case)
-        if any(trial.refill for trial in trials):
-            second = self.cases.first_call(replace(case, swapped=not case.swapped))
-        workload = Workload(self.module(case), calls or tuple(second if trial.refill else first for trial in trials))
+        order = tuple(range(len(calls))) or tuple(int(trial.refill) for trial in trials)
+        both = (case, replace(case, swapped=not case.swapped))
+        workload = Workload(self.module(case), calls or tuple(map(self.cases.first_call, both[: max(order) + 1])))
+        first = workload.calls[0]
         # A second hang is no news, and need not be waited for as long.
         usual = min(self.timeout, 1.0) if self.learnt.has_hung else self.timeout
         limit = self.patience if case.given else math.ceil(usual + 2 * self.learnt.slowest)
-        reference = EagerReference(workload, max(limit, self.timeout), float64="later") if judged else None
+        # An offset comes from the function and from its values, and not from their shapes.
+        is_ordinary = not case.number and (not case.values or case.family in ("nan", "inf"))
+        plain = self.learnt.without_offsets.get(case.backward) if is_ordinary else None
+        reference = TrialsReference(workload, max(limit, self.timeout), order, plain or frozenset()) if judged else None
         backend = Kernel(
             str(self.cases.example.device).upper().removesuffix(":0"),
             self.criteria.precision,
@@ -90,7 +95,8 @@ class CaseJobs:
             criteria = replace(criteria, unjudged=repetition.unjudged)
         payload = reference.payload if reference else pack(workload)
         # A crash that a new worker does not repeat is still the kernel's: nothing else has run in this one.
-        return Job(payload, Capture("kernel"), backend, reference, criteria, self.patience, limit, confirm_crash=False)
+        capture = ForEachTrial("kernel", calls=order)
+        return Job(payload, capture, backend, reference, criteria, self.patience, limit, confirm_crash=False)
 
     def module(self, case: KernelCase) -> ObservedReference:
         incoming = case.layout if case.only in (None, len(self.cases.example.roles)) else Layout.DENSE

@@ -78,7 +78,8 @@ def _checked(submission: Submission, settings: checking.Settings, writes: Names,
     if outcome.failure:
         name = Path(submission.solution).name
         failure = Failure(Property.LOAD, name, outcome.message[-_LONGEST_MESSAGE:], write_script=_no_script)
-        result = Result(outcome.failure, Stage.COMPILE, "kernel", prepared.device.upper(), settings.options.precision)
+        device = prepared.device.upper().removesuffix(":0")
+        result = Result(outcome.failure, Stage.COMPILE, "kernel", device, settings.options.precision)
         result = replace(result, message=str(failure), cause=failure.broken, backend="kernel", killed=outcome.killed)
         return KernelReport((result,), failures=(failure,))
     example = Example.of(_DeferredModel(submission, True), prepared.inputs, writes, keep)
@@ -109,7 +110,7 @@ def _no_script() -> str:
 
 
 def _device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
+    return "cuda:0" if torch.cuda.is_available() else "cpu"
 
 
 def _prepare(submission: Submission) -> None:

@@ -47,7 +47,7 @@ def wait_for_threads(known: set[threading.Thread]) -> None:
 def lazy_classes(outputs: Outputs) -> set[str]:
     """The subclasses among them that replace a part of Tensor, and so can compute when they are read."""
     kinds = {kind for each in outputs for kind in type(each.tensor).__mro__} - set(torch.nn.Parameter.__mro__)
-    replaceable = set(dir(torch.Tensor)) - {"__dict__", "__weakref__"}
+    replaceable = set(dir(torch.Tensor) if kinds else ()) - {"__dict__", "__weakref__"}
     return {
         kind.__name__
         for kind in kinds

@@ -63,6 +63,13 @@ class Allocation:
         assign(self.tensor, values)
         self.saved = self.memory.clone()
 
+    def is_untouched(self) -> bool:
+        """A quick look, which spares most blocks the closer ones."""
+        if self.saved is not None:
+            return torch.equal(self.memory, self.saved)
+        bands = torch.cat([self.memory[: self.start], self.memory[self.end :]])
+        return bool(bands.eq_(self.poison).all())
+
     def overrun(self) -> str:
         """Where something was written that is no element of the tensor."""
         size = self.tensor.element_size()
@@ -134,8 +141,9 @@ class Arena(DispatchMode):
     def _block(self, name: str, like: torch.Tensor, device: torch.device, offset: int, variant: int) -> Allocation:
         size = like.element_size()
         lead, length = offset * size, span(like.shape, like.stride()) * size
-        # Wide enough for a whole row too many.
-        band = _rounded(min(max([_BAND, *(2 * size * stride for stride in like.stride())]), _WIDEST_BAND), 512)
+        # Wide enough for a whole row too many, and for a broadcast tensor that is read as if it were dense.
+        reaches = [like.numel() * size - length, *(2 * size * stride for stride in like.stride())]
+        band = _rounded(min(max(_BAND, *reaches), _WIDEST_BAND), 512)
         body = _rounded(lead + length, ALIGNMENT)
         if device.type == "cpu":
             memory = _between_fences(_rounded(body + 2 * band, mmap.PAGESIZE))

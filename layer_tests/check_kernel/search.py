@@ -32,8 +32,8 @@ _MIDDLE = (127, 128, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 2049)
 _LONG = (4099, 16411, 70001, (1 << 20) + 3, (1 << 24) + 1027)
 # Triton takes minutes to compile a kernel that holds a longer row in one block.
 _LONGEST_GPU_ROW = 16411
-# Triton compiles a variant for these. The other sizes are tried where they need none of their own.
-_WORTH_A_VARIANT = (0, 1, 2, 33, 256, 1025, *_LONG)
+# These get every trial, and Triton compiles for them. Other sizes are tried where they need no variant of their own.
+_MAIN = (0, 1, 2, 33, 256, 1025, *_LONG)
 _ODD = {1: (1031,), 2: (37, 131), 3: (19, 67, 37)}
 _MANY_ODD = (7, 5, 19, 13, 3, 11)
 _SMALL, _MODERATE = 1 << 12, 1 << 15
@@ -57,7 +57,7 @@ class Search:
         """The families that the deadline cut short."""
         self.anchors: list[Sizes] = []
         self._left_out: set[KernelCase] = set()
-        self._examine: Callable[[KernelCase, bool, Allowed], CaseVerdict] = examiner.examine
+        self._examine: Callable[[KernelCase, bool, Allowed, bool], CaseVerdict] = examiner.examine
 
     def example(self) -> CaseVerdict:
         found = self._try(case := KernelCase(self._dimensions.sizes, given=True))
@@ -104,7 +104,7 @@ class Search:
         hopeful, cases = copy.copy(self), list[KernelCase]()
         passed = self.findings[KernelCase(self._dimensions.sizes, given=True)].result
 
-        def assume(case: KernelCase, streams: bool, allowed: Allowed) -> CaseVerdict:
+        def assume(case: KernelCase, streams: bool, allowed: Allowed, is_minor: bool) -> CaseVerdict:
             cases.extend([case] * (allowed is not Allowed.NONE))
             return CaseVerdict(case, passed)
 
@@ -196,15 +196,17 @@ class Search:
             self.untried += [family] * (family not in self.untried)
         return family not in self._skip and family not in self.untried
 
-    def _try(self, case: KernelCase, streams: bool = False, allowed: Allowed = Allowed.ANY) -> CaseVerdict:
+    def _try(
+        self, case: KernelCase, streams: bool = False, allowed: Allowed = Allowed.ANY, is_minor: bool = False
+    ) -> CaseVerdict:
         """Its forward pass, and then its backward pass, if the first was right."""
-        finding = self.findings.get(case) or self._examine(case, streams, allowed)
+        finding = self.findings.get(case) or self._examine(case, streams, allowed, is_minor)
         if finding.left_out:
             self._left_out.add(case)
         else:
             self.findings[case] = finding
         if finding.passed and not case.backward and case.values.differentiable and self._has_backward(case):
-            backward = self._try(replace(case, backward=True), streams, allowed)
+            backward = self._try(replace(case, backward=True), streams, allowed, is_minor)
             return backward if backward.failed else finding
         return finding
 
@@ -220,9 +222,9 @@ class Search:
             if self._affordable(case.sizes) and (case in self.findings or self.is_due(case.family)):
                 large = self._dimensions.elements(case.sizes) > 1 << 19
                 # A tensor whose layout a kernel overlooks needs no other variant.
-                minor = bool(case.layout) and case.only is not None
-                minor |= group is not None and case.sizes[group] not in _WORTH_A_VARIANT
-                failures += self._try(case, large, Allowed.NONE if minor else Allowed.QUICK).failed
+                is_minor = case.only is not None or (group is not None and case.sizes[group] not in _MAIN)
+                allowed = Allowed.NONE if is_minor and not case.values else Allowed.QUICK
+                failures += self._try(case, large, allowed, is_minor).failed
             if failures >= _PATIENCE:
                 break
         return not failures
@@ -335,10 +337,11 @@ class Search:
 
     def _shrunk(self, finding: CaseVerdict, seconds: float) -> CaseVerdict:
         streams, found = finding.result.cause == Property.STREAM, {}
+        allowed = Allowed.NONE if self._left_out else Allowed.QUICK
 
         def run(case: KernelCase) -> Result:
             known = None if streams else self.findings.get(case)
-            found[case] = known or self._examine(case, streams, Allowed.NONE if self._left_out else Allowed.QUICK)
+            found[case] = known or self._examine(case, streams, allowed, False)
             # The shrinker would expect each attempt to take as long as the first hang did.
             return replace(found[case].result, times={})
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import re
@@ -59,7 +60,8 @@ class Shipped:
             for file in self.files:
                 _run_file(file)
             detached: list[torch.Tensor] = []
-            _opened[self.key] = self.payload.open("", detached)[1]
+            with _without_collections():
+                _opened[self.key] = self.payload.open("", detached)[1]
             for tensor in detached:
                 tensor.requires_grad_(isinstance(tensor, torch.nn.Parameter))
         return _opened[self.key]
@@ -87,6 +89,17 @@ def ship(kernel: Callable[..., Any], reference: Callable[..., Any]) -> Shipped:
 def stop_a_running_file() -> None:
     if _running_files and _running_files[-1]["__name__"] == "__worker__":
         raise FarEnough
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """What imports make is no garbage, and looking for some in it is a quarter of their time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _packed(definitions: list[object], functions: Functions) -> Payload[tuple[list[object], Functions]]:

@@ -49,10 +49,11 @@ class Counting(DispatchMode):
         return result
 
 
-def survey(shipped: Shipped, example: Example, vary: bool) -> None:
+def survey(shipped: Shipped, example: Example, vary: bool, with_triton: bool = False) -> None:
     found = progress.track(ReferenceTraits())
     with progress.loading(Stage.REFERENCE):
-        reference = shipped.open().reference
+        with gpu.waking(example.device, with_triton):
+            reference = shipped.open().reference
         gpu.exact_floats(example.roles)
         found.loaded = True
 

@@ -13,7 +13,7 @@ from layer_tests.engine.judge import Criteria, Expected, Verdict, judge, worst_o
 from layer_tests.engine.judge.agreement import Agreement, agreement_of
 from layer_tests.engine.judge.loss import Loss, loss_of
 from layer_tests.engine.judge.structure import conform
-from layer_tests.engine.judge.tolerance import flat
+from layer_tests.engine.judge.tolerance import flat, has_offset
 from layer_tests.engine.reference import eager, nudging, variation
 from layer_tests.engine.resident import AtHand
 from layer_tests.engine.worker import Outcome
@@ -87,12 +87,14 @@ class EagerReference(Reference):
         packed: Payload[Workload] | None = None,
         known: eager.EagerRun | None = None,
         same_draws: bool = False,
+        without_offsets: frozenset[int] = frozenset(),
     ) -> None:
         """`packed` and `known` are for a caller whose job has already packed this workload, and run it eagerly.
 
         With `same_draws`, a random module is given fixed numbers, and the jobs must then give their devices those.
+        `without_offsets` is what `offset_free` gave for inputs of the same kind.
         """
-        self.workload, self._timeout = workload, timeout
+        self.workload, self._timeout, self._without_offsets = workload, timeout, without_offsets
         self.payload = packed or pack(workload)
         self._survey: variation.Survey | None = None
         self._spreads: dict[torch.dtype, variation.Spread] = {}
@@ -169,6 +171,12 @@ class EagerReference(Reference):
         for expected, outputs in zip(self.expected(Criteria()), calls, strict=False):
             yield tuple(output for each, output in zip(expected, outputs, strict=False) if each.values_known)
 
+    def offset_free(self, criteria: Criteria) -> frozenset[int]:
+        """The positions of the outputs in which no offset could hide an error."""
+        self._learn_signal(criteria)
+        columns = enumerate(zip(*self.expected(criteria), strict=False))
+        return frozenset(at for at, column in columns if not any(map(has_offset, column)))
+
     def fully_known(self, criteria: Criteria) -> eager.Calls:
         """With all that can be learnt without a device."""
         for learn in (*self._lessons, self._learn_signal):
@@ -205,7 +213,10 @@ class EagerReference(Reference):
 
     def _without_signal(self, run: DeviceRun, criteria: Criteria, title: str) -> Verdict | None:
         """A pass, if the device is so near that no offset can hide an error."""
-        strictest = _mapped(lambda _, each: each.all_offset(), self.expected(criteria))
+        plain = self._without_offsets
+        strictest = _mapped(
+            lambda where, each: each if where[1] in plain else each.all_offset(), self.expected(criteria)
+        )
         verdict = self._compare(strictest, run.outputs, criteria, ("eager", title))
         return None if verdict.status.failed else verdict
 

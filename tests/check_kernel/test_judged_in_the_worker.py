@@ -35,7 +35,7 @@ def checked(kernel, reference, *inputs, **options):
 SOUND = {
     "another formula": (lambda x: x.log_softmax(1).exp(), lambda x: x.softmax(1)),
     "a sum in another order": (lambda x: x.flip(1).cumsum(1)[:, -1], lambda x: x.sum(1)),
-    "a step": (lambda x: (x / 3 * 300).floor(), lambda x: (x * 100).floor()),
+    "a step": (lambda x: (1000 / (1 + x.neg().exp())).floor(), lambda x: (x.sigmoid() * 1000).floor()),
     "ties": (lambda x: x.shape[1] - 1 - x.round().flip(1).topk(1).indices, lambda x: x.round().topk(1).indices),
     "an offset": (lambda x: F.softplus(x).double().add(3000).float(), lambda x: x.exp().log1p() + 3000),
     "a cast": (lambda x: (x / 3 * 9).half().float(), lambda x: (x * 3).half().float()),

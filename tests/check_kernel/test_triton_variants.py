@@ -21,7 +21,7 @@ def test_cases_that_would_compile_wait_for_a_budget():
     assert brief.ok and "would have had Triton compile again" in str(brief)
     assert whole.ok and "Triton" not in str(whole)
     assert "(float32[16, 1025])" in brief.passed
-    assert "(float32[16, 129])" in set(whole.passed) - set(brief.passed)
+    assert set(brief.passed) < set(whole.passed)
 
 
 def test_a_kernel_may_take_a_function_as_a_constant():

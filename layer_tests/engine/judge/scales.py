@@ -3,6 +3,7 @@
 import math
 from functools import cached_property
 
+import numpy as np
 import torch
 
 _RUN = 16
@@ -15,10 +16,13 @@ _FILLED = 0.25
 class Scales:
     def __init__(self, tensor: torch.Tensor, sample: torch.Tensor) -> None:
         """`sample` holds the sizes of its finite nonzero elements, or of some of them."""
-        others = sample[sample != sample.mode().values] if len(sample) else sample
+        # NumPy sorts several times as fast.
+        sample = torch.from_numpy(np.sort(sample.numpy())) if sample.is_cpu else sample.sort().values
+        distinct, counts = sample.unique_consecutive(return_counts=True)
+        others = sample[sample != distinct[counts.argmax()]] if len(sample) else sample
         # One value that fills much of an output is a mask or a limit, and says nothing of the computed ones.
         is_filled = _FEWEST <= len(others) <= len(sample) * (1 - _FILLED)
-        self._tensor, self._sample = tensor, (others if is_filled else sample).sort().values
+        self._tensor, self._sample = tensor, others if is_filled else sample
 
     def around(self, indices: torch.Tensor, sizes: torch.Tensor) -> torch.Tensor:
         """For elements by their flat index: the least that any part to which they belong suggests."""

@@ -23,6 +23,7 @@ _NARROW_TERMS = (2.0, 0.5, 4.0)
 _ORDINARY = 1024.0
 # An offset up to this many times the signal counts as a part of the size.
 _OFFSET = 8.0
+_RARELY = 100
 _UNDERFLOW = 4
 _SAMPLE = 1 << 14
 _SIZE_CLASSES = 1100
@@ -47,6 +48,14 @@ def largest(tensor: torch.Tensor, below: float | None = None) -> float:
     """The largest size among its elements, or among those `below` a limit. NaN counts as infinite."""
     sizes = flat(tensor.detach()).double().abs().nan_to_num(math.inf, math.inf)
     return float((sizes if below is None else sizes.where(sizes < below, 0.0)).max()) if len(sizes) else 0.0
+
+
+def has_offset(expected: Expected) -> bool:
+    """Whether more than the few elements that do so by chance are far larger than their signal. Or that is unknown."""
+    if expected.signal is None:
+        return True
+    size = flat(expected.output.tensor).abs()
+    return int((size > 2 * _OFFSET * expected.signal).sum()) * _RARELY >= len(size)
 
 
 class Tolerance:
