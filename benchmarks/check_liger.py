@@ -1,17 +1,17 @@
 """The time that `check_kernel` takes on Liger-Kernel, with gradients: `python -m benchmarks.check_liger [NAME ...]`.
 
-It needs a GPU and liger-kernel. Each check is the first of a new process, whose Triton cache is empty. Beside it
-stands the time of one call of the kernel, forward and backward, in another such process.
+It needs a GPU and liger-kernel. Each check has an empty Triton cache. Beside its time stands that of one call of the
+kernel, forward and backward, from another empty cache. The first check also waits for the worker to import Liger.
 """
 
 import argparse
+import contextlib
 import os
-import subprocess
-import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from unittest.mock import patch
 
 import torch
 import torch.nn.functional as F
@@ -60,35 +60,33 @@ OPERATIONS = {
 }
 
 
+@contextlib.contextmanager
+def cold_cache() -> Iterator[None]:
+    with tempfile.TemporaryDirectory() as cache, patch.dict(os.environ, TRITON_CACHE_DIR=cache):
+        yield
+
+
 def check(name: str) -> None:
     operation = OPERATIONS[name]
     inputs, start = operation.inputs(), time.perf_counter()
-    report = layer_tests.check_kernel(operation.kernel, operation.reference, inputs, writes=operation.writes)
-    print(f"{name}: checked in {time.perf_counter() - start:.1f} s. {report}", flush=True)
-
-
-def call(name: str) -> None:
-    inputs, start = OPERATIONS[name].inputs(), time.perf_counter()
-    OPERATIONS[name].kernel(*(each.clone() for each in inputs)).square().sum().backward()
-    torch.cuda.synchronize()
-    print(f"{name}: one first call takes {time.perf_counter() - start:.1f} s.", flush=True)
+    with cold_cache():
+        operation.kernel(*(each.clone() for each in inputs)).square().sum().backward()
+        torch.cuda.synchronize()
+    called = time.perf_counter()
+    with cold_cache():
+        report = layer_tests.check_kernel(operation.kernel, operation.reference, inputs, writes=operation.writes)
+    print(f"{name}: a call takes {called - start:.1f} s, and the check {time.perf_counter() - called:.1f} s.")
+    print(report, end="\n\n", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.check_liger", description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"any of {', '.join(OPERATIONS)}")
-    parser.add_argument("--here", choices=["check", "call"], help="only this, and in this process")
     options = parser.parse_args()
     if unknown := set(options.names) - OPERATIONS.keys():
         parser.error(f"there is no operation {min(unknown)!r}")
     for name in options.names or OPERATIONS:
-        if options.here:
-            {"check": check, "call": call}[options.here](name)
-            continue
-        for step in ("call", "check"):
-            with tempfile.TemporaryDirectory() as cache:
-                command = [sys.executable, "-m", "benchmarks.check_liger", name, "--here", step]
-                subprocess.run(command, env=os.environ | {"TRITON_CACHE_DIR": cache}, check=True)
+        check(name)
 
 
 if __name__ == "__main__":

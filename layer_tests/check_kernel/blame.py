@@ -75,7 +75,9 @@ def _wrong(jobs: CaseJobs, finding: CaseVerdict, execution: Execution) -> CaseVe
         return _failing(finding, Property.STREAM, message)
     late = all(trial.refill or trial.stream for trial in trials)
     suspect = replace(case, swapped=not case.swapped) if late else case
-    if broken := _what_moves_it(jobs, suspect):
+    alike = [outputs for outputs, trial in zip(execution.run.outputs, backend.trials, strict=True) if not trial.refill]
+    is_steady = not late and len(alike) > 1 and all(outputs is alike[0] for outputs in alike)
+    if not is_steady and (broken := _what_moves_it(jobs, suspect)):
         return _failing(replace(finding, case=suspect), broken, message)
     if any(row.not_finite for row in rows) and (suspect.swapped or not case.given) and _unsure(jobs, suspect):
         if case.given:
@@ -89,8 +91,10 @@ def _wrong(jobs: CaseJobs, finding: CaseVerdict, execution: Execution) -> CaseVe
     if case.layout.repeats and _same_when_packed(jobs, case, backend.trials, execution):
         # The layout is handled rightly. Equal rows make such results as a variance all rounding.
         return finding.dropped_for("The values are degenerate.")
-    wrong = replace(finding, case=suspect).failing(plain, message + _precision_hint(jobs, execution))
-    return replace(wrong, if_stale=_failing(finding, Property.STALE, message)) if late else wrong
+    wrong = replace(finding, case=suspect).failing(plain, message + _precision_hint(jobs, case, execution))
+    # Special values are tried only on shapes that have already shown no kept state.
+    may_be_stale = late and not case.values
+    return replace(wrong, if_stale=_failing(finding, Property.STALE, message)) if may_be_stale else wrong
 
 
 def _what_moves_it(jobs: CaseJobs, case: KernelCase) -> Property | None:
@@ -125,9 +129,10 @@ def _unsure(jobs: CaseJobs, case: KernelCase) -> bool:
     return outcome.value
 
 
-def _precision_hint(jobs: CaseJobs, execution: Execution) -> str:
-    reference = execution.job.reference
-    if not jobs.on_gpu or jobs.criteria.precision != "FP32" or reference is None:
+def _precision_hint(jobs: CaseJobs, case: KernelCase, execution: Execution) -> str:
+    reference, example_passed = execution.job.reference, case.backward in jobs.learnt.without_offsets
+    # TF32 would have shown on the example.
+    if not jobs.on_gpu or jobs.criteria.precision != "FP32" or reference is None or example_passed:
         return ""
     if judged(execution, reference, replace(jobs.criteria, precision="FP16")).status.failed:
         return ""

@@ -36,6 +36,8 @@ Found = tuple[CaseVerdict, list[CaseVerdict]]
 """The smallest case that fails in some way, and the others that do."""
 
 _SANITIZED_ELEMENTS = 1 << 16
+# They take seconds to import, which the next check need not wait for, nor this one after a crash.
+_MANY_MODULES = 500
 _HAS_HUGE_CASE = ("cuda",)
 _COMPILED = "What torch.compile wraps was checked as it is written. The code that torch.compile makes of it was not."
 
@@ -144,7 +146,9 @@ def run(kernel: Any, reference: Any, example: Example, settings: Settings, loade
     try:
         origin = script.FunctionSource(kernel, reference, shipping.ship(kernel, reference), settings.build)
         with _one_thread():
-            return _Check(origin, example, settings).report()
+            check = _Check(origin, example, settings)
+            with worker.shared.standing_by(check.slow_imports):
+                return check.report()
     finally:
         worker.shared.restart()
 
@@ -166,6 +170,8 @@ class _Check:
         options, deadline = settings.options, monotonic() + settings.budget
         learnt = self._survey(example)
         assert learnt.dimensions is not None
+        shared = [name for name in learnt.imports if name in sys.modules]
+        self.slow_imports = shared if len(shared) >= _MANY_MODULES else []
         roles = tuple(
             replace(role, writable=role.writable or at in learnt.changed) for at, role in enumerate(example.roles)
         )

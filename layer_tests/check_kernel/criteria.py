@@ -12,6 +12,8 @@ from layer_tests.inputs.outputs import Output, name_of
 # What a float32 backward pass can leave of terms that cancel. They are as large as 1 / sqrt(eps) in a norm.
 _RESIDUE = 2.0**-15
 _NOTHING = 1e-9
+# Where terms of about 1 cancel, as in a saturated softmax, even float64 gives 0 for a gradient that is this small.
+_LOST = 2.0**-48
 
 
 class _ObservedOutput(Output):
@@ -36,9 +38,19 @@ class KernelCriteria(Criteria):
         if self.keyed:
             output = wanted.output
             wanted = replace(wanted, output=_ObservedOutput(output.place, output.tensor, output.number))
-            if output.place[0] != RESULT and self.backward and _cancels(wanted):
-                wanted = replace(wanted, spread=torch.full_like(flat(output.tensor), _RESIDUE, dtype=torch.float32))
+            if output.place[0] != RESULT and self.backward:
+                return _of_a_gradient(wanted, got)
         return wanted, got
+
+
+def _of_a_gradient(wanted: Expected, got: Output) -> tuple[Expected, Output]:
+    eager = wanted.output.tensor
+    if _cancels(wanted):
+        wanted = replace(wanted, spread=torch.full_like(flat(eager), _RESIDUE, dtype=torch.float32))
+    if (got.tensor.shape, got.tensor.dtype) == (eager.shape, eager.dtype):
+        got = replace(got, tensor=got.tensor.masked_fill((eager == 0) & (got.tensor.abs() < _LOST), 0))
+    # It has the rounding of two passes.
+    return replace(wanted, slack=2), got
 
 
 def _cancels(gradient: Expected) -> bool:

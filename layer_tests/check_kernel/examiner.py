@@ -1,6 +1,7 @@
 """Runs one case through the engine. A GPU's large cases are run and judged there."""
 
 import statistics
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from functools import cached_property
@@ -22,7 +23,7 @@ from layer_tests.engine.references import EagerReference
 from layer_tests.engine.worker.payload import Payload, Prepacked
 from layer_tests.inputs.home import CPU, LARGE
 from layer_tests.inputs.workload import Call
-from layer_tests.results.result import Stage, Status
+from layer_tests.results.result import Result, Stage, Status
 
 T = TypeVar("T")
 
@@ -40,7 +41,7 @@ class Examiner(CaseJobs):
         finding = self._where_it_lies(case, Examiner._examined, streams, allowed, is_minor)
         if finding.if_stale:
             worker.shared.restart()
-            if self._where_it_lies(finding.case, Examiner._passes_once):
+            if self._where_it_lies(finding.case, Examiner._differs_when_first, finding.result):
                 # What it keeps must not be blamed on the next case.
                 worker.shared.restart()
                 return finding.if_stale
@@ -66,7 +67,8 @@ class Examiner(CaseJobs):
 
     def rehearse(self, cases: Sequence[KernelCase]) -> None:
         """Has Triton compile at once what these cases would compile one after another. It judges nothing."""
-        self._in_the_worker(self.cases.example.device, Examiner._rehearsed, cases)
+        if sys.platform == "linux":
+            self._in_the_worker(self.cases.example.device, Examiner._rehearsed, cases)
 
     @cached_property
     def packed_cases(self) -> Prepacked:
@@ -107,8 +109,14 @@ class Examiner(CaseJobs):
         finding = replace(finding, seconds=spent / len(trials))
         return blame.explained(self, finding, execution) if finding.failed else finding
 
-    def _passes_once(self, case: KernelCase) -> bool:
-        return self.execute(self.job(case, (Conditions(watched=False),))).result.status is Status.PASS
+    def _differs_when_first(self, case: KernelCase, before: Result) -> bool:
+        """An error at the edge of what is allowed can pass in one job and fail in another, but it stays the same."""
+        result = self.execute(self.job(case, (Conditions(watched=False),))).result
+        errors = {(row.name, row.max_error) for row in result.outputs}
+        gone = any(
+            row.not_finite or (row.name, row.max_error) not in errors for row in before.outputs if row.status.failed
+        )
+        return result.status is Status.PASS and gone
 
     def _rehearsed(self, cases: Sequence[KernelCase]) -> None:
         def waits(case: KernelCase) -> bool:
@@ -158,11 +166,9 @@ class Examiner(CaseJobs):
         if elements > LARGE and not case.given:
             return (Conditions(Poison.HIGH, Poison.NAN), *((_REFILL, *stream) if elements < _VERY_LARGE else ()))
         if is_minor and self.on_gpu:
-            # The second set has its special values in other places.
-            return (
-                Conditions(Poison.NAN, Poison.NAN),
-                _REFILL if case.values else Conditions(Poison.HIGH, Poison.HIGH),
-            )
+            # The second set has its NaN, infinity or zeros in other places.
+            second = Conditions(Poison.HIGH, Poison.HIGH) if case.values.differentiable else _REFILL
+            return Conditions(Poison.NAN, Poison.NAN), second
         last = (
             (Conditions(Poison.LOW, Poison.LOW),)
             if self.on_gpu

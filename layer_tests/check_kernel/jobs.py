@@ -27,7 +27,7 @@ class Learnt:
     takes_other_values: bool = True
     variants: frozenset[int] = frozenset()
     without_offsets: dict[bool, frozenset[int]] = field(default_factory=dict)
-    """As in `EagerReference`, for the forward pass and for the backward pass."""
+    """As in `EagerReference`, for the forward pass and for the backward pass, once the example has passed it."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -87,8 +87,6 @@ class CaseJobs:
         )
         keyed = case.backward or bool(self.reference.observer.changed)
         criteria = replace(self.criteria, keyed=keyed, backward=case.backward)
-        # A gradient has the rounding of two passes. The forward pass has already been judged alone.
-        criteria = replace(criteria, slack=2) if case.backward else criteria
         if repetition := case.repetition:
             counts = self.cases.dimensions.with_counts(self.cases.example, repetition.sizes).with_tensors(first.tensors)
             backend = replace(backend, repetition=repetition, counts=counts)

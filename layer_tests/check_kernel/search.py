@@ -12,6 +12,22 @@ from layer_tests.check_kernel.cases import KernelCase
 from layer_tests.check_kernel.examiner import Examiner
 from layer_tests.check_kernel.grades import CHEATS
 from layer_tests.check_kernel.report import Property
+from layer_tests.check_kernel.sizes import (
+    FOR_TRITON,
+    LONG,
+    LONGEST_GPU_ROW,
+    MAIN,
+    MANY_ODD,
+    MIDDLE,
+    MODERATE,
+    MOST_ELEMENTS,
+    MOST_WORK,
+    ODD,
+    SHORT,
+    SMALL,
+    Sizes,
+    resized,
+)
 from layer_tests.check_kernel.variants import Allowed
 from layer_tests.check_kernel.verdicts import CaseVerdict
 from layer_tests.engine import worker
@@ -21,23 +37,8 @@ from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.values import Values
 from layer_tests.results.result import Result, Stage, Status
 
-Sizes = tuple[int, ...]
-
 FAMILIES: tuple[str, ...] = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
 FAMILIES += ("masks", "integers", "numbers", "overflow")
-# Around the widths of vectors, warps and blocks.
-_SHORT = (1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33, 63, 64, 65)
-_MIDDLE = (127, 128, 129, 255, 256, 257, 511, 512, 513, 1023, 1024, 1025, 2049)
-# Past a block's shared memory, a grid's 65,535 rows, a million, and 65,535 blocks of 256 threads.
-_LONG = (4099, 16411, 70001, (1 << 20) + 3, (1 << 24) + 1027)
-# Triton takes minutes to compile a kernel that holds a longer row in one block.
-_LONGEST_GPU_ROW = 16411
-# These get every trial, and Triton compiles for them. Other sizes are tried where they need no variant of their own.
-_MAIN = (0, 1, 2, 33, 256, 1025, *_LONG)
-_ODD = {1: (1031,), 2: (37, 131), 3: (19, 67, 37)}
-_MANY_ODD = (7, 5, 19, 13, 3, 11)
-_SMALL, _MODERATE = 1 << 12, 1 << 15
-_MOST_ELEMENTS, _MOST_WORK = {"cpu": 1 << 22, "cuda": 1 << 25}, {"cpu": 1 << 24, "cuda": 1 << 30}
 _PATIENCE = 3
 """A series of cases ends at this many failures."""
 _SINGLED_OUT = 5
@@ -89,13 +90,13 @@ class Search:
         self._other_integers(anchors)
         self._each_kind(_LIKELY, anchors)
         self._series(KernelCase((size,) * len(base)) for size in (1, 2, 3))
-        self._series(KernelCase(_with(base, group, 0)) for group in range(len(base)))
+        self._series(KernelCase(resized(base, group, 0)) for group in range(len(base)))
         self._each_kind((*filter(None, Layout), *filter(None, Values)), anchors)
         for group in range(len(base)):
-            self._series((KernelCase(_with(base, group, size)) for size in _SHORT), group)
+            self._series((KernelCase(resized(base, group, size)) for size in SHORT), group)
         for group in range(len(base)):
-            if self._series(self._growing(base, group, _SHORT[-1], _MIDDLE), group):
-                self._series(self._growing(base, group, _MIDDLE[-1], _LONG), group)
+            if self._series(self._growing(base, group, SHORT[-1], MIDDLE), group):
+                self._series(self._growing(base, group, MIDDLE[-1], LONG), group)
         if anchors:
             self._series(self._large(anchors[0]))
 
@@ -109,6 +110,7 @@ class Search:
             return CaseVerdict(case, passed)
 
         hopeful._examine, hopeful.findings, hopeful.notes, hopeful.untried = assume, dict(self.findings), [], []
+        hopeful._left_out = set()
         hopeful._skip = self._skip | set(FAMILIES) - {"sizes", "strided", "misaligned"}
         hopeful._all_series(base)
         return cases
@@ -118,11 +120,10 @@ class Search:
         for case in sorted(self._left_out, key=self._cases.describe) if self._deadline < math.inf else ():
             if self.is_due(case.family):
                 self._try(case)
-        if count := len(self._left_out - self.findings.keys()):
+        if count := len(self._left_out):
             more = "longer " * (self._deadline < math.inf)
             self.notes.append(
-                f"{count} of the cases would have had Triton compile again, and were left out. "
-                f"A {more}`budget` gives them the time."
+                f"{count} of the cases were left out, so that Triton compiles less. A {more}`budget` lets them run."
             )
 
     def failures(self, shrinks: bool) -> Iterator[tuple[CaseVerdict, list[CaseVerdict]]]:
@@ -184,7 +185,7 @@ class Search:
         if refusals():
             # It may want multiples of a large block.
             steps = [(group, new) for group, size in enumerate(sizes) for new in (size // 2, 2 * size) if new]
-            self._series(KernelCase(_with(sizes, group, size)) for group, size in steps)
+            self._series(KernelCase(resized(sizes, group, size)) for group, size in steps)
         if (refused := refusals()) and "sizes" not in self.untried:
             first = refused[0]
             message = f"It takes no shape but the example's. If that is meant, skip 'sizes'.\n{first.result.message}"
@@ -200,15 +201,28 @@ class Search:
         self, case: KernelCase, streams: bool = False, allowed: Allowed = Allowed.ANY, is_minor: bool = False
     ) -> CaseVerdict:
         """Its forward pass, and then its backward pass, if the first was right."""
-        finding = self.findings.get(case) or self._examine(case, streams, allowed, is_minor)
-        if finding.left_out:
-            self._left_out.add(case)
-        else:
-            self.findings[case] = finding
-        if finding.passed and not case.backward and case.values.differentiable and self._has_backward(case):
-            backward = self._try(replace(case, backward=True), streams, allowed, is_minor)
-            return backward if backward.failed else finding
-        return finding
+
+        def verdict(each: KernelCase) -> CaseVerdict:
+            finding = self.findings.get(each) or self._examine(each, streams, allowed, is_minor)
+            if finding.left_out:
+                self._left_out.add(case)
+            else:
+                self.findings[each] = finding
+                self._left_out.discard(case)
+            return finding
+
+        both = replace(case, backward=True)
+        if case.backward or not (case.values.differentiable and self._has_backward(case)):
+            return verdict(case)
+        # That judges the result too, though not that of a call without gradients.
+        if is_minor and self._device == "cuda" and case not in self.findings:
+            if (backward := verdict(both)).passed or backward.left_out:
+                return backward
+            if not verdict(case).passed:
+                del self.findings[both]
+        if not (forward := verdict(case)).passed:
+            return forward
+        return backward if (backward := verdict(both)).failed else forward
 
     def _has_backward(self, case: KernelCase) -> bool:
         """What is already wrong on ordinary inputs must not be blamed on a layout or on values."""
@@ -219,10 +233,15 @@ class Search:
         """Whether none failed. `group` is the one whose size changes."""
         failures = 0
         for case in cases:
-            if self._affordable(case.sizes) and (case in self.findings or self.is_due(case.family)):
+            size = 1 if group is None else case.sizes[group]
+            if not (self._affordable(case.sizes) and (case in self.findings or self.is_due(case.family))):
+                continue
+            if self._examiner.learnt.variants and size not in FOR_TRITON and case not in self.findings:
+                self._left_out.add(case)
+            else:
                 large = self._dimensions.elements(case.sizes) > 1 << 19
                 # A tensor whose layout a kernel overlooks needs no other variant.
-                is_minor = case.only is not None or (group is not None and case.sizes[group] not in _MAIN)
+                is_minor = case.only is not None or size not in MAIN
                 allowed = Allowed.NONE if is_minor and not case.values else Allowed.QUICK
                 failures += self._try(case, large, allowed, is_minor).failed
             if failures >= _PATIENCE:
@@ -237,41 +256,44 @@ class Search:
 
     def _affordable(self, sizes: Sizes) -> bool:
         elements = self._dimensions.elements
-        return elements(sizes) <= max(_MOST_ELEMENTS[self._device], elements(self._dimensions.sizes))
+        return elements(sizes) <= max(MOST_ELEMENTS[self._device], elements(self._dimensions.sizes))
 
     def _base(self) -> Sizes:
         """The example's sizes, made small as far as the kernel allows."""
         sizes = self._dimensions.sizes
         hopeless = not self._example_passed()
         for group in sorted(range(len(sizes)), key=lambda group: -sizes[group]):
-            if self._dimensions.elements(sizes) > _SMALL or math.prod(sizes) > _MODERATE:
-                smaller = (_with(sizes, group, size) for size in (16, 64, 256) if size < sizes[group])
+            if self._dimensions.elements(sizes) > SMALL or math.prod(sizes) > MODERATE:
+                smaller = (resized(sizes, group, size) for size in (16, 64, 256) if size < sizes[group])
                 sizes = next((each for each in smaller if hopeless or self._takes(each)), sizes)
         return sizes
 
     def _fitted(self, base: Sizes, group: int, size: int) -> Sizes:
         """With one group at this size, and the others smaller where that saves time."""
-        sizes = _with(base, group, size)
+        sizes = resized(base, group, size)
         for other in sorted(set(range(len(base))) - {group}, key=lambda each: -base[each]):
-            if self._dimensions.elements(sizes) > _MODERATE or math.prod(sizes) > 16 * _MODERATE:
-                passed = (each for each in _SHORT[1:] if self._passed(_with(base, other, each)))
-                sizes = _with(sizes, other, min(next(passed, base[other]), base[other]))
+            if self._dimensions.elements(sizes) > MODERATE or math.prod(sizes) > 16 * MODERATE:
+                passed = (each for each in SHORT[1:] if self._passed(resized(base, other, each)))
+                sizes = resized(sizes, other, min(next(passed, base[other]), base[other]))
         return sizes
 
     def _example_passed(self) -> bool:
         return self.findings[KernelCase(self._dimensions.sizes, given=True)].passed
 
     def _passed(self, sizes: Sizes) -> bool:
-        return KernelCase(sizes) in self.findings and self.findings[KernelCase(sizes)].passed
+        return bool((finding := self._finding(sizes)) and finding.passed)
+
+    def _finding(self, sizes: Sizes) -> CaseVerdict | None:
+        return self.findings.get(KernelCase(sizes)) or self.findings.get(KernelCase(sizes, backward=True))
 
     def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[KernelCase]:
         shapes, last = self._dimensions.example, self._fitted(base, group, known)
         is_row = any(0 < dim == len(shapes[tensor]) - 1 for tensor, dim in self._dimensions.groups[group].axes)
-        if KernelCase(last) not in self.findings.keys() | self._left_out and series is _LONG:
+        if series is LONG and not (self._finding(last) or KernelCase(last) in self._left_out):
             return
         for size in series:
             sizes = self._fitted(base, group, size)
-            if (is_row and self._device == "cuda" and size > _LONGEST_GPU_ROW) or not self._affordable(sizes):
+            if (is_row and self._device == "cuda" and size > LONGEST_GPU_ROW) or not self._affordable(sizes):
                 return
             # A million rows, or columns, show nothing that 70,001 and one large case do not.
             if (size > 1 << 20 and len(base) > 1) or self._too_slow(last, sizes):
@@ -281,13 +303,13 @@ class Search:
     def _large(self, anchor: Sizes) -> Iterator[KernelCase]:
         """With all its dimensions large at once."""
         last = anchor
-        for budget in (1 << 16, 1 << 20, _MOST_ELEMENTS[self._device] * 5 // 8) if len(anchor) > 1 else ():
+        for budget in (1 << 16, 1 << 20, MOST_ELEMENTS[self._device] * 5 // 8) if len(anchor) > 1 else ():
             sizes, grown = last, True
             while grown:
                 grown = False
                 for group in range(len(sizes)):
-                    more = _with(sizes, group, 2 * sizes[group] + sizes[group] % 2)
-                    fits = self._dimensions.elements(more) <= budget and math.prod(more) <= _MOST_WORK[self._device]
+                    more = resized(sizes, group, 2 * sizes[group] + sizes[group] % 2)
+                    fits = self._dimensions.elements(more) <= budget and math.prod(more) <= MOST_WORK[self._device]
                     if fits and sizes[group] and self._grows(group, more[group]):
                         sizes, grown = more, True
             if self._too_slow(last, sizes):
@@ -300,7 +322,7 @@ class Search:
 
     def _too_slow(self, known: Sizes, sizes: Sizes) -> bool:
         """A slow kernel must not be taken for one that hangs."""
-        seconds = self.findings[KernelCase(known)].seconds if KernelCase(known) in self.findings else 0
+        seconds = finding.seconds if (finding := self._finding(known)) else 0
         growth = max(math.prod(sizes) / max(math.prod(known), 1), 1)
         # The shortest times are those of the harness, which do not grow.
         slow = seconds > 0.1 and seconds * growth > self._examiner.timeout / 4
@@ -311,10 +333,12 @@ class Search:
 
     def _anchors(self, base: Sizes) -> list[Sizes]:
         """Sizes that pass with ordinary inputs: odd ones, which have tails, and round ones, which have fast paths."""
-        odd = _ODD.get(len(base)) or tuple(_MANY_ODD[at % len(_MANY_ODD)] for at in range(len(base)))
+        odd = ODD.get(len(base), ())
+        if not odd or (len(odd) > 2 and self._dimensions.elements(odd) > 2 * MODERATE):
+            odd = tuple(MANY_ODD[at % len(MANY_ODD)] for at in range(len(base)))
         if not self._takes(odd):
             # It may take odd sizes only in some groups.
-            odd = tuple(size if self._takes(_with(base, at, 7)) else base[at] for at, size in enumerate(odd))
+            odd = tuple(size if self._takes(resized(base, at, 7)) else base[at] for at, size in enumerate(odd))
         rounded = tuple(size if size % 16 == 0 or size < 4 else size + -size % 16 for size in base)
         firsts = (next(filter(self._takes, choices), None) for choices in ((odd,), (rounded, base)))
         anchors = list(dict.fromkeys(sizes for sizes in firsts if sizes is not None))
@@ -358,8 +382,4 @@ class Search:
         for group in sorted(range(len(case.sizes)), key=lambda each: case.sizes[each]):
             for size in (1, 2, 3, 4, 5, 8, 9, 17, 33, 65, 129, 257, 513, 1025):
                 if size < case.sizes[group]:
-                    yield (group, size), partial(changed, _with(case.sizes, group, size))
-
-
-def _with(sizes: Sizes, group: int, size: int) -> Sizes:
-    return (*sizes[:group], size, *sizes[group + 1 :])
+                    yield (group, size), partial(changed, resized(case.sizes, group, size))

@@ -14,6 +14,7 @@ from layer_tests.check_kernel.observer import Observer, moved, parameter_name
 from layer_tests.check_kernel.parameters import is_copy, module_of, paired, trainable
 from layer_tests.check_kernel.shipping import Functions, Shipped
 from layer_tests.engine import progress
+from layer_tests.engine.worker.server import imported
 from layer_tests.inputs.home import at_home_on
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
@@ -27,6 +28,8 @@ class ReferenceTraits:
     """The caller has what was learnt even if the worker then dies."""
 
     loaded: bool = False
+    imports: tuple[str, ...] = ()
+    """What the worker has needed for that."""
     changed: tuple[int, ...] = ()
     differentiable: bool = False
     parameters: tuple[tuple[str, str], ...] = ()
@@ -55,7 +58,7 @@ def survey(shipped: Shipped, example: Example, vary: bool, with_triton: bool = F
         with gpu.waking(example.device, with_triton):
             reference = shipped.open().reference
         gpu.exact_floats(example.roles)
-        found.loaded = True
+        found.loaded, found.imports = True, tuple(imported())
 
     def run(call: Call) -> tuple[list[torch.Size], tuple[int, ...]]:
         """The shapes of the outputs, and the sizes of all that was made."""

@@ -2,12 +2,14 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import json
+import multiprocessing
 import os
 import sys
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
@@ -19,7 +21,7 @@ from layer_tests.results.result import Stage
 COMPILE_SECONDS = 600
 # With more of a block in each thread, a compilation takes from seconds to minutes.
 _MOST_PER_THREAD, _WARP = 32, 32
-_MOST_THREADS = 12
+_MOST_PROCESSES, _TOGETHER_SECONDS = 8, 60
 
 _wanted: dict[int, Callable[[], object]] = {}
 _on_disk: set[int] = set()
@@ -84,12 +86,26 @@ def compile_together() -> bool:
     progress.enter(Stage.COMPILE, COMPILE_SECONDS)
     wanted = dict(_wanted)
     _wanted.clear()
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, _MOST_THREADS)) as pool:
-        # One that fails here is compiled by the call that needs it, which then shows the error.
-        for work in wanted.values():
-            pool.submit(work)
+    works, count = list(wanted.values()), min(os.cpu_count() or 1, _MOST_PROCESSES, len(wanted))
+    # A fork cannot use the GPU, but needs none. Threads would wait for Python's lock.
+    context: Any = multiprocessing.get_context("fork")
+    processes = [context.Process(target=_each, args=(works[at::count],)) for at in range(count)]
+    for process in processes:
+        process.start()
+    deadline = time.monotonic() + _TOGETHER_SECONDS
+    for process in processes:
+        process.join(max(0.0, deadline - time.monotonic()))
+        process.kill()
     _on_disk.update(wanted)
     return bool(wanted)
+
+
+def _each(works: list[Callable[[], object]]) -> None:
+    gc.disable()
+    for work in works:
+        # What fails here is compiled by the call that needs it, which then shows the error.
+        with contextlib.suppress(Exception):
+            work()
 
 
 def _any_constant() -> contextlib.AbstractContextManager[Any]:

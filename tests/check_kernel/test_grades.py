@@ -61,3 +61,21 @@ def test_the_example_is_checked_whatever_the_budget():
     report = check_kernel(torch.relu, torch.relu, (X,), budget=1e-9, skip="nan")
     assert (report.ok, len(report.passed)) == (True, 1)
     assert set(report.untried) == set(search.FAMILIES) - {"nan", "overflow"}
+
+
+def test_a_gradient_that_float64_loses_to_cancellation_is_no_failure():
+    class Softmax(torch.autograd.Function):
+        """Its gradient subtracts nothing of the size of 1, so it keeps what torch's loses."""
+
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(y := x.softmax(1))
+            return y
+
+        @staticmethod
+        def backward(context, gradient):
+            (y,) = context.saved_tensors
+            return y * (y[:, None] * (gradient[:, :, None] - gradient[:, None])).sum(2)
+
+    x = torch.tensor([[0.0, 45, -200], [-200, -45, 0]], requires_grad=True)
+    check_kernel(Softmax.apply, lambda x: x.softmax(1), (x,), vary=False).raise_for_status()

@@ -21,7 +21,7 @@ NOT_JUDGED = "No case past 2^31 elements was judged"
 @pytest.fixture
 def limit(device, monkeypatch):
     """The offset at which 32 bits end, or one that stands for it and that no other case reaches."""
-    monkeypatch.setattr(search, "_MOST_ELEMENTS", {"cpu": 1 << 13, "cuda": 1 << 13})
+    monkeypatch.setattr(search, "MOST_ELEMENTS", {"cpu": 1 << 13, "cuda": 1 << 13})
     if device == "cuda":
         return 1 << 31
     monkeypatch.setattr(overflow, "ELEMENTS", (1 << 17) + (1 << 13))

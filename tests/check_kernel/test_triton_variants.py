@@ -18,7 +18,7 @@ def test_cases_that_would_compile_wait_for_a_budget():
 
     arguments = functools.partial(softmax, padding=-torch.inf), reference, (torch.randn(16, 64, device="cuda"),)
     brief, whole = (check_kernel(*arguments, **only("sizes"), budget=budget) for budget in (None, 600))
-    assert brief.ok and "would have had Triton compile again" in str(brief)
+    assert brief.ok and "so that Triton compiles less" in str(brief)
     assert whole.ok and "Triton" not in str(whole)
     assert "(float32[16, 1025])" in brief.passed
     assert set(brief.passed) < set(whole.passed)

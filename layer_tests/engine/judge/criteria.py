@@ -40,6 +40,8 @@ class Expected:
     shape_known: bool = True
     derived: bool = False
     """It is no output, but an invariant of the outputs."""
+    slack: float = 1.0
+    """As in `Criteria`, for this output alone."""
 
     def all_offset(self) -> "Expected":
         """What agrees even so is right whatever its signal, which then need not be measured."""

@@ -92,7 +92,7 @@ class Tolerance:
             own = torch.finfo(self._eager.dtype)
             ulp = own.eps * torch.exp2(size.clamp(min=own.smallest_normal).log2().floor())
             allowed = torch.minimum(allowed, STRICT_ULPS * ulp)
-        return criteria.slack * allowed
+        return criteria.slack * self._expected.slack * allowed
 
     def _absolute(self, indices: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
         """What these elements are allowed beyond a share of their own size."""

@@ -1,13 +1,14 @@
 """The caller's side: it sends a job, follows its stages, and says how the worker died."""
 
 import atexit
+import contextlib
 import os
 import pickle
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -17,7 +18,7 @@ from layer_tests.engine.worker.deaths import KILLED, Death
 from layer_tests.engine.worker.launcher import START_SECONDS, Launcher, environment, import_path, start_method
 from layer_tests.engine.worker.nesting import is_nested, run_here
 from layer_tests.engine.worker.outcome import Outcome
-from layer_tests.engine.worker.server import Context, Finished
+from layer_tests.engine.worker.server import Context, Finished, import_after_reply
 from layer_tests.results.result import Stage, Status
 from layer_tests.support import scratch
 from layer_tests.support.errors import WorkerUnavailable
@@ -43,6 +44,9 @@ class Worker:
         self._limit = 0
         self._slow_imports: list[str] = []
         self._imported: dict[str, object] = {}
+        self._spare: Worker | None = None
+        self._preparing: threading.Thread | None = None
+        self._wanted: Sequence[str] = ()
         atexit.register(self.close)
         if sys.platform != "win32":
             os.register_at_fork(after_in_child=self._disown)
@@ -59,7 +63,7 @@ class Worker:
             if torch := sys.modules.get("torch"):
                 # Judging has started OpenMP's threads. The child lacks them, and would wait for them for ever.
                 torch.set_num_threads(1)
-        self._lock, self._started = threading.RLock(), None
+        self._lock, self._started, self._preparing = threading.RLock(), None, None
 
     def start(self) -> None:
         """Begins the slow imports, without waiting for them."""
@@ -116,6 +120,43 @@ class Worker:
                 self.restart()
                 raise
 
+    @contextlib.contextmanager
+    def standing_by(self, modules: Sequence[str]) -> Iterator[None]:
+        """Inside it, each worker's successor starts beside it and imports these. The last one waits for a later job."""
+        with self._lock:
+            self._wanted = modules
+            self._prepare_spare()
+        try:
+            yield
+        finally:
+            self._wanted = ()
+
+    def _prepare_spare(self) -> None:
+        if not self._wanted or self._preparing:
+            return
+        spare = self._spare = self._spare or Worker()
+        modules = {name: getattr(sys.modules.get(name), "__spec__", None) for name in self._wanted}
+
+        def prepare() -> None:
+            # If it cannot start, the job that needs it will say so.
+            with contextlib.suppress(WorkerUnavailable):
+                spare.run(import_after_reply, list(modules), timeout=START_SECONDS)
+                spare._imported |= modules
+
+        self._preparing = threading.Thread(target=prepare, daemon=True)
+        self._preparing.start()
+
+    def _take_spare(self) -> None:
+        if not (self._preparing and self._spare):
+            return
+        self._preparing.join()
+        self._preparing = None
+        # It answers once its imports are done, whose time is no part of any job's.
+        self._spare.run(int, timeout=START_SECONDS)
+        for name in ("_started", "_pid", "_used", "_limit", "_imported"):
+            vars(self)[name], vars(self._spare)[name] = vars(self._spare)[name], vars(self)[name]
+        self._prepare_spare()
+
     def restart(self) -> None:
         """Kills the worker. The next job gets a new one."""
         with self._lock:
@@ -124,6 +165,11 @@ class Worker:
                 self._bury()
 
     def close(self) -> None:
+        if self._spare is not None:
+            if self._preparing:
+                self._preparing.join()
+            self._spare.close()
+            self._preparing = None
         if self._started is None:
             return
         self.restart()
@@ -138,6 +184,8 @@ class Worker:
     def _connect(self, payload: "Payload") -> None:
         """Leaves a live worker that has no outdated copy of what the job imports."""
         limit = memory.limit()
+        if not self._launcher.running:
+            self._take_spare()
         outdated = any(self._imported.get(name, spec) is not spec for name, spec in payload.imports.items())
         if outdated or limit != self._limit:
             self.restart()

@@ -1,6 +1,7 @@
 """The worker's side: it runs one job after another, and tells the caller how far each has come."""
 
 import contextlib
+import functools
 import importlib
 import os
 import pickle
@@ -24,6 +25,7 @@ _SLOW_IMPORTS = (
     "openvino.frontend.pytorch.fx_decoder",
     "layer_tests.reproducer",
 )
+_born_with: set[str] = set()
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Finished:
 
 def serve(connection: channel.Stream, before_reply: Callable[[], object]) -> None:
     warnings.simplefilter("ignore")
+    _born_with.update(sys.modules)
     state = progress.Progress(lambda message: channel.send(connection, [pickle.dumps(message)]))
     progress.current.set(state)
     channel.send(connection, [pickle.dumps(os.getpid())])
@@ -62,6 +65,16 @@ def serve(connection: channel.Stream, before_reply: Callable[[], object]) -> Non
                 with contextlib.suppress(Exception):
                     state.chores.pop()()
             settled_size = settled_size or memory.resident(os.getpid())
+
+
+def imported() -> list[str]:
+    """The modules that this worker has had to import. Each comes before those that it has imported."""
+    return [name for name in reversed(list(sys.modules)) if name not in _born_with]
+
+
+def import_after_reply(modules: list[str]) -> None:
+    for name in reversed(modules):
+        progress.after_reply(functools.partial(importlib.import_module, name))
 
 
 def _run(
