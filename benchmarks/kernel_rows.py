@@ -192,7 +192,7 @@ def in_a_graph(operation: Operation, call: Call, tensors: list[Tensor], backward
 
 def over_widths(dtype: torch.dtype, elements: int, graph: bool) -> str:
     """Our speed as a multiple of eager's: forward, and with the backward pass."""
-    lines = []
+    lines, count = [], 12 if elements > 1 else 100
     for width in WIDTHS:
         cells = []
         for operation in OPERATIONS[:3]:
@@ -206,7 +206,7 @@ def over_widths(dtype: torch.dtype, elements: int, graph: bool) -> str:
                     )
                 else:
                     times = timed(
-                        {name: prepared(operation, call, tensors, backward) for name, call in sides.items()}, 12, 5
+                        {name: prepared(operation, call, tensors, backward) for name, call in sides.items()}, count, 5
                     )
                 ratios.append(f"{times['eager'] / times['custom_ops']:.2f}")
             cells.append("; ".join(ratios))
@@ -231,6 +231,8 @@ def main() -> None:
         options.peers = [peer for peer in options.peers if peer != "Liger"]
 
     dtype = getattr(torch, options.dtype)
+    # Waking autograd's thread can take longer than a kernel, and a model pays for that once in a whole step.
+    torch.autograd.set_multithreading_enabled(False)
     print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, {options.dtype}\n")
     if options.only != "widths":
         print(beside_peers(options.peers, dtype), flush=True)

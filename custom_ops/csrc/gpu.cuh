@@ -39,6 +39,8 @@ DEVICE void prefetch_to_l2(const void* address, uint32_t bytes) {
 // The value of the thread whose number differs in the bit `distance`. The whole warp has to call it.
 DEVICE float exchange_in_warp(float value, uint32_t distance) { return __shfl_xor_sync(~0u, value, distance); }
 
+DEVICE int count_bits(uint32_t bits) { return __popc(bits); }
+
 DEVICE void wait_for_block() { __syncthreads(); }
 
 template <class Kernel>

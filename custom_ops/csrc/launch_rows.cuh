@@ -13,14 +13,14 @@ template <class T, class Functor>
 void launch_rows(const RowPlan& plan, const Functor& functor, Stream stream) {
   const bool whole = plan.holds_whole_vectors();
   for_each_part(plan.rows, [&](const Plan& part) {
-    if (whole) return start(Rows<T, Functor, Vector>(plan, part, functor, multiprocessors(stream.device)), stream);
-    start(Rows<T, Functor, T>(plan, part, functor, multiprocessors(stream.device)), stream);
+    if (whole) return start(Rows<T, Functor, false>(plan, part, functor, multiprocessors(stream.device)), stream);
+    start(Rows<T, Functor, true>(plan, part, functor, multiprocessors(stream.device)), stream);
   });
 }
 
-template <class T, class Unit, class Functor>
+template <class T, bool kRagged, class Functor>
 void launch_with_sums(const RowPlan& plan, Functor functor, const ColumnSums& wanted, Stream stream) {
-  std::vector<RowsAndColumns<T, Functor, Unit>> kernels;
+  std::vector<RowsAndColumns<T, Functor, kRagged>> kernels;
   int64_t teams = 0;
   for_each_part(plan.rows, [&](const Plan& part) {
     teams += kernels.emplace_back(plan, part, functor, multiprocessors(stream.device)).teams;
@@ -54,8 +54,8 @@ void launch_with_sums(const RowPlan& plan, Functor functor, const ColumnSums& wa
 
 template <class T, class Functor>
 void launch_rows_and_columns(const RowPlan& plan, const Functor& functor, const ColumnSums& wanted, Stream stream) {
-  if (plan.holds_whole_vectors()) return launch_with_sums<T, Vector>(plan, functor, wanted, stream);
-  launch_with_sums<T, T>(plan, functor, wanted, stream);
+  if (plan.holds_whole_vectors()) return launch_with_sums<T, false>(plan, functor, wanted, stream);
+  launch_with_sums<T, true>(plan, functor, wanted, stream);
 }
 
 }  // namespace custom_ops

@@ -27,15 +27,17 @@ inline constexpr Block kGatedElements{256, 4};
 inline constexpr int kRopeThreads = 128;
 
 struct RowBlock {
-  int threads, resident;  // the largest team, and how many such share a multiprocessor's registers
-  int vectors, elements;  // that a thread holds of each input, where rows are whole vectors and where they are not
+  int threads;  // the largest team, which has a multiprocessor's registers to itself
+  int vectors;  // that a thread holds of each input
 };
-inline constexpr RowBlock kRowsForward{1024, 1, 4, 8};
-inline constexpr RowBlock kRowsOfSoftmaxBackward{1024, 1, 4, 8};
-inline constexpr RowBlock kRowsOfNormBackward{1024, 1, 2, 8};
-inline constexpr RowBlock kRowsWithOneSum{768, 1, 2, 8};
-inline constexpr RowBlock kRowsWithTwoSums{512, 1, 2, 8};
+inline constexpr RowBlock kRowsForward{1024, 4};
+inline constexpr RowBlock kRowsOfSoftmaxBackward{1024, 4};
+inline constexpr RowBlock kRowsOfNormBackward{1024, 2};
+inline constexpr RowBlock kRowsWithOneSum{768, 2};
+template <bool kRagged>
+inline constexpr RowBlock kRowsWithTwoSums{kRagged ? 640 : 512, 2};  // a ragged row of 4,097 must still fit
 inline constexpr int kThreadsForSmallTeams = 128;
+inline constexpr int kMinRowsOfATeam = 2;  // that sums columns: with fewer, its sums are more to move than its rows
 inline constexpr int kTeamOnAChunk = 256;
 inline constexpr int kMinTeamThatPrefetches = 257;
 

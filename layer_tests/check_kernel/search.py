@@ -361,9 +361,10 @@ class Search:
 
     def _shrunk(self, finding: CaseVerdict, seconds: float) -> CaseVerdict:
         streams, found = finding.result.cause == Property.STREAM, {}
-        allowed = Allowed.NONE if self._left_out else Allowed.QUICK
 
         def run(case: KernelCase) -> Result:
+            is_worthwhile = case.family == "sizes" and set(case.sizes) <= {1, *finding.case.sizes}
+            allowed = Allowed.QUICK if is_worthwhile else Allowed.NONE
             known = None if streams else self.findings.get(case)
             found[case] = known or self._examine(case, streams, allowed, False)
             # The shrinker would expect each attempt to take as long as the first hang did.

@@ -108,14 +108,22 @@ def rotary(query, key, cos, sin):
     return turned(query, cos, sin), turned(key, cos, sin)
 
 
+def rms_norm(x, weight):
+    """On a GPU, torch's own turns all of a row with an infinity into NaN. Its formula and its CPU kernel do not."""
+    if weight.shape != x.shape[-1:]:
+        raise ValueError("the weight must have the shape of a row")
+    wide = x.float()
+    return (wide * (wide.square().mean(-1, keepdim=True) + torch.finfo(torch.float32).eps).rsqrt() * weight).to(x.dtype)
+
+
 def with_residual(x, y, weight):
     total = x + y.expand_as(x)
-    return F.rms_norm(total, x.shape[-1:], weight), total
+    return rms_norm(total, weight), total
 
 
 # name: (ours, torch's own, the inputs' shapes)
 FUSED = {
-    "rms_norm": (*[lambda x, w, of=of: of.rms_norm(x, x.shape[-1:], w) for of in (custom_ops, F)], [(9, 64), 64]),
+    "rms_norm": (lambda x, w: custom_ops.rms_norm(x, x.shape[-1:], w), rms_norm, [(9, 64), 64]),
     "layer_norm": (
         *[lambda x, w, b, of=of: of.layer_norm(x, x.shape[-1:], w, b) for of in (custom_ops, F)],
         [(9, 64), 64, 64],

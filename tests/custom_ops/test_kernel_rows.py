@@ -96,6 +96,25 @@ def test_every_layout(device, name, dtype, layout):
 
 
 @every_call
+@pytest.mark.parametrize("dtype", FLOATS[1:], ids=str)
+@pytest.mark.parametrize("width", [5, 66, 77, 1025])
+@pytest.mark.parametrize(("offset", "gap"), [(0, 0), (1, 0), (3, 2), (0, 3)])
+def test_ragged_rows_ignore_what_lies_around_them(device, name, dtype, width, offset, gap):
+    def among_nans(values):
+        memory = values.new_full((offset + len(values) * (width + gap) + 8,), math.nan)
+        return memory.as_strided(values.shape, (width + gap, 1), offset).copy_(values)
+
+    x, weight, bias, grad = operands((41, width), dtype, device)
+    compare(name, among_nans(x), among_nans(weight[None])[0], among_nans(bias[None])[0], among_nans(grad))
+
+
+@every_norm
+@pytest.mark.parametrize("width", [6, 77])
+def test_ragged_columns_are_summed_over_many_rows(device, name, width):
+    compare(name, *operands((2**20 // width if device == "cpu" else 2**18 + 3, width), torch.float32, device))
+
+
+@every_call
 def test_the_gradient_of_a_sum(device, name):
     x, weight, bias, _ = operands((9, 40), torch.float32, device)
     compare(name, x, weight, bias, torch.ones((), device=device).expand(9, 40))
@@ -238,6 +257,16 @@ def test_each_row_is_read_in_vectors_by_one_launch(emulated, name):
     x, weight, bias, _ = operands((33, 1024), torch.bfloat16, "cpu")
     y = CALLS[name](custom_ops, x, weight, bias)
     assert (emulated.launches, emulated.bytes_stored, emulated.element_loads) == (1, y.nbytes, 0)
+
+
+@pytest.mark.parametrize("offset", [0, 3])
+@pytest.mark.parametrize("width", [77, 1025])
+def test_ragged_rows_are_read_in_vectors_that_stay_inside_the_tensor(emulated, width, offset):
+    x = torch.randn(offset + 33 * width).bfloat16()[offset:].view(33, width)
+    y = custom_ops.softmax(x, -1)
+    assert emulated.bytes_stored == y.nbytes
+    assert emulated.element_loads <= 32 * (len(x) if offset else 1)
+    assert x.data_ptr() <= emulated.lowest_load and emulated.end_of_loads <= x.data_ptr() + x.nbytes
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,8 @@ void store(T* address, const T& value) {
   memcpy(static_cast<void*>(address), &value, sizeof value);
 }
 
+inline int count_bits(uint32_t bits) { return __builtin_popcount(bits); }
+
 inline void wait_for_block() { Fibers::of_this_thread().yield(); }
 
 inline float exchange_in_warp(float value, uint32_t distance) {
