@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from functools import partial
 
 from layer_tests.check_kernel import probes
 from layer_tests.check_kernel.cases import KernelCase
@@ -28,14 +27,14 @@ from layer_tests.check_kernel.sizes import (
     Sizes,
     resized,
 )
+from layer_tests.check_kernel.smallest import shrunk
 from layer_tests.check_kernel.variants import Allowed
 from layer_tests.check_kernel.verdicts import CaseVerdict
 from layer_tests.engine import worker
-from layer_tests.engine.shrinking import Candidates, shrink
 from layer_tests.inputs.discrete import Discrete
 from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.values import Values
-from layer_tests.results.result import Result, Stage, Status
+from layer_tests.results.result import Stage, Status
 
 FAMILIES: tuple[str, ...] = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
 FAMILIES += ("masks", "integers", "numbers", "overflow")
@@ -138,8 +137,8 @@ class Search:
             first = min(found, key=lambda each: (0 in each.case.sizes, self._dimensions.elements(each.case.sizes)))
             seconds = min(_SHRINK_SECONDS / (len(kinds) if number else 1), self._deadline - time.monotonic())
             # These have nothing to do with a size.
-            is_sized = first.result.cause not in (*CHEATS, Property.FIXED_SHAPE)
-            smallest = self._shrunk(first, seconds) if shrinks and is_sized else first
+            is_sized = first.result.cause not in (*CHEATS, Property.FIXED_SHAPE) and "sizes" not in self._skip
+            smallest = shrunk(self._examiner, first, self.findings, seconds) if shrinks and is_sized else first
             yield smallest, [each for each in found if each.case != smallest.case]
 
     def _each_kind(self, kinds: Iterable[Layout | Values | Discrete], anchors: list[Sizes]) -> None:
@@ -358,29 +357,3 @@ class Search:
         # A product of several huge inputs is past any dtype.
         if len(touched) == 1 or (touched and case.values is not Values.HUGE):
             yield from (replace(case, sizes=sizes) for sizes in anchors)
-
-    def _shrunk(self, finding: CaseVerdict, seconds: float) -> CaseVerdict:
-        streams, found = finding.result.cause == Property.STREAM, {}
-
-        def run(case: KernelCase) -> Result:
-            is_worthwhile = case.family == "sizes" and set(case.sizes) <= {1, *finding.case.sizes}
-            allowed = Allowed.QUICK if is_worthwhile else Allowed.NONE
-            known = None if streams else self.findings.get(case)
-            found[case] = known or self._examine(case, streams, allowed, False)
-            # The shrinker would expect each attempt to take as long as the first hang did.
-            return replace(found[case].result, times={})
-
-        found[finding.case] = finding
-        case, _ = shrink(finding.case, replace(finding.result, times={}), self._smaller, run, seconds)
-        return found[case]
-
-    def _smaller(self, case: KernelCase, result: Result) -> Candidates[KernelCase]:
-        def changed(sizes: Sizes) -> KernelCase:
-            return replace(case, sizes=sizes, given=False, swapped=case.swapped and not case.given)
-
-        if "sizes" in self._skip:
-            return
-        for group in sorted(range(len(case.sizes)), key=lambda each: case.sizes[each]):
-            for size in (1, 2, 3, 4, 5, 8, 9, 17, 33, 65, 129, 257, 513, 1025):
-                if size < case.sizes[group]:
-                    yield (group, size), partial(changed, resized(case.sizes, group, size))

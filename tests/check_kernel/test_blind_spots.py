@@ -195,3 +195,11 @@ def test_a_dimension_that_may_be_broadcast_stays_and_is_named():
     report = check_kernel(lambda x, bias: x + bias[0], torch.add, (X[None], X[None, :1]), **only("empty"))
     assert report.ok
     assert "A dimension of size 1 was not varied" in report.notes[0]
+
+
+def test_an_offset_hides_no_error_at_other_sizes():
+    def kernel(x):
+        return (x.sin() if len(x) != 33 else x.sin() * 0.99) + 3000
+
+    report = check_kernel(kernel, lambda x: x.sin() + 3000, (torch.randn(256),), **only("sizes"))
+    assert [each.case for each in report.failures] == ["(float32[33])"]
