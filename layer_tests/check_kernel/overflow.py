@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,9 +35,7 @@ def examine(examiner: Examiner, small: Sequence[KernelCase]) -> CaseVerdict | No
     """With the first of these cases that can be repeated. If there is no verdict, the examiner's notes say why."""
     if not room(examiner):
         return None
-    plans = list(_plans(examiner, small))
-    if not plans:
-        examiner.notes.append(f"{_NOT_TRIED}, because no dimension has slices that the reference computes apart.")
+    if not (plans := _plans(examiner, small)):
         return None
     # Checks that share a GPU take turns, or they would leave one another no memory.
     with FileLock(Path(tempfile.gettempdir(), f"layer-tests-overflow-{Path.home().name}.lock")):
@@ -71,13 +69,15 @@ def _free_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0]
 
 
-def _plans(examiner: Examiner, small: Sequence[KernelCase]) -> Iterator[_Plan]:
-    cases = examiner.cases
+def _plans(examiner: Examiner, small: Sequence[KernelCase]) -> list[_Plan]:
+    cases, plans, reason = examiner.cases, [], "no dimension has slices that the reference computes apart."
     for case in small:
         outcome = worker.run(_folds, examiner.module(case), examiner.packed_cases, case, timeout=examiner.patience)
-        if outcome.failure or not outcome.value:
+        if outcome.failure:
+            reason = f"the reference failed. {outcome.message.splitlines()[0]}"
+        if not outcome.returned:
             continue
-        group, folds, outputs = outcome.value
+        group, folds, outputs = outcome.returned
         before, after = (cases.dimensions.shapes(stretched(case.sizes, group, times)) for times in (1, 2))
         given = zip(cases.example.call.tensors, before, after, strict=True)
         # Each growing tensor's elements, and its bytes with those of the copies that watch it.
@@ -88,7 +88,10 @@ def _plans(examiner: Examiner, small: Sequence[KernelCase]) -> Iterator[_Plan]:
         times = ELEMENTS // max(count for count, _ in growing) + 1
         sizes = stretched(case.sizes, group, times)
         repetition = Repetition(sizes, times, cases.dimensions.shapes(sizes), folds)
-        yield _Plan(replace(case, repetition=repetition), times * sum(count * size for count, size in growing))
+        plans.append(_Plan(replace(case, repetition=repetition), times * sum(count * size for count, size in growing)))
+    if not plans:
+        examiner.notes.append(f"{_NOT_TRIED}, because {reason}")
+    return plans
 
 
 def _folds(

@@ -166,7 +166,7 @@ class Search:
         for number in self._cases.touched(KernelCase(anchors[0], values=Discrete.WIDE)) if anchors else ():
             self._series([wide := KernelCase(anchors[0], values=Discrete.WIDE, only=number)])
             huge, examiner = replace(wide, values=Discrete.HUGE), self._examiner
-            if wide in self.findings and self.findings[wide].passed and self._cases.touched(huge):
+            if self._passed(wide) and self._cases.touched(huge):
                 asked = (examiner.reference, self._cases, wide)
                 if (outcome := worker.run(probes.is_sized_by_values, *asked, timeout=examiner.timeout)).failure:
                     self.notes.append(f"No huge integers were tried, because the reference failed. {outcome.message}")
@@ -217,6 +217,8 @@ class Search:
         if is_minor and self._device == "cuda" and case not in self.findings:
             if (backward := verdict(both)).passed or backward.left_out:
                 return backward
+            # The forward pass decides which of the two is at fault, so it must not be left out.
+            allowed = Allowed.ANY if backward.failed else allowed
             if not verdict(case).passed:
                 del self.findings[both]
         if not (forward := verdict(case)).passed:
@@ -272,23 +274,24 @@ class Search:
         sizes = resized(base, group, size)
         for other in sorted(set(range(len(base))) - {group}, key=lambda each: -base[each]):
             if self._dimensions.elements(sizes) > MODERATE or math.prod(sizes) > 16 * MODERATE:
-                passed = (each for each in SHORT[1:] if self._passed(resized(base, other, each)))
+                passed = (each for each in SHORT[1:] if self._passed(KernelCase(resized(base, other, each))))
                 sizes = resized(sizes, other, min(next(passed, base[other]), base[other]))
         return sizes
 
     def _example_passed(self) -> bool:
         return self.findings[KernelCase(self._dimensions.sizes, given=True)].passed
 
-    def _passed(self, sizes: Sizes) -> bool:
-        return bool((finding := self._finding(sizes)) and finding.passed)
+    def _passed(self, case: KernelCase) -> bool:
+        return bool((finding := self._finding(case)) and finding.passed)
 
-    def _finding(self, sizes: Sizes) -> CaseVerdict | None:
-        return self.findings.get(KernelCase(sizes)) or self.findings.get(KernelCase(sizes, backward=True))
+    def _finding(self, case: KernelCase) -> CaseVerdict | None:
+        """A minor case may have had only its backward pass."""
+        return self.findings.get(case) or self.findings.get(replace(case, backward=True))
 
     def _growing(self, base: Sizes, group: int, known: int, series: Sizes) -> Iterator[KernelCase]:
         shapes, last = self._dimensions.example, self._fitted(base, group, known)
         is_row = any(0 < dim == len(shapes[tensor]) - 1 for tensor, dim in self._dimensions.groups[group].axes)
-        if series is LONG and not (self._finding(last) or KernelCase(last) in self._left_out):
+        if series is LONG and not (self._finding(KernelCase(last)) or KernelCase(last) in self._left_out):
             return
         for size in series:
             sizes = self._fitted(base, group, size)
@@ -321,7 +324,7 @@ class Search:
 
     def _too_slow(self, known: Sizes, sizes: Sizes) -> bool:
         """A slow kernel must not be taken for one that hangs."""
-        seconds = finding.seconds if (finding := self._finding(known)) else 0
+        seconds = finding.seconds if (finding := self._finding(KernelCase(known))) else 0
         growth = max(math.prod(sizes) / max(math.prod(known), 1), 1)
         # The shortest times are those of the harness, which do not grow.
         slow = seconds > 0.1 and seconds * growth > self._examiner.timeout / 4

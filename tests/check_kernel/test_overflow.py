@@ -107,3 +107,13 @@ def test_offsets_in_32_bits_fail_and_so_does_the_script(launcher, tmp_path):
     assert broken(report) == [Property.OVERFLOW]
     (script := tmp_path / "again.py").write_text(report.failures[0].script)
     assert Property.OVERFLOW in subprocess.run([sys.executable, script], capture_output=True, text=True).stderr
+
+
+def test_a_reference_that_fails_on_the_joined_case_is_named(device, limit):
+    def function(x):
+        if len(x) == 4 * 1031:
+            raise ValueError("not this size")
+        return x.relu()
+
+    report = checked(function, function, torch.randn(256, device=device))
+    assert report.ok and f"{NOT_JUDGED}, because the reference failed. ValueError: not this size" in report.notes
