@@ -103,17 +103,15 @@ class Arena(DispatchMode):
         self._bands, self._fresh, self._fence = bands, fresh, fence
         self.blocks: list[Allocation] = []
         self._allocated = 0
-        self._placing = False
 
     def place(self, values: torch.Tensor, device: torch.device, name: str, writable: bool, offset: int) -> Allocation:
-        """An input, with the strides of `values`, that lies `offset` elements behind an aligned address."""
-        self._placing = True
-        try:
-            block = self._block(name, values, device, offset, variant=len(self.blocks) % 2)
-            block.writable = writable
-            block.fill(values)
-        finally:
-            self._placing = False
+        """An input, with the strides of `values`, that lies `offset` elements behind an aligned address.
+
+        The mode must not be active.
+        """
+        block = self._block(name, values, device, offset, variant=len(self.blocks) % 2)
+        block.writable = writable
+        block.fill(values)
         return block
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -123,7 +121,7 @@ class Arena(DispatchMode):
                 return below_modes(op, device, args, kwargs)
         name = str(op_name(op)).partition("::")[2]
         result = op(*args, **kwargs)
-        if self._placing or name not in EMPTY | _FILLED or "out" in kwargs or not _is_plain(result):
+        if name not in EMPTY | _FILLED or "out" in kwargs or not _is_plain(result):
             return result
         self._allocated += result.nbytes
         if self._allocated > _MOST_GUARDED:

@@ -18,6 +18,7 @@ from layer_tests.inputs.home import home
 from layer_tests.inputs.layouts import Layout
 from layer_tests.inputs.outputs import flatten
 from layer_tests.inputs.workload import Call
+from layer_tests.support.torch_private import unobserved
 
 RESULT = "result"
 Placer = Callable[[torch.Tensor, torch.device], torch.Tensor]
@@ -75,7 +76,8 @@ class Observer:
             wanted = {role.name: leaf for leaf, role in zip(leaves, self.roles, strict=True) if role.gradient} | learnt
             found: Sequence[torch.Tensor | None] = [None] * len(wanted)
             if outputs:
-                incoming = [place(self._incoming(output, at), output.device) for at, output in outputs.items()]
+                with unobserved():
+                    incoming = [place(self._incoming(output, at), output.device) for at, output in outputs.items()]
                 found = torch.autograd.grad(list(outputs.values()), list(wanted.values()), incoming, allow_unused=True)
         return result, dict(zip(wanted, zip(wanted.values(), found, strict=True), strict=True))
 

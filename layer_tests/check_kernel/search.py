@@ -202,7 +202,7 @@ class Search:
         """Its forward pass, and then its backward pass, if the first was right."""
 
         def verdict(each: KernelCase) -> CaseVerdict:
-            finding = self.findings.get(each) or self._examine(each, streams, allowed, is_minor)
+            finding = self.findings.get(each) or self._examine(each, streams, allowed, is_minor or self._repeats(each))
             if finding.left_out:
                 self._left_out.add(case)
             else:
@@ -224,6 +224,11 @@ class Search:
         if not (forward := verdict(case)).passed:
             return forward
         return backward if (backward := verdict(both)).failed else forward
+
+    def _repeats(self, case: KernelCase) -> bool:
+        """Whether its layout or its values have had every trial in another case."""
+        on_second_anchor = bool(case.layout or case.values) and case.sizes in self.anchors[1:]
+        return on_second_anchor or (case.backward and bool(case.values))
 
     def _has_backward(self, case: KernelCase) -> bool:
         """What is already wrong on ordinary inputs must not be blamed on a layout or on values."""

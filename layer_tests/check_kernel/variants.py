@@ -21,7 +21,7 @@ from layer_tests.results.result import Stage
 COMPILE_SECONDS = 600
 # With more of a block in each thread, a compilation takes from seconds to minutes.
 _MOST_PER_THREAD, _WARP = 32, 32
-_MOST_PROCESSES, _TOGETHER_SECONDS = 8, 60
+_MOST_PROCESSES, _TOGETHER_SECONDS = 16, 60
 
 _wanted: dict[int, Callable[[], object]] = {}
 _on_disk: set[int] = set()

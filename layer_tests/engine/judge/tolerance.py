@@ -1,9 +1,8 @@
 """How far each floating-point element may be from eager's."""
 
+import functools
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 
 import torch
 
@@ -25,7 +24,7 @@ _ORDINARY = 1024.0
 _OFFSET = 8.0
 _RARELY = 100
 _UNDERFLOW = 4
-_SAMPLE = 1 << 14
+_SAMPLE, _REMEMBERED = 1 << 14, 1 << 17
 _SIZE_CLASSES = 1100
 # An error this many times that of the quietest elements is no rounding, but a jump over a step.
 _JUMP = 32
@@ -62,7 +61,6 @@ class Tolerance:
     def __init__(self, expected: Expected, criteria: Criteria) -> None:
         self._expected, self._criteria = expected, criteria
         self._eager = flat(expected.output.tensor)
-        self._noises = [flat(noise) for noise in (expected.error, expected.spread) if noise is not None]
         working = torch.finfo(criteria.working_dtype(torch.result_type(self._eager, 1.0)))
         eps, single = working.eps, torch.finfo(torch.float32)
         of_size, of_typical, self._of_noise = _NARROW_TERMS if eps > single.eps else _FLOAT32_TERMS
@@ -96,70 +94,94 @@ class Tolerance:
 
     def _absolute(self, indices: torch.Tensor, size: torch.Tensor) -> torch.Tensor:
         """What these elements are allowed beyond a share of their own size."""
+        expected, criteria = self._expected, self._criteria
+        extra = criteria.of_largest and criteria.of_largest * largest(self._eager, below=MASK)
+        signal = None if self._signal is None else _OFFSET * self._signal[indices]
+        is_measured = expected.error is not None or expected.spread is not None
+        if not (is_measured or signal is None or signal.any()):
+            return torch.full_like(size, extra)
         peers = self._peers
         typical = size.clamp(min=peers.ordinary).clamp(max=peers.overall)
         # One element's error can be zero by luck, so it is raised to what its peers show.
         pooled = torch.full_like(size, peers.noise)
-        if self._expected.by_parts:
+        if expected.by_parts:
             local = peers.scales.around(indices, size)
             typical = torch.minimum(typical, local)
-            pooled = torch.where(local.isfinite(), torch.minimum(pooled, local * peers.noise_of_scale), pooled)
-            pooled = torch.maximum(pooled, peers.noise_by_size[_size_class(size)])
-        if self._signal is not None:
-            typical = torch.minimum(typical, _OFFSET * self._signal[indices])
-        extra = self._criteria.of_largest and self._criteria.of_largest * largest(self._eager, below=MASK)
-        return self._of_typical * typical + self._of_noise * torch.maximum(self._noise(indices), pooled) + extra
+            if is_measured:
+                pooled = torch.where(local.isfinite(), torch.minimum(pooled, local * peers.noise_of_scale), pooled)
+                pooled = torch.maximum(pooled, peers.noise_by_size[_size_class(size)])
+        if signal is not None:
+            typical = torch.minimum(typical, signal)
+        return self._of_typical * typical + self._of_noise * torch.maximum(peers.noise_at(indices), pooled) + extra
 
-    def _noise(self, indices: torch.Tensor) -> torch.Tensor:
+    @functools.cached_property
+    def _peers(self) -> "_Peers":
+        expected = self._expected
+        # Those that are judged by parts are the reference's own copies, which nothing writes to.
+        measure = _remembered_peers if expected.by_parts and len(self._eager) <= _REMEMBERED else _Peers
+        return measure(expected.output.tensor, expected.error, expected.spread, expected.by_parts, expected.has_steps)
+
+
+class _Peers:
+    """What the elements of an output have in common."""
+
+    def __init__(
+        self,
+        tensor: torch.Tensor,
+        error: torch.Tensor | None,
+        spread: torch.Tensor | None,
+        by_parts: bool,
+        has_steps: bool,
+    ) -> None:
+        eager, self._has_steps = flat(tensor), has_steps
+        self._noises = [flat(noise) for noise in (error, spread) if noise is not None]
+        counted, zeros = [], []
+        for part in chunks(len(eager)):
+            values = eager[part]
+            # Zeros have no size: after a ReLU they can be most of the output.
+            counted.append(_sample(values.isfinite() & (values != 0)) + part.start)
+            zeros.append(_sample(values == 0) + part.start)
+        size = eager[sample := torch.cat(counted)].double().abs()
+        small = size[size < _ORDINARY]
+        self.overall = float(size.median()) if len(size) else 0.0
+        """The median size."""
+        self.ordinary = self.overall if 0 < len(small) == len(size) else float(small.median()) if len(small) else 1.0
+        """The same without masks."""
+        self.scales = Scales(eager.view(*tensor.shape, *[2] * tensor.is_complex(), 1), size)
+        self.noise = 0.0
+        """The rounding error of an ordinary element."""
+        self.noise_of_scale = 0.0
+        """The usual rounding error of an element, as a share of the scale of its part."""
+        self.noise_by_size = size.new_zeros(_SIZE_CLASSES)
+        if not self._noises:
+            return
+        noise = self.noise_at(sample)
+        of_ordinary = noise[size <= 4 * min(self.overall, self.ordinary)]
+        self.noise = max(self._usual(of_ordinary), self._usual(self.noise_at(torch.cat(zeros))))
+        if by_parts:
+            classes = _size_class(size)
+            for each in classes.unique().tolist():
+                # The median, since a class also holds the elements of larger parts that happen to be near zero.
+                members = noise[classes == each]
+                self.noise_by_size[each] = min(self._usual(members), float(members.median()))
+            self.noise_of_scale = self._usual(noise / self.scales.around(sample, size))
+
+    def noise_at(self, indices: torch.Tensor) -> torch.Tensor:
         noise = torch.zeros_like(indices, dtype=torch.float64)
         for measured in self._noises:
             noise = torch.maximum(noise, measured[indices].abs())
         return noise
-
-    @cached_property
-    def _peers(self) -> "_Peers":
-        counted, zeros = [], []
-        for part in chunks(len(self._eager)):
-            values = self._eager[part]
-            # Zeros have no size: after a ReLU they can be most of the output.
-            counted.append(_sample(values.isfinite() & (values != 0)) + part.start)
-            zeros.append(_sample(values == 0) + part.start)
-        size, noise = self._eager[torch.cat(counted)].double().abs(), self._noise(torch.cat(counted))
-        overall, small = float(size.median()) if len(size) else 0.0, size[size < _ORDINARY]
-        ordinary = float(small.median()) if len(small) else 1.0
-        usual = max(self._usual(noise[size <= 4 * min(overall, ordinary)]), self._usual(self._noise(torch.cat(zeros))))
-        classes, by_size = _size_class(size), size.new_zeros(_SIZE_CLASSES)
-        for each in classes.unique().tolist() if self._noises and self._expected.by_parts else ():
-            # The median, since a class also holds the elements of larger parts that happen to be near zero.
-            members = noise[classes == each]
-            by_size[each] = min(self._usual(members), float(members.median()))
-        tensor = self._expected.output.tensor
-        shaped = self._eager.view(*tensor.shape, *[2] * tensor.is_complex(), 1)
-        scales, of_scale = Scales(shaped, size), 0.0
-        if self._noises and self._expected.by_parts:
-            of_scale = self._usual(noise / scales.around(torch.cat(counted), size))
-        return _Peers(overall, ordinary, usual, of_scale, by_size, scales)
 
     def _usual(self, noise: torch.Tensor) -> float:
         """The 90th percentile, so that a few ill-conditioned elements excuse no others. Nor do many jumps."""
         if not len(noise):
             return 0.0
         low, high = (float(noise.kthvalue(1 + (len(noise) - 1) * tenths // 10).values) for tenths in (1, 9))
-        return min(high, _JUMP * low) if self._expected.has_steps else high
+        return min(high, _JUMP * low) if self._has_steps else high
 
 
-@dataclass(frozen=True)
-class _Peers:
-    overall: float
-    """The median size."""
-    ordinary: float
-    """The same without masks."""
-    noise: float
-    """The rounding error of an ordinary element."""
-    noise_of_scale: float
-    """The usual rounding error of an element, as a share of the scale of its part."""
-    noise_by_size: torch.Tensor
-    scales: Scales
+# An output is judged again whenever more has been learnt of eager.
+_remembered_peers = functools.lru_cache(maxsize=16)(_Peers)
 
 
 def _size_class(size: torch.Tensor) -> torch.Tensor:

@@ -38,9 +38,13 @@ def find_signal(fresh: Fresh) -> dict[Where, torch.Tensor]:
     The inputs, and each result that a device may approximate, move by a small share. An offset does not.
     """
 
+    offsets: list[list[float | None]] = []
+
     def run(seed: int, sign: int) -> dict[Where, torch.Tensor]:
         mode, workload = _Nudging(seed, sign), fresh()
-        calls = tuple(call.with_tensors(map(mode.nudged_input, call.tensors)) for call in workload.calls)
+        offsets[:] = offsets or [list(map(_offset_of_input, call.tensors)) for call in workload.calls]
+        pairs = zip(workload.calls, offsets, strict=True)
+        calls = tuple(call.with_tensors(map(mode.nudged_input, call.tensors, own)) for call, own in pairs)
         return by_place(outputs_under(lambda: replace(workload, calls=calls), mode))
 
     up, found = run(0, 1), dict[Where, torch.Tensor]()
@@ -78,11 +82,8 @@ class _Nudging(DispatchMode):
         super().__init__()
         self._noise, self._share = Noise(0x51ED270B + seed), sign * _NUDGE
 
-    def nudged_input(self, tensor: torch.Tensor) -> torch.Tensor:
-        """An input can have an offset too. Whole numbers may be labels or a mask, and stay."""
-        if not _can_nudge(tensor) or torch.equal(sample := _sample(tensor), sample.round()):
-            return tensor
-        return self._nudged(tensor.clone(), offset=float(sample.median()))
+    def nudged_input(self, tensor: torch.Tensor, offset: float | None) -> torch.Tensor:
+        return tensor if offset is None else self._nudged(tensor.clone(), offset=offset)
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result, name = op(*args, **(kwargs or {})), str(op_name(op)).removeprefix("aten::").rstrip("_")
@@ -124,6 +125,13 @@ class _Recasting(DispatchMode):
         outward = coins < {1: 1.0, -1: 0.0, None: 0.5}[self._sign]
         moved = result.nextafter(torch.where(outward, result * math.inf, 0.0))
         return moved.where(moved.isfinite() & result.isfinite() & (args[0] != 0), result)
+
+
+def _offset_of_input(tensor: torch.Tensor) -> float | None:
+    """An input can have an offset too. Whole numbers may be labels or a mask, and are not moved."""
+    if not _can_nudge(tensor) or torch.equal(sample := _sample(tensor), sample.round()):
+        return None
+    return float(sample.median())
 
 
 def _can_nudge(value: Any) -> bool:

@@ -20,7 +20,7 @@ from typing import IO, Any
 
 import psutil
 
-from layer_tests.engine.worker import channel, deaths
+from layer_tests.engine.worker import bytecode, channel, deaths
 from layer_tests.engine.worker.launcher import DYING_SECONDS, START_SECONDS, Launcher, environment, import_path, tail_of
 from layer_tests.support import scratch
 
@@ -56,7 +56,7 @@ class Forking(Launcher):
         arguments = [str(theirs.fileno()), str(os.getpid()), scratch.prefix, *import_path()]
         with theirs:
             self._supervisor = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, *arguments],
+                [sys.executable, *bytecode.options(), "-c", _BOOT, *arguments],
                 stdin=subprocess.DEVNULL,
                 stdout=self._log,
                 stderr=self._log,
@@ -67,6 +67,7 @@ class Forking(Launcher):
 
     def launch(self, limit: int, slow_imports: Sequence[str]) -> None:
         self.start()
+        bytecode.top_up()
         self._connection, theirs = ends = socket.socketpair()
         self.running, self._greeted = True, False
         for end in ends:
