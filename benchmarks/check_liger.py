@@ -17,7 +17,7 @@ import torch
 import torch.nn.functional as F
 from liger_kernel.transformers import functional as liger
 
-import layer_tests
+from layer_tests import check_kernel
 
 EPS, GROUPS = 1e-6, 4
 
@@ -74,7 +74,7 @@ def check(name: str) -> None:
         torch.cuda.synchronize()
     called = time.perf_counter()
     with cold_cache():
-        report = layer_tests.check_kernel(operation.kernel, operation.reference, inputs, writes=operation.writes)
+        report = check_kernel(operation.kernel, operation.reference, inputs, writes=operation.writes)
     print(f"{name}: a call takes {called - start:.1f} s, and the check {time.perf_counter() - called:.1f} s.")
     print(report, end="\n\n", flush=True)
 

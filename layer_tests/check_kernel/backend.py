@@ -127,6 +127,8 @@ class _Trials:
         self._earlier: list[tuple[Output, Output]] = []
         """The last trial's outputs, each with a copy."""
         self._given: list[tuple[Call, Outputs]] = []
+        self._delay = 0
+        """The cycles by which values are late on the other stream."""
         gpu.exact_floats(self._observer.roles)
 
     def __call__(self, call: Call) -> Outputs:
@@ -186,7 +188,7 @@ class _Trials:
             block = arena.place(gradient, device, _GRADIENT, writable, offset)
             if trial.stream:
                 late.append(block.tensor.clone())
-                _arrive_late([block], late[-1:], [torch.zeros_like(block.tensor)])
+                _arrive_late([block], late[-1:], [torch.zeros_like(block.tensor)], self._delay)
             return block.tensor
 
         def observe() -> Any:
@@ -231,8 +233,9 @@ class _Trials:
         gpu.settle()
         with torch.cuda.stream(_stream()):
             # A stream's first allocations can wait for the whole device, and so hide the fault.
-            for arriving in (old, new):
-                _arrive_late(self._inputs, arriving, old)
+            for arriving, delay in ((old, 0), (new, _DELAY_CYCLES)):
+                self._delay = delay
+                _arrive_late(self._inputs, arriving, old, delay)
                 outputs = snapshot(observe())
                 gpu.settle()
         return outputs
@@ -289,12 +292,14 @@ def _inspect(blocks: list[Allocation]) -> None:
             raise Fault(Property.INPUT, f"{changed} {advice}.")
 
 
-def _arrive_late(blocks: list[Allocation], values: list[torch.Tensor], until_then: list[torch.Tensor]) -> None:
+def _arrive_late(
+    blocks: list[Allocation], values: list[torch.Tensor], until_then: list[torch.Tensor], cycles: int
+) -> None:
     for block, late, early in zip(blocks, values, until_then, strict=True):
         block.fill(late)
         assign(block.tensor, early)
     torch.cuda.current_stream().synchronize()
-    occupy_stream(_DELAY_CYCLES)
+    occupy_stream(cycles)
     for block, late in zip(blocks, values, strict=True):
         assign(block.tensor, late)
 

@@ -9,9 +9,10 @@ from typing import Any, TypeVar
 
 import torch
 
-from layer_tests.check_kernel import authorship, blame, variants
+from layer_tests.check_kernel import authorship, blame
 from layer_tests.check_kernel.backend import Conditions, Underway
 from layer_tests.check_kernel.cases import KernelCase
+from layer_tests.check_kernel.compilers import compilers
 from layer_tests.check_kernel.jobs import CaseJobs, Learnt
 from layer_tests.check_kernel.memory import Fence, Poison
 from layer_tests.check_kernel.report import Authorship, KernelTiming, Property
@@ -121,12 +122,15 @@ class Examiner(CaseJobs):
     def _rehearsed(self, cases: Sequence[KernelCase]) -> None:
         def waits(case: KernelCase) -> bool:
             job = self.job(case, (Conditions(),), allowed=Allowed.LATER, judged=False)
-            return CaseVerdict.of(case, self.execute(job)).left_out
+            verdict = CaseVerdict.of(case, self.execute(job))
+            compilers.start()
+            return verdict.left_out
 
         for _ in range(_REHEARSALS):
             cases = list(filter(waits, cases))
-            if not variants.compile_together():
-                return
+            if not compilers.end_round():
+                break
+        compilers.wait()
 
     def _timed(self, case: KernelCase) -> tuple[CaseVerdict, KernelTiming | None]:
         count = int(min(max(_TIMED_ELEMENTS // max(self.cases.dimensions.elements(case.sizes), 1), 3), 15))

@@ -2,29 +2,21 @@
 
 import contextlib
 import functools
-import gc
 import hashlib
 import json
-import multiprocessing
-import os
 import sys
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 from unittest.mock import patch
 
+from layer_tests.check_kernel.compilers import COMPILE_SECONDS, compilers
 from layer_tests.engine import progress
 from layer_tests.results.result import Stage
 
-COMPILE_SECONDS = 600
 # With more of a block in each thread, a compilation takes from seconds to minutes.
 _MOST_PER_THREAD, _WARP = 32, 32
-_MOST_PROCESSES, _TOGETHER_SECONDS = 16, 60
-
-_wanted: dict[int, Callable[[], object]] = {}
-_on_disk: set[int] = set()
 
 
 class Allowed(Enum):
@@ -32,7 +24,7 @@ class Allowed(Enum):
 
     ANY, QUICK, NONE = range(3)
     LATER = 3
-    """The quick ones are noted for `compile_together`, and the call ends there."""
+    """The quick ones are ordered from `compilers`, and the call ends there."""
 
 
 class Uncompiled(BaseException):
@@ -62,6 +54,7 @@ class Variants:
             # A backward runs in a thread of its own.
             progress.current.set(state)
             progress.enter(Stage.COMPILE, COMPILE_SECONDS)
+            compilers.wait_for(name)
 
         knobs.jit_cache_hook, knobs.jit_post_compile_hook = before, lambda **_: progress.enter(Stage.INFER, limit)
         try:
@@ -71,41 +64,14 @@ class Variants:
             knobs.jit_cache_hook = knobs.jit_post_compile_hook = None
 
     def _admit(self, name: int, function: Any, request: dict[str, Any]) -> None:
-        if self.allowed is Allowed.ANY or name in self.known or name in _on_disk:
+        if self.allowed is Allowed.ANY or name in self.known or name in compilers.of_earlier_rounds:
             return
         if self.allowed is Allowed.NONE or _is_slow(request):
             raise Uncompiled
         if self.allowed is Allowed.LATER:
             target = sys.modules["triton"].runtime.driver.active.get_current_target()
-            _wanted[name] = functools.partial(_compile, function, request, target)
+            compilers.order(name, functools.partial(_compile, function, request, target))
             raise Uncompiled
-
-
-def compile_together() -> bool:
-    """Fills Triton's cache on disk, from which the kernel's own calls then load. It says whether any was wanted."""
-    progress.enter(Stage.COMPILE, COMPILE_SECONDS)
-    wanted = dict(_wanted)
-    _wanted.clear()
-    works, count = list(wanted.values()), min(os.cpu_count() or 1, _MOST_PROCESSES, len(wanted))
-    # A fork cannot use the GPU, but needs none. Threads would wait for Python's lock.
-    context: Any = multiprocessing.get_context("fork")
-    processes = [context.Process(target=_each, args=(works[at::count],)) for at in range(count)]
-    for process in processes:
-        process.start()
-    deadline = time.monotonic() + _TOGETHER_SECONDS
-    for process in processes:
-        process.join(max(0.0, deadline - time.monotonic()))
-        process.kill()
-    _on_disk.update(wanted)
-    return bool(wanted)
-
-
-def _each(works: list[Callable[[], object]]) -> None:
-    gc.disable()
-    for work in works:
-        # What fails here is compiled by the call that needs it, which then shows the error.
-        with contextlib.suppress(Exception):
-            work()
 
 
 def _any_constant() -> contextlib.AbstractContextManager[Any]:

@@ -23,7 +23,7 @@ import os, py_compile, sys
 os.nice(19)
 sys.pycache_prefix = "."
 for file in sys.argv[2:]:
-    if os.getppid() == int(sys.argv[1]):
+    if os.getppid() == int(sys.argv[1]) and os.access(file, os.R_OK):
         py_compile.compile(file, quiet=2, invalidation_mode=py_compile.PycInvalidationMode.CHECKED_HASH)
 """
 

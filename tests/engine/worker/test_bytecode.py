@@ -9,8 +9,10 @@ import pytest
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux's supervisor is given the folder")
 
 PROGRAM = """
-import package  # This comes first, so that it is compiled early.
-import importlib, os, pathlib, time, torch
+import importlib, os, pathlib, sys, time, types
+# Some modules name a file that does not exist, as torch.ops does.
+sys.modules.update({f"made_up_{n}": types.SimpleNamespace(__file__="none.py") for n in range(16)})
+import package, torch
 from layer_tests.engine import worker
 
 torch.__cached__ = "none.pyc"

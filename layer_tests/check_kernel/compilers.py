@@ -1,0 +1,68 @@
+"""In the worker: processes that fill Triton's cache on disk, from which the kernel's own calls then load."""
+
+import contextlib
+import gc
+import multiprocessing
+import os
+import time
+from collections.abc import Callable
+from typing import Any
+
+from layer_tests.engine import progress
+from layer_tests.results.result import Stage
+
+COMPILE_SECONDS = 600
+_MOST_PROCESSES, _PROCESS_SECONDS = 16, 60
+
+
+class Compilers:
+    """They are given work in rounds, because a call shows its next variant only once it has the one before."""
+
+    def __init__(self) -> None:
+        self.of_earlier_rounds = set[int]()
+        self._of_this_round = set[int]()
+        self._ordered: dict[int, Callable[[], object]] = {}
+        self._running: dict[int, tuple[Any, float]] = {}
+
+    def order(self, name: int, work: Callable[[], object]) -> None:
+        if name not in self._of_this_round:
+            self._of_this_round.add(name)
+            self._ordered[name] = work
+
+    def start(self) -> None:
+        """Between the kernel's calls, when it holds no lock that a fork would inherit."""
+        # A fork cannot use the GPU, but needs none. Threads would wait for Python's lock.
+        context: Any = multiprocessing.get_context("fork")
+        while self._ordered:
+            self.wait(until=min(os.cpu_count() or 1, _MOST_PROCESSES) - 1)
+            name, work = self._ordered.popitem()
+            (process := context.Process(target=_quietly, args=(work,))).start()
+            self._running[name] = process, time.monotonic() + _PROCESS_SECONDS
+
+    def end_round(self) -> bool:
+        """Whether anything was ordered in it."""
+        ordered, self._of_this_round = self._of_this_round, set()
+        self.of_earlier_rounds |= ordered
+        return bool(ordered)
+
+    def wait(self, until: int = 0) -> None:
+        """Until no more than so many are running."""
+        while len(self._running) > until:
+            progress.enter(Stage.COMPILE, COMPILE_SECONDS)
+            self.wait_for(next(iter(self._running)))
+
+    def wait_for(self, name: int) -> None:
+        if name in self._running:
+            process, deadline = self._running.pop(name)
+            process.join(max(0.0, deadline - time.monotonic()))
+            process.kill()
+
+
+def _quietly(work: Callable[[], object]) -> None:
+    gc.disable()
+    # What fails here is compiled by the call that needs it, which then shows the error.
+    with contextlib.suppress(Exception):
+        work()
+
+
+compilers = Compilers()
