@@ -38,6 +38,7 @@ from layer_tests.results.result import Stage, Status
 
 FAMILIES: tuple[str, ...] = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
 FAMILIES += ("masks", "integers", "numbers", "overflow")
+_COMPILING = {"sizes", "strided", "misaligned"}
 _PATIENCE = 3
 """A series of cases ends at this many failures."""
 _SINGLED_OUT = 5
@@ -57,10 +58,14 @@ class Search:
         """The families that the deadline cut short."""
         self.anchors: list[Sizes] = []
         self._left_out: set[KernelCase] = set()
+        self._rehearsed_base: Sizes | None = None
         self._examine: Callable[[KernelCase, bool, Allowed, bool], CaseVerdict] = examiner.examine
 
     def example(self) -> CaseVerdict:
-        found = self._try(case := KernelCase(self._dimensions.sizes, given=True))
+        case = KernelCase(self._dimensions.sizes, given=True)
+        self.findings[case] = self._examine(case, False, Allowed.ANY, False)
+        self._rehearse()
+        found = self._try(case)
         backward = self.findings.get(replace(case, backward=True))
         if backward and (backward.refused or backward.dropped) and self._examiner.reference.observer.only_parameters:
             self.notes.append(f"The gradients of its parameters were not checked. {backward.result.message}")
@@ -73,9 +78,8 @@ class Search:
         if time.monotonic() > self._deadline:
             self.untried += [family for family in FAMILIES if family not in self._skip]
             return
-        base = self._base()
-        if self._examiner.learnt.variants and self._example_passed():
-            self._examiner.rehearse(self._expected(base))
+        if (base := self._base()) != self._rehearsed_base:
+            self._rehearse()
         self._all_series(base)
         self._demand_another_shape()
         self._finish_left_out()
@@ -99,20 +103,25 @@ class Search:
         if anchors:
             self._series(self._large(anchors[0]))
 
-    def _expected(self, base: Sizes) -> list[KernelCase]:
-        """The sizes and layouts for which Triton would compile, should the kernel pass them all."""
+    def _rehearse(self) -> None:
+        """With the sizes and layouts for which Triton would compile, should the kernel pass them all."""
+        example = self.findings[KernelCase(self._dimensions.sizes, given=True)]
+        compiles = self._examiner.learnt.variants and _COMPILING - self._skip
+        if not (compiles and example.passed) or time.monotonic() > self._deadline:
+            return
         hopeful, cases = copy.copy(self), list[KernelCase]()
-        passed = self.findings[KernelCase(self._dimensions.sizes, given=True)].result
 
         def assume(case: KernelCase, streams: bool, allowed: Allowed, is_minor: bool) -> CaseVerdict:
             cases.extend([case] * (allowed is not Allowed.NONE))
-            return CaseVerdict(case, passed)
+            return CaseVerdict(case, example.result)
 
         hopeful._examine, hopeful.findings, hopeful.notes, hopeful.untried = assume, dict(self.findings), [], []
         hopeful._left_out = set()
-        hopeful._skip = self._skip | set(FAMILIES) - {"sizes", "strided", "misaligned"}
-        hopeful._all_series(base)
-        return cases
+        hopeful._skip = self._skip | set(FAMILIES) - _COMPILING
+        hopeful._try(example.case)
+        self._rehearsed_base = hopeful._base()
+        hopeful._all_series(self._rehearsed_base)
+        self._examiner.rehearse(cases)
 
     def _finish_left_out(self) -> None:
         """A budget gives the time for them."""
@@ -226,9 +235,10 @@ class Search:
         return backward if (backward := verdict(both)).failed else forward
 
     def _repeats(self, case: KernelCase) -> bool:
-        """Whether its layout or its values have had every trial in another case."""
-        on_second_anchor = bool(case.layout or case.values) and case.sizes in self.anchors[1:]
-        return on_second_anchor or (case.backward and bool(case.values))
+        """Whether what sets it apart has had every trial, on the first anchor or in the forward pass."""
+        if case.layout or case.values:
+            return case.backward or case.sizes in self.anchors[1:]
+        return case.backward and bool(self.anchors)
 
     def _has_backward(self, case: KernelCase) -> bool:
         """What is already wrong on ordinary inputs must not be blamed on a layout or on values."""

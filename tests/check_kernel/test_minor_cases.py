@@ -47,3 +47,27 @@ def test_a_failure_stands_if_the_call_without_gradients_needs_another_variant(mo
     monkeypatch.setattr(Examiner, "examine", with_its_own_variant)
     inputs = [torch.randn(64, requires_grad=True) for _ in range(2)]
     assert broken(check_kernel(kernel, torch.mul, inputs, **only("strided"))) == [Property.VALUES]
+
+
+@pytest.mark.parametrize("multiple", [1, 512])
+def test_what_triton_would_compile_is_rehearsed_before_it_is_needed(monkeypatch, multiple):
+    """The first rehearsal hopes for small sizes. A kernel that refuses those gets another."""
+    examine, events = Examiner.examine, []
+
+    def compiling(self, case, streams, allowed, is_minor):
+        self.learnt.variants = frozenset({1})
+        events.append(case)
+        return examine(self, case, streams, allowed, is_minor)
+
+    def kernel(x):
+        assert len(x) % multiple == 0
+        return x * x
+
+    monkeypatch.setattr(Examiner, "examine", compiling)
+    monkeypatch.setattr(Examiner, "rehearse", lambda self, cases: events.append(list(cases)))
+    assert check_kernel(kernel, torch.square, torch.randn(8192, requires_grad=True), **only("misaligned", "sizes")).ok
+    rehearsals = [each for each in events if isinstance(each, list)]
+    example, first, backward = events[:3]
+    assert (first, first[0], backward) == (rehearsals[0], backward, replace(example, backward=True))
+    assert len(rehearsals) == 1 + (multiple > 1)
+    assert multiple > 1 or {each for each in events[3:] if each.layout and each.only is None} <= set(first)
