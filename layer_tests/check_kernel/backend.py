@@ -9,6 +9,7 @@ from typing import Any
 import torch
 
 from layer_tests.check_kernel import gpu
+from layer_tests.check_kernel.compilers import Uncompiled
 from layer_tests.check_kernel.example import OUTPUT_GRADIENT
 from layer_tests.check_kernel.lateness import lazy_classes, threads_held_back
 from layer_tests.check_kernel.memory import Allocation, Arena, Fence, Poison, elements
@@ -16,7 +17,7 @@ from layer_tests.check_kernel.observer import NoBackward, ObservedReference, Obs
 from layer_tests.check_kernel.repetition import Repetition, tiled
 from layer_tests.check_kernel.report import KernelTiming, Property
 from layer_tests.check_kernel.timing import Stopwatch
-from layer_tests.check_kernel.variants import Uncompiled, Variants
+from layer_tests.check_kernel.variants import Variants
 from layer_tests.engine import progress
 from layer_tests.engine.backends.base import Backend, Executable, RunInfo
 from layer_tests.engine.capture import Captured

@@ -13,6 +13,12 @@ from layer_tests.results.result import Stage
 
 COMPILE_SECONDS = 600
 _MOST_PROCESSES, _PROCESS_SECONDS = 16, 60
+# An autotuner orders many variants at once, and a fork for each would take longer than they do side by side.
+_PER_PROCESS = 4
+
+
+class Uncompiled(BaseException):
+    """It is no `Exception`, which a kernel's wrapper may answer by turning to torch for good."""
 
 
 class Compilers:
@@ -22,7 +28,7 @@ class Compilers:
         self.of_earlier_rounds = set[int]()
         self._of_this_round = set[int]()
         self._ordered: dict[int, Callable[[], object]] = {}
-        self._running: dict[int, tuple[Any, float]] = {}
+        self._running: dict[tuple[int, ...], tuple[Any, float]] = {}
 
     def order(self, name: int, work: Callable[[], object]) -> None:
         if name not in self._of_this_round:
@@ -35,9 +41,9 @@ class Compilers:
         context: Any = multiprocessing.get_context("fork")
         while self._ordered:
             self.wait(until=min(os.cpu_count() or 1, _MOST_PROCESSES) - 1)
-            name, work = self._ordered.popitem()
-            (process := context.Process(target=_quietly, args=(work,))).start()
-            self._running[name] = process, time.monotonic() + _PROCESS_SECONDS
+            names = tuple(self._ordered)[:_PER_PROCESS]
+            (process := context.Process(target=_each, args=([self._ordered.pop(name) for name in names],))).start()
+            self._running[names] = process, time.monotonic() + _PROCESS_SECONDS
 
     def end_round(self) -> bool:
         """Whether anything was ordered in it."""
@@ -49,20 +55,21 @@ class Compilers:
         """Until no more than so many are running."""
         while len(self._running) > until:
             progress.enter(Stage.COMPILE, COMPILE_SECONDS)
-            self.wait_for(next(iter(self._running)))
+            self.wait_for(next(iter(self._running))[0])
 
     def wait_for(self, name: int) -> None:
-        if name in self._running:
-            process, deadline = self._running.pop(name)
+        for names in [each for each in self._running if name in each]:
+            process, deadline = self._running.pop(names)
             process.join(max(0.0, deadline - time.monotonic()))
             process.kill()
 
 
-def _quietly(work: Callable[[], object]) -> None:
+def _each(works: list[Callable[[], object]]) -> None:
     gc.disable()
-    # What fails here is compiled by the call that needs it, which then shows the error.
-    with contextlib.suppress(Exception):
-        work()
+    for work in works:
+        # What fails here is compiled by the call that needs it, which then shows the error.
+        with contextlib.suppress(Exception):
+            work()
 
 
 compilers = Compilers()

@@ -83,7 +83,7 @@ class CaseJobs:
             trials=trials,
             offsets=tuple(int(tensor.storage_offset()) for tensor in first.tensors),
             limit=limit,
-            variants=Variants(allowed, self.learnt.variants),
+            variants=Variants(allowed, self.learnt.variants, tunes_fully=case.given),
         )
         keyed = case.backward or bool(self.reference.observer.changed)
         criteria = replace(self.criteria, keyed=keyed, backward=case.backward)

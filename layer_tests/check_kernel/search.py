@@ -38,7 +38,6 @@ from layer_tests.results.result import Stage, Status
 
 FAMILIES: tuple[str, ...] = ("sizes", "empty", "strided", "misaligned", "signs", "zeros", "large", "tiny", "nan", "inf")
 FAMILIES += ("masks", "integers", "numbers", "overflow")
-_COMPILING = {"sizes", "strided", "misaligned"}
 _PATIENCE = 3
 """A series of cases ends at this many failures."""
 _SINGLED_OUT = 5
@@ -58,14 +57,10 @@ class Search:
         """The families that the deadline cut short."""
         self.anchors: list[Sizes] = []
         self._left_out: set[KernelCase] = set()
-        self._rehearsed_base: Sizes | None = None
         self._examine: Callable[[KernelCase, bool, Allowed, bool], CaseVerdict] = examiner.examine
 
     def example(self) -> CaseVerdict:
-        case = KernelCase(self._dimensions.sizes, given=True)
-        self.findings[case] = self._examine(case, False, Allowed.ANY, False)
-        self._rehearse()
-        found = self._try(case)
+        found = self._try(case := KernelCase(self._dimensions.sizes, given=True))
         backward = self.findings.get(replace(case, backward=True))
         if backward and (backward.refused or backward.dropped) and self._examiner.reference.observer.only_parameters:
             self.notes.append(f"The gradients of its parameters were not checked. {backward.result.message}")
@@ -78,7 +73,8 @@ class Search:
         if time.monotonic() > self._deadline:
             self.untried += [family for family in FAMILIES if family not in self._skip]
             return
-        if (base := self._base()) != self._rehearsed_base:
+        hoped = self._rehearse()
+        if (base := self._base()) != hoped:
             self._rehearse()
         self._all_series(base)
         self._demand_another_shape()
@@ -103,12 +99,14 @@ class Search:
         if anchors:
             self._series(self._large(anchors[0]))
 
-    def _rehearse(self) -> None:
-        """With the sizes and layouts for which Triton would compile, should the kernel pass them all."""
+    def _rehearse(self) -> Sizes | None:
+        """With the sizes and layouts for which Triton would compile, should the kernel pass them all.
+
+        It gives the base that they have. No call of it is judged, so none may be the kernel's very first.
+        """
         example = self.findings[KernelCase(self._dimensions.sizes, given=True)]
-        compiles = self._examiner.learnt.variants and _COMPILING - self._skip
-        if not (compiles and example.passed) or time.monotonic() > self._deadline:
-            return
+        if not (example.passed and self._examiner.learnt.variants) or time.monotonic() > self._deadline:
+            return None
         hopeful, cases = copy.copy(self), list[KernelCase]()
 
         def assume(case: KernelCase, streams: bool, allowed: Allowed, is_minor: bool) -> CaseVerdict:
@@ -117,11 +115,10 @@ class Search:
 
         hopeful._examine, hopeful.findings, hopeful.notes, hopeful.untried = assume, dict(self.findings), [], []
         hopeful._left_out = set()
-        hopeful._skip = self._skip | set(FAMILIES) - _COMPILING
-        hopeful._try(example.case)
-        self._rehearsed_base = hopeful._base()
-        hopeful._all_series(self._rehearsed_base)
+        hopeful._skip = self._skip | set(FAMILIES) - {"sizes", "strided", "misaligned"}
+        hopeful._all_series(base := hopeful._base())
         self._examiner.rehearse(cases)
+        return base
 
     def _finish_left_out(self) -> None:
         """A budget gives the time for them."""

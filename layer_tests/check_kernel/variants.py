@@ -11,7 +11,8 @@ from enum import Enum
 from typing import Any
 from unittest.mock import patch
 
-from layer_tests.check_kernel.compilers import COMPILE_SECONDS, compilers
+from layer_tests.check_kernel import tuning
+from layer_tests.check_kernel.compilers import COMPILE_SECONDS, Uncompiled, compilers
 from layer_tests.engine import progress
 from layer_tests.results.result import Stage
 
@@ -27,15 +28,12 @@ class Allowed(Enum):
     """The quick ones are ordered from `compilers`, and the call ends there."""
 
 
-class Uncompiled(BaseException):
-    """It is no `Exception`, which a kernel's wrapper may answer by turning to torch for good."""
-
-
 @dataclass(frozen=True)
 class Variants:
     allowed: Allowed = Allowed.ANY
     known: frozenset[int] = frozenset()
     """Those of earlier cases, which a new worker may load again."""
+    tunes_fully: bool = True
 
     @contextlib.contextmanager
     def watched(self, limit: float, compiled: list[int]) -> Iterator[None]:
@@ -58,7 +56,8 @@ class Variants:
 
         knobs.jit_cache_hook, knobs.jit_post_compile_hook = before, lambda **_: progress.enter(Stage.INFER, limit)
         try:
-            with _any_constant():
+            rehearsing = self.allowed is Allowed.LATER
+            with _any_constant(), contextlib.nullcontext() if self.tunes_fully else tuning.briefly(rehearsing):
                 yield
         finally:
             knobs.jit_cache_hook = knobs.jit_post_compile_hook = None

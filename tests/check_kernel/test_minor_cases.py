@@ -67,7 +67,7 @@ def test_what_triton_would_compile_is_rehearsed_before_it_is_needed(monkeypatch,
     monkeypatch.setattr(Examiner, "rehearse", lambda self, cases: events.append(list(cases)))
     assert check_kernel(kernel, torch.square, torch.randn(8192, requires_grad=True), **only("misaligned", "sizes")).ok
     rehearsals = [each for each in events if isinstance(each, list)]
-    example, first, backward = events[:3]
-    assert (first, first[0], backward) == (rehearsals[0], backward, replace(example, backward=True))
+    example, backward, first = events[:3]
+    assert example.given and (backward, first) == (replace(example, backward=True), rehearsals[0])
     assert len(rehearsals) == 1 + (multiple > 1)
     assert multiple > 1 or {each for each in events[3:] if each.layout and each.only is None} <= set(first)

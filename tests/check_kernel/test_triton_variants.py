@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from layer_tests import check_kernel
+from layer_tests.check_kernel.report import Property
 from layer_tests.engine import worker
 from tests.check_kernel.helpers import only
 
@@ -39,3 +40,29 @@ def test_indices_that_the_reference_refuses_cost_no_worker(monkeypatch):
     report = check_kernel(F.cross_entropy, F.cross_entropy, inputs, **only("integers", "empty"))
     assert report.ok and any("larger integers" in case for case in report.dropped)
     assert len(restarts) <= 3
+
+
+def test_an_autotuner_gets_every_size_and_stores_only_the_times_of_the_example(tmp_path, monkeypatch):
+    from tests.check_kernel.table import tuned
+
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
+    report = check_kernel(lambda x: tuned.copied(x), torch.clone, torch.randn(512, device="cuda"), **only("sizes"))
+    assert report.ok and {"(float32[1])", "(float32[33])", "(float32[70001])"} <= set(report.passed), report
+    assert len(list(tmp_path.rglob("*.autotune.json"))) == 1
+
+
+def test_every_configuration_runs_in_a_case_that_is_judged():
+    from tests.check_kernel.table import tuned
+
+    kernel = functools.partial(tuned.copied, flaw="ONE_CONFIG_WRITES_PAST")
+    report = check_kernel(kernel, torch.clone, torch.randn(512, device="cuda"), **only("sizes"))
+    (failure,) = report.failures
+    assert failure.broken is Property.WRITE and "(float32[1031])" in failure.others, report
+
+
+def test_what_tuning_spoils_in_a_first_backward_pass_is_seen():
+    from tests.check_kernel.table import tuned
+
+    x = torch.randn(512, device="cuda", requires_grad=True)
+    report = check_kernel(lambda x: tuned.WithBackward.apply(x), torch.clone, x, **only("sizes"))
+    assert not report.ok and "gradient of input 0" in report.failures[0].message, report
