@@ -40,7 +40,9 @@ class Compilers:
         # A fork cannot use the GPU, but needs none. Threads would wait for Python's lock.
         context: Any = multiprocessing.get_context("fork")
         while self._ordered:
-            self.wait(until=min(os.cpu_count() or 1, _MOST_PROCESSES) - 1)
+            if len(self._running) >= min(os.cpu_count() or 1, _MOST_PROCESSES):
+                progress.enter(Stage.COMPILE, COMPILE_SECONDS)
+                self.wait_for(next(iter(self._running))[0])
             names = tuple(self._ordered)[:_PER_PROCESS]
             (process := context.Process(target=_each, args=([self._ordered.pop(name) for name in names],))).start()
             self._running[names] = process, time.monotonic() + _PROCESS_SECONDS
@@ -50,12 +52,6 @@ class Compilers:
         ordered, self._of_this_round = self._of_this_round, set()
         self.of_earlier_rounds |= ordered
         return bool(ordered)
-
-    def wait(self, until: int = 0) -> None:
-        """Until no more than so many are running."""
-        while len(self._running) > until:
-            progress.enter(Stage.COMPILE, COMPILE_SECONDS)
-            self.wait_for(next(iter(self._running))[0])
 
     def wait_for(self, name: int) -> None:
         for names in [each for each in self._running if name in each]:

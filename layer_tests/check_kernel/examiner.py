@@ -67,7 +67,7 @@ class Examiner(CaseJobs):
         return finding if finding.passed else finding.dropped_for(finding.result.message)
 
     def rehearse(self, cases: Sequence[KernelCase]) -> None:
-        """Has Triton compile at once what these cases would compile one after another. It judges nothing."""
+        """Has Triton begin to compile at once what these cases would compile one after another. It judges nothing."""
         if sys.platform == "linux":
             self._in_the_worker(self.cases.example.device, Examiner._rehearsed, cases)
 
@@ -97,10 +97,12 @@ class Examiner(CaseJobs):
         return outcome
 
     def _examined(self, case: KernelCase, streams: bool, allowed: Allowed, is_minor: bool) -> CaseVerdict:
-        trials = self._trials(case, streams or case.given, is_minor)
+        trials, known = self._trials(case, streams or case.given, is_minor), len(self.learnt.variants)
         execution = self.execute(self.job(case, trials, allowed=allowed))
         if case.given and execution.result.status is not Status.PASS and not execution.run.outputs:
             execution = self._without_other_values(case, trials, execution)
+        if case.given:
+            self.learnt.of_example.setdefault(case.backward, len(self.learnt.variants) - known)
         finding = CaseVerdict.of(case, execution)
         spent = sum(finding.result.times.get(stage, 0) for stage in (Stage.REFERENCE, Stage.INFER))
         if finding.passed:
@@ -126,11 +128,12 @@ class Examiner(CaseJobs):
             compilers.start()
             return verdict.left_out
 
-        for _ in range(_REHEARSALS):
-            cases = list(filter(waits, cases))
-            if not compilers.end_round():
-                break
-        compilers.wait()
+        for backward, variants in self.learnt.of_example.items():
+            waiting = [case for case in cases if case.backward == backward]
+            for _ in range(min(variants, _REHEARSALS)):
+                waiting = list(filter(waits, waiting))
+                if not compilers.end_round():
+                    break
 
     def _timed(self, case: KernelCase) -> tuple[CaseVerdict, KernelTiming | None]:
         count = int(min(max(_TIMED_ELEMENTS // max(self.cases.dimensions.elements(case.sizes), 1), 3), 15))

@@ -37,8 +37,7 @@ def waking(device: torch.device, with_triton: bool) -> Iterator[None]:
         return
     # An error here comes again when the GPU is really needed.
     with ThreadPoolExecutor() as pool:
-        # The code for a median is the slowest to load of what every check needs.
-        pool.submit(lambda: torch.ones(2, dtype=torch.float64, device=device).median())
+        pool.submit(lambda: torch.ones(1, device=device))
         if with_triton:
             triton = importlib.import_module("triton")
             pool.submit(lambda: triton.runtime.driver.active)

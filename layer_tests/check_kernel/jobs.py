@@ -26,6 +26,8 @@ class Learnt:
     slowest: float = 0
     takes_other_values: bool = True
     variants: frozenset[int] = frozenset()
+    of_example: dict[bool, int] = field(default_factory=dict)
+    """How many of the variants its forward pass added, and its backward pass."""
     without_offsets: dict[bool, frozenset[int]] = field(default_factory=dict)
     """As in `EagerReference`, for the forward pass and for the backward pass, once the example has passed it."""
     notes: list[str] = field(default_factory=list)

@@ -29,7 +29,7 @@ def two_rounds(folder):
 
     compilers.order(8, lambda: 1 / 0)
     compilers.start()
-    compilers.wait()
+    compilers.wait_for(8)
     return done, compilers.end_round(), compilers.end_round(), compilers.of_earlier_rounds
 
 
